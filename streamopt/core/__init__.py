@@ -1,0 +1,1 @@
+"""Snapshots, streams, randomness, spaces, objectives and compilation."""

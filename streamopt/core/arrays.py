@@ -1,0 +1,30 @@
+"""Array types, and the digest by which a run recognises its space and its data."""
+
+import hashlib
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Bools: TypeAlias = NDArray[np.bool_]
+
+
+def read_only(array: Array) -> Array:
+    """Lock an array that the caller owns, and return it."""
+    array.setflags(write=False)
+    return array
+
+
+def digest(*parts: object) -> str:
+    """A short fingerprint of arrays and of values whose `repr` is the same in every process."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            hashed.update(repr((part.dtype.str, part.shape)).encode())
+            hashed.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            hashed.update(repr(part).encode())
+    return hashed.hexdigest()[:16]

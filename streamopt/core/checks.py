@@ -1,0 +1,60 @@
+"""Argument checks, so that bad input fails when a stream is built and names its cause."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+MEMORY_LIMIT = 8 * 2**30
+"""Bytes of working arrays past which an algorithm refuses to start."""
+
+
+def whole(name: str, value: Any, least: int = 0) -> int:
+    """`value` as an int of at least `least`. Floats such as 1e6 count as whole."""
+    if type(value) is not int:
+        if not isinstance(value, numbers.Real) or isinstance(value, bool):
+            raise TypeError(f"{name} must be a whole number, not {value!r}")
+        if not float(value).is_integer():
+            raise ValueError(f"{name} must be a whole number, not {value!r}")
+        value = math.floor(value)
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """`value` as a float in [low, high]. NaN is refused."""
+    if type(value) is not float and not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not low <= float(value) <= high:
+        raise ValueError(f"{name} must be in [{low}, {high}], not {value!r}")
+    return float(value)
+
+
+def positive(name: str, value: Any) -> float:
+    """`value` as a finite float above zero."""
+    if not 0 < number(name, value) < math.inf:
+        raise ValueError(f"{name} must be positive and finite, not {value!r}")
+    return float(value)
+
+
+def one_of(name: str, value: T, options: Collection[T]) -> T:
+    if value not in list(options):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+    return value
+
+
+def function(name: str, value: T) -> T:
+    if not callable(value):
+        raise TypeError(f"{name} must be callable, not {value!r}")
+    return value
+
+
+def fits_in_memory(what: str, size_in_bytes: float, way_out: str) -> None:
+    if size_in_bytes > MEMORY_LIMIT:
+        raise ValueError(
+            f"{what} needs about {size_in_bytes / 2**30:,.0f} GiB, "
+            f"past the limit of {MEMORY_LIMIT // 2**30} GiB: {way_out}"
+        )

@@ -1,0 +1,75 @@
+"""Constraints in every accepted form, as functions whose values must be at most zero."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from streamopt.core import checks
+from streamopt.core.arrays import Floats
+from streamopt.core.objectives import Objective, as_objective
+
+EQUALITY_TOLERANCE = 1e-6
+"""No search hits an equality exactly. This is relative to its right side, or absolute at zero."""
+
+
+@attrs.frozen(eq=False)
+class Constraint:
+    """`lower <= function(x) <= upper`, for each value that the function returns."""
+
+    function: Objective
+    lower: Any = -np.inf
+    upper: Any = 0.0
+
+    def excess(self, candidates: Any) -> Floats:
+        """A row for each candidate and a column for each finite bound; at most 0 where it holds."""
+        values = self.function.many(candidates).reshape(len(candidates), -1)
+        if type(self.upper) is float:
+            return values
+        lower, upper, _ = np.broadcast_arrays(self.lower, self.upper, values[0])
+        values = np.broadcast_to(values, (len(values), len(lower)))
+        slack = np.where(lower == upper, EQUALITY_TOLERANCE * np.where(upper, abs(upper), 1), 0)
+        below, above = np.isfinite(lower), np.isfinite(upper)
+        return np.hstack(
+            [(lower - slack)[below] - values[:, below], values[:, above] - (upper + slack)[above]]
+        )
+
+
+def as_constraints(constraints: Any) -> tuple[Constraint, ...]:
+    """From functions (g(x) <= 0 is feasible) and SciPy's objects and dicts, one or a list."""
+    if constraints is None:
+        return ()
+    several = isinstance(constraints, list | tuple)
+    return tuple(map(_as_constraint, constraints if several else [constraints]))
+
+
+def _as_constraint(given: Any) -> Constraint:
+    if isinstance(given, Constraint):
+        return given
+    if isinstance(given, Mapping):
+        kind = checks.one_of("a constraint's type", given.get("type"), ("ineq", "eq"))
+        function, args = checks.function("a constraint's fun", given.get("fun")), given.get("args")
+        upper = np.inf if kind == "ineq" else 0.0
+        return _between(_WithArguments(function, tuple(args or ())), 0.0, upper)
+    if hasattr(given, "lb") and hasattr(given, "ub"):
+        if hasattr(given, "A"):
+            return _between(given.A.dot, given.lb, given.ub)
+        return _between(getattr(given, "fun", np.asarray), given.lb, given.ub)
+    return Constraint(as_objective(given, "constraint"))
+
+
+def _between(function: Any, lower: Any, upper: Any) -> Constraint:
+    lower, upper = np.array(lower, dtype=float), np.array(upper, dtype=float)
+    if not np.all(lower <= upper):
+        raise ValueError(f"a constraint's bounds leave no room: {lower} to {upper}")
+    return Constraint(as_objective(function, "constraint"), lower, upper)
+
+
+@attrs.frozen
+class _WithArguments:
+    function: Any
+    args: tuple[Any, ...]
+
+    def __call__(self, candidate: Any) -> Any:
+        return self.function(candidate, *self.args)

@@ -1,0 +1,215 @@
+"""How a user's function is called, and how what it returns is checked."""
+
+import functools
+import numbers
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import attrs
+import numpy as np
+
+from streamopt.core import checks
+from streamopt.core.arrays import Array, Floats
+from streamopt.core.compilation import is_compiled, jit
+from streamopt.core.record import brief
+
+
+class Layer(Protocol):
+    """One change to how an objective is called. Layers apply by `depth`, lowest innermost."""
+
+    @property
+    def depth(self) -> int: ...
+
+    def evaluate(self, inner: "Objective", candidates: Any) -> Floats: ...
+
+
+@attrs.frozen(slots=False)
+class Objective:
+    """A function with the wrappers put on it. Their order of writing does not matter."""
+
+    function: Callable[[Any], Any]
+    vectorized: bool = False
+    layers: tuple[Layer, ...] = ()
+    role: str = "objective"
+
+    @property
+    def name(self) -> str:
+        return f"the {self.role} {getattr(self.function, '__name__', None) or brief(self.function)}"
+
+    @property
+    def direct(self) -> bool:
+        """Whether a candidate may be passed straight to `function`."""
+        return not self.vectorized and not self.layers
+
+    def with_layer(self, layer: Layer) -> "Objective":
+        others = [other for other in self.layers if other.depth != layer.depth]
+        layers = sorted([*others, layer], key=lambda each: each.depth)
+        return attrs.evolve(self, layers=tuple(layers))
+
+    def __call__(self, candidate: Any) -> Any:
+        """The value of one candidate. A vectorised function takes rows as it did unwrapped."""
+        if self.vectorized and np.ndim(candidate) == 2:
+            return self.many(np.array(candidate))
+        one = [dict(candidate)] if isinstance(candidate, dict) else np.array(candidate)[None]
+        value = self.many(one)[0]
+        return value if value.ndim else float(value)
+
+    def many(self, candidates: Any) -> Floats:
+        """Shape (n,) or, for several values each, (n, m). The function may spoil `candidates`."""
+        if self.layers:
+            return self.layers[-1].evaluate(self._inner, candidates)
+        if self.vectorized:
+            return self._all_at_once(candidates)
+        if isinstance(candidates, np.ndarray) and is_compiled(self.function):
+            loop = _compiled_loop(self.function, candidates.dtype)
+            if loop is not None:
+                return self._compiled(loop, candidates)
+        return self._one_by_one(candidates)
+
+    def checked(self, result: Any) -> Any:
+        """One result as a float, or as an array if it holds several numbers."""
+        if isinstance(result, float | int):
+            return float(result)
+        values = self._as_numbers(result)
+        return float(values.item()) if values.size == 1 else values.ravel()
+
+    def blame(self, error: BaseException, candidate: Any) -> None:
+        """Note on `error` which candidate caused it, with every digit."""
+        shown = candidate.tolist() if isinstance(candidate, np.ndarray) else candidate
+        error.add_note(f"raised by {self.name} at the candidate {shown!r:.2000}")
+
+    @functools.cached_property
+    def _inner(self) -> "Objective":
+        return attrs.evolve(self, layers=self.layers[:-1])
+
+    def _one_by_one(self, candidates: Any) -> Floats:
+        function = self.function
+        results: list[Any] = []
+        # The function gets copies, so that an error can name the candidate as it was.
+        copies = candidates.copy() if isinstance(candidates, np.ndarray) else map(dict, candidates)
+        try:
+            for candidate in copies:
+                result = function(candidate)
+                results.append(result if isinstance(result, float) else self.checked(result))
+        except Exception as error:
+            self.blame(error, candidates[len(results)])
+            raise
+        return self.stacked(results)
+
+    def stacked(self, results: list[Any]) -> Floats:
+        """Checked results as one array. A lone NaN stands for a whole row of them."""
+        try:
+            return np.array(results, dtype=float)
+        except ValueError:
+            sizes = {np.size(each) for each in results if np.ndim(each) or each == each}
+            if len(sizes) > 1:
+                raise TypeError(f"{self.name} returned {sorted(sizes)} values by turns") from None
+            return np.array([np.broadcast_to(each, tuple(sizes)) for each in results])
+
+    def _all_at_once(self, candidates: Any) -> Floats:
+        count = len(candidates)
+        if not isinstance(candidates, np.ndarray):
+            candidates = {key: _column([row[key] for row in candidates]) for key in candidates[0]}
+        try:
+            result = self.function(candidates)
+        except Exception as error:
+            error.add_note(f"raised by {self.name}, given {count} candidates: {brief(candidates)}")
+            raise
+        values = self._as_numbers(result)
+        if values.shape == (count,):
+            return values
+        if values.ndim != 2 or len(values) != count or isinstance(result, tuple):
+            raise TypeError(
+                f"{self.name} is vectorized, so it must return an array with one row for each of "
+                f"the {count} candidates, but it returned {brief(result)} (shape {values.shape})"
+            )
+        return values[:, 0].copy() if values.shape[1] == 1 else values
+
+    def _compiled(self, loop: Callable[..., Floats], candidates: Array) -> Floats:
+        try:
+            return loop(candidates)
+        except Exception:
+            # Compiled code cannot add a note, so meet the same error again from Python.
+            self._one_by_one(candidates)
+            raise
+
+    def _as_numbers(self, result: Any) -> Floats:
+        """A private float copy, since the function may reuse its output."""
+        if type(result) is np.ndarray and result.dtype.kind in "fiub":
+            return result.astype(np.float64, order="C")
+        if np.ma.isMaskedArray(result):
+            result = np.ma.filled(result.astype(float), np.nan)
+        values = np.asarray(result)
+        real = values.dtype.kind in "fiub" or all(
+            isinstance(each, numbers.Number) and not isinstance(each, complex | np.complexfloating)
+            for each in values.flat
+        )
+        if not real:
+            raise TypeError(f"{self.name} must return a number, but it returned {brief(result)}")
+        return values.astype(np.float64, order="C")
+
+
+def as_objective(function: Any, role: str = "objective") -> Objective:
+    if isinstance(function, Objective):
+        return function if function.role == role else attrs.evolve(function, role=role)
+    return Objective(checks.function(f"the {role}", function), role=role)
+
+
+def vectorized(function: Callable[[Any], Any]) -> Objective:
+    """Mark a function that takes many candidates, one in each row, and returns a value for each.
+
+    On a named space it takes a dict of columns.
+
+    >>> sphere = vectorized(lambda rows: (rows**2).sum(axis=1))
+    >>> sphere([3.0, 4.0])
+    25.0
+    """
+    return attrs.evolve(as_objective(function), vectorized=True)
+
+
+def _column(values: list[Any]) -> Array:
+    kinds = set(map(type, values))
+    if len(kinds) == 1 and kinds <= {float, int, bool, str}:
+        return np.array(values)
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled_loop(function: Any, dtype: np.dtype[Any]) -> Callable[..., Floats] | None:
+    """A loop over rows with `function` compiled in, or None unless it returns plain numbers."""
+    import numba
+
+    row = numba.from_dtype(dtype)[::1]
+    typed = numba.typeof(function)
+    returned = typed.get_call_type(function.typingctx, (row,), {})
+    kind = getattr(returned, "return_type", None)
+    scalar = numba.types.Float | numba.types.Integer | numba.types.Boolean
+
+    def one_each(candidates: Array) -> Floats:
+        values = np.empty(len(candidates))
+        scratch = np.empty(candidates.shape[1], candidates.dtype)
+        for i in range(len(candidates)):
+            for j in range(len(scratch)):
+                scratch[j] = candidates[i, j]
+            values[i] = function(scratch)
+        return values
+
+    def several_each(candidates: Array) -> Floats:
+        values = np.empty((len(candidates), 0))
+        for i in range(len(candidates)):
+            result = function(candidates[i].copy())
+            if i == 0:
+                values = np.empty((len(candidates), len(result)))
+            if len(result) != values.shape[1]:
+                raise TypeError("the function returned different numbers of values by turns")
+            for j in range(len(result)):
+                values[i, j] = result[j]
+        return values
+
+    if isinstance(kind, scalar):
+        return jit(one_each, cache=False)
+    is_vector = isinstance(kind, numba.types.UniTuple) or getattr(kind, "ndim", None) == 1
+    if is_vector and isinstance(getattr(kind, "dtype", None), scalar):
+        loop = jit(several_each, cache=False)
+        return lambda rows: values if (values := loop(rows)).shape[1] != 1 else values.ravel()
+    return None

@@ -1,0 +1,95 @@
+"""One problem definition, which serves every optimiser."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from streamopt.core.arrays import Array, Floats
+from streamopt.core.constraints import Constraint, as_constraints
+from streamopt.core.objectives import Objective, as_objective
+from streamopt.core.snapshot import Run
+from streamopt.core.spaces import Space, as_space
+
+
+def _optional_objective(function: Any) -> Objective | None:
+    return None if function is None else as_objective(function)
+
+
+@attrs.frozen(slots=False, eq=False)
+class Problem:
+    """An objective over a space, with its constraints and direction.
+
+    Attributes:
+        objective: A function of one candidate, or None for a run driven by ask and tell.
+        space: Pairs of bounds, a list or dict of dimensions, `Bits` or `Permutation`.
+        constraints: Functions with g(x) <= 0 where feasible, or SciPy's constraints.
+        maximize: Whether higher values are better.
+        data: A digest of the data behind the objective, so that `resume` can refuse another's.
+    """
+
+    objective: Objective | None = attrs.field(converter=_optional_objective)
+    space: Space = attrs.field(converter=as_space)
+    constraints: tuple[Constraint, ...] = attrs.field(
+        default=(), converter=as_constraints, kw_only=True
+    )
+    maximize: bool = attrs.field(default=False, converter=bool, kw_only=True)
+    data: str = attrs.field(default="", kw_only=True, repr=False)
+
+    @property
+    def sign(self) -> float:
+        """The factor that turns values into costs, where lower is better."""
+        return -1.0 if self.maximize else 1.0
+
+    def run(self, algorithm: str, seed: int | None) -> Run:
+        return Run(algorithm, seed, self.maximize, self.space.digest, self.data)
+
+    def values(self, genes: Array, several: bool = False) -> Floats:
+        """The objective at each row of genes: shape (n,), or perhaps (n, m) if `several`."""
+        if self.objective is None:
+            raise ValueError("this problem has no objective: drive it by ask and tell")
+        if len(genes) == 0:
+            return np.empty(0)
+        values = self.objective.many(self.space.decode(genes))
+        if values.ndim != 1 and not several:
+            raise TypeError(
+                f"{self.objective.name} must return one number, but it returned "
+                f"{values[0].tolist()}: for several objectives use nsga2"
+            )
+        return values
+
+    def excesses(self, genes: Array) -> Floats:
+        """Every constraint at each row of genes, shape (n, m): at most 0 where it holds."""
+        columns = [each.excess(self.space.decode(genes)) for each in self.constraints]
+        return np.hstack(columns) if columns else np.empty((len(genes), 0))
+
+    def violations(self, genes: Array) -> Floats:
+        """How far each row of genes breaks the constraints; 0 where it is feasible."""
+        if not self.constraints or len(genes) == 0:
+            return np.zeros(len(genes))
+        return total_violation(self.excesses(genes))
+
+
+def total_violation(excesses: Floats) -> Floats:
+    """The sum of each row's positive excesses. A NaN counts as infinitely far."""
+    total = np.maximum(excesses, 0.0).sum(axis=1)
+    return np.where(np.isnan(total), np.inf, total)
+
+
+def as_problem(
+    objective: Any, space: Any, maximize: bool | None = None, constraints: Any = None
+) -> Problem:
+    """The `(objective, space)` or single `Problem` that every optimiser takes."""
+    if not isinstance(objective, Problem):
+        if space is None:
+            raise TypeError("give a space after the objective, such as [(low, high), ...]")
+        return Problem(objective, space, constraints=constraints, maximize=bool(maximize))
+    if space is not None:
+        raise TypeError("a Problem has its own space: give no other")
+    if maximize is None and constraints is None:
+        return objective
+    return attrs.evolve(
+        objective,
+        constraints=objective.constraints + as_constraints(constraints),
+        maximize=objective.maximize if maximize is None else maximize,
+    )

@@ -1,0 +1,73 @@
+"""Randomness as a pure function of (seed, iteration, lane), for Python code.
+
+A snapshot therefore needs no generator state, and no global state is read or written. A lane
+separates independent uses within one iteration, such as chains or blocks.
+"""
+
+import os
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
+
+import numpy as np
+
+from streamopt.core import checks
+from streamopt.core.arrays import digest
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+Seed: TypeAlias = Union[int, "Generator", None]
+
+_SEED_LIMIT = 2**63
+_idle: "list[Generator]" = []
+
+
+def resolve_seed(seed: Seed) -> int:
+    """The seed that a run records. None draws a fresh one, and a `Generator` is drawn from."""
+    if seed is None:
+        return int.from_bytes(os.urandom(8)) % _SEED_LIMIT
+    if hasattr(seed, "bit_generator") and not isinstance(seed, int):
+        return int(seed.integers(_SEED_LIMIT))
+    seed = checks.whole("seed", seed)
+    return seed if seed < _SEED_LIMIT else child_seed(seed)
+
+
+def child_seed(seed: int, *labels: int | str) -> int:
+    """An unrelated seed for a part of a run, such as a restart or an island."""
+    return int(digest(seed, labels), 16) % _SEED_LIMIT
+
+
+class drawing:
+    """A context that lends the NumPy `Generator` for (seed, iteration, lane).
+
+    Setting a pooled generator's state is far cheaper than making one, and lending keeps
+    threads and nested runs apart. The generator must not outlive the block.
+
+    >>> with drawing(seed=1, iteration=7) as rng:
+    ...     first = rng.random()
+    >>> with drawing(seed=1, iteration=7) as rng:
+    ...     rng.random() == first
+    True
+    """
+
+    __slots__ = ("_rng",)
+
+    def __init__(self, seed: Any, iteration: int, lane: int = 0) -> None:
+        try:
+            self._rng = _idle.pop()
+        except IndexError:
+            self._rng = np.random.Generator(np.random.Philox(0))
+        # In the counter's low word, consecutive iterations would replay shifted draws.
+        self._rng.bit_generator.state = {
+            "bit_generator": "Philox",
+            "state": {"counter": (0, 0, iteration % 2**64, lane), "key": (seed, 0)},
+            "buffer": (0, 0, 0, 0),
+            "buffer_pos": 4,
+            "has_uint32": 0,
+            "uinteger": 0,
+        }
+
+    def __enter__(self) -> "Generator":
+        return self._rng
+
+    def __exit__(self, *exception: object) -> None:
+        _idle.append(self._rng)

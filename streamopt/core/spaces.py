@@ -1,0 +1,310 @@
+"""Where candidates live.
+
+Algorithms work on *genes*: one row of numbers for each candidate. A space samples genes and
+decodes them to the *candidates* that the objective sees. A gene is the value itself, except
+that it is the logarithm for `Real(log=True)` and the index for a `Choice`.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+
+from streamopt.core import checks
+from streamopt.core.arrays import Array, Bools, Floats, digest, read_only
+from streamopt.core.record import FrozenDict, same
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+
+@attrs.frozen
+class Real:
+    """A real coordinate in [low, high]. With `log`, each decade is searched alike."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+@attrs.frozen
+class Integer:
+    """A whole coordinate from `low` to `high`, both included."""
+
+    low: int
+    high: int
+
+
+def _options(options: Iterable[Any]) -> tuple[Any, ...]:
+    if isinstance(options, str | set | frozenset):
+        raise TypeError(f"Choice needs a list, whose order is the same in every run: {options!r}")
+    return tuple(options.tolist() if isinstance(options, np.ndarray) else options)
+
+
+@attrs.frozen
+class Choice:
+    """One of several unordered options. It belongs in a named space."""
+
+    options: tuple[Any, ...] = attrs.field(converter=_options)
+
+
+Dimension = Real | Integer | Choice
+
+
+class Space(ABC):
+    """A set of candidates. `size` is the number of genes in each."""
+
+    size: int
+
+    @property
+    @abstractmethod
+    def digest(self) -> str: ...
+
+    @abstractmethod
+    def sample(self, rng: "Generator", count: int) -> Array:
+        """`count` rows of genes, uniform over the space."""
+
+    @abstractmethod
+    def decode(self, genes: Array) -> Any:
+        """Fresh candidates for rows of genes: a 2-D array, or a list of dicts if named."""
+
+    @abstractmethod
+    def encode(self, candidate: Any, name: str = "x0") -> Array:
+        """The genes of one candidate, or a ValueError that says why it is outside the space."""
+
+    def solution(self, genes: Array) -> Any:
+        """One row of genes as a frozen candidate, fit to be a snapshot's `best`."""
+        candidate = self.decode(genes[None])[0]
+        return FrozenDict(candidate) if isinstance(candidate, dict) else read_only(candidate)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Space) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+
+class Box(Space):
+    """A product of `Real`, `Integer` and `Choice` coordinates, named or in order.
+
+    Attributes:
+        low, high: The bounds of the genes, both included.
+        discrete: Which genes are rounded: integers and choices.
+        categorical: Which genes are choices.
+        log: Which genes are logarithms.
+    """
+
+    def __init__(self, dimensions: Sequence[Any], names: Sequence[str] | None = None) -> None:
+        if len(dimensions) == 0:
+            raise ValueError("the space has no coordinates")
+        self.size = len(dimensions)
+        self.names = None if names is None else tuple(names)
+        self.dimensions = tuple(self._checked(i, each) for i, each in enumerate(dimensions))
+        ends = [
+            (0, len(each.options) - 1) if isinstance(each, Choice) else (each.low, each.high)
+            for each in self.dimensions
+        ]
+        self._least, self._most = np.array(ends, dtype=float).T.copy()
+        self.discrete = self._mask(not isinstance(each, Real) for each in self.dimensions)
+        self.categorical = self._mask(isinstance(each, Choice) for each in self.dimensions)
+        self.log = self._mask(isinstance(each, Real) and each.log for each in self.dimensions)
+        self.low: Floats = read_only(self._to_genes(self._least))
+        self.high: Floats = read_only(self._to_genes(self._most))
+        self.plain = names is None and not self.discrete.any() and not self.log.any()
+        self._whole = names is None and bool(self.discrete.all())
+
+    def __repr__(self) -> str:
+        return f"<Box of {self.size} coordinates>"
+
+    @cached_property
+    def digest(self) -> str:
+        options = [
+            [_stable_name(option) for option in each.options]
+            for each in self.dimensions
+            if isinstance(each, Choice)
+        ]
+        return digest(self.names, self._least, self._most, self.discrete, self.log, options)
+
+    @cached_property
+    def bounded(self) -> bool:
+        return bool(np.isfinite(self.low).all() and np.isfinite(self.high).all())
+
+    @cached_property
+    def padded(self) -> tuple[Floats, Floats]:
+        """Bounds for continuous search, in which the end integers get a full cell each."""
+        half = 0.5 * self.discrete
+        return read_only(self.low - half), read_only(self.high + half)
+
+    def label(self, index: int) -> str:
+        return f"coordinate {index if self.names is None else repr(self.names[index])}"
+
+    def require_bounds(self, way_out: str = "give finite bounds") -> None:
+        if not self.bounded:
+            index = int(np.argmin(np.isfinite(self.low) & np.isfinite(self.high)))
+            raise ValueError(f"{self.label(index)} is unbounded: {way_out}")
+
+    def sample(self, rng: "Generator", count: int) -> Floats:
+        self.require_bounds()
+        low, high = self.padded
+        share = rng.random((count, self.size))
+        return self.snapped(low * (1 - share) + high * share)
+
+    def snapped(self, genes: Array) -> Floats:
+        """The nearest genes that are in bounds, and whole where they must be."""
+        rounded = np.where(self.discrete, np.rint(genes), genes)
+        return np.minimum(np.maximum(rounded, self.low), self.high)
+
+    def decode(self, genes: Array) -> Any:
+        """Plain real genes must be in bounds already. Others are rounded and clipped."""
+        if self.plain:
+            return genes.copy()
+        if self._whole:
+            return (genes if genes.dtype.kind in "iub" else self.snapped(genes)).astype(np.int64)
+        values = self.snapped(genes)
+        np.exp(values, out=values, where=self.log)
+        values = np.minimum(np.maximum(values, self._least), self._most)
+        if self.names is None:
+            return values
+        columns = map(_column, self.dimensions, values.T)
+        return [dict(zip(self.names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def encode(self, candidate: Any, name: str = "x0") -> Floats:
+        if self.names is not None:
+            if not hasattr(candidate, "keys") or set(candidate.keys()) != set(self.names):
+                raise ValueError(f"{name} must be a mapping with the keys {list(self.names)}")
+            candidate = [self._number(i, candidate[key], name) for i, key in enumerate(self.names)]
+        values = np.atleast_1d(np.array(candidate, dtype=float))
+        if values.shape != (self.size,):
+            raise ValueError(f"{name} has shape {values.shape}, but the space has {self.size}")
+        inside = np.isfinite(values) & (self._least <= values) & (values <= self._most)
+        inside &= ~self.discrete | (values == np.rint(values))
+        if not inside.all():
+            index = int(np.argmin(inside))
+            raise ValueError(
+                f"{name} is outside the space: {self.label(index)} is {values[index]}, "
+                f"not in {self.dimensions[index]}"
+            )
+        return self._to_genes(values)
+
+    def _number(self, index: int, value: Any, name: str) -> Any:
+        dimension = self.dimensions[index]
+        if not isinstance(dimension, Choice):
+            return value
+        # Types first, since 1, 1.0 and True are equal.
+        for exact in (True, False):
+            for position, option in enumerate(dimension.options):
+                if (not exact or type(option) is type(value)) and same(option, value):
+                    return position
+        raise ValueError(f"{name} is outside the space: {self.label(index)} is {value!r}")
+
+    def _to_genes(self, values: Floats) -> Floats:
+        genes = values.copy()
+        np.log(values, out=genes, where=self.log)
+        return genes
+
+    def _mask(self, flags: Iterable[bool]) -> Bools:
+        return read_only(np.fromiter(flags, bool, self.size))
+
+    def _checked(self, index: int, given: Any) -> Dimension:
+        where = self.label(index)
+        if isinstance(given, Choice):
+            if self.names is None:
+                raise ValueError(f"{where} is a Choice, which needs a named space: use a dict")
+            if not given.options:
+                raise ValueError(f"{where} is a Choice with no options")
+            return given
+        if not isinstance(given, Real | Integer):
+            if isinstance(given, str) or not hasattr(given, "__len__") or len(given) != 2:
+                raise TypeError(
+                    f"{where} must be a (low, high) pair, Real, Integer or Choice, not {given!r}"
+                )
+            low, high = given
+            given = Real(-math.inf if low is None else low, math.inf if high is None else high)
+        low = checks.number(f"the lower bound of {where}", given.low)
+        high = checks.number(f"the upper bound of {where}", given.high)
+        if low > high or low == math.inf or high == -math.inf:
+            raise ValueError(f"{where} is empty: its bounds are {low} and {high}")
+        if isinstance(given, Integer):
+            if not (low.is_integer() and high.is_integer() and max(-low, high) <= 2**52):
+                raise ValueError(f"{where} needs whole bounds of at most 2**52, not {given}")
+            return Integer(int(low), int(high))
+        if given.log and low <= 0:
+            raise ValueError(f"{where} is log-scaled, so its lower bound must be above 0")
+        return Real(low, high, bool(given.log))
+
+
+class Bits(Box):
+    """Strings of `n` zeros and ones. The objective gets an integer array."""
+
+    def __init__(self, n: int) -> None:
+        n = checks.whole("n", n, least=1)
+        checks.fits_in_memory(f"Bits({n})", 256 * n, "use fewer bits")
+        super().__init__([Integer(0, 1)] * n)
+
+    def __repr__(self) -> str:
+        return f"Bits({self.size})"
+
+
+class Permutation(Space):
+    """Orderings of 0 ... n - 1. The objective gets an integer array."""
+
+    def __init__(self, n: int) -> None:
+        self.size = checks.whole("n", n, least=1)
+
+    def __repr__(self) -> str:
+        return f"Permutation({self.size})"
+
+    @property
+    def digest(self) -> str:
+        return digest("permutation", self.size)
+
+    def sample(self, rng: "Generator", count: int) -> Array:
+        return rng.permuted(np.tile(np.arange(self.size), (count, 1)), axis=1)
+
+    def decode(self, genes: Array) -> Array:
+        return genes.astype(np.int64)
+
+    def encode(self, candidate: Any, name: str = "x0") -> Array:
+        order = np.atleast_1d(candidate)
+        if not np.array_equal(np.sort(order), np.arange(self.size)):
+            raise ValueError(f"{name} must hold each of 0 ... {self.size - 1} once")
+        return order.astype(np.int64)
+
+
+def as_space(space: Any) -> Space:
+    """A `Space` from any form that users write: pairs, dimensions, a dict or SciPy's `Bounds`."""
+    if isinstance(space, Space):
+        return space
+    if isinstance(space, Mapping):
+        return Box(list(space.values()), list(space))
+    if isinstance(space, Dimension):
+        return Box([space])
+    if hasattr(space, "lb") and hasattr(space, "ub"):
+        return Box(np.column_stack(np.broadcast_arrays(space.lb, space.ub)).tolist())
+    if hasattr(space, "__array__"):
+        return Box(np.atleast_1d(space).tolist())
+    if not isinstance(space, Iterable) or isinstance(space, str):
+        raise TypeError(
+            f"space must be a list of (low, high) pairs, a dict, Bits or Permutation, not {space!r}"
+        )
+    return Box(list(space))
+
+
+def _column(dimension: Dimension, values: Floats) -> list[Any]:
+    if isinstance(dimension, Real):
+        return list(values.tolist())
+    whole: list[int] = values.astype(np.int64).tolist()
+    return whole if isinstance(dimension, Integer) else [dimension.options[i] for i in whole]
+
+
+def _stable_name(option: object) -> str:
+    """A name that is the same in every process, which a default `repr` is not."""
+    if isinstance(option, str | int | float | None):
+        return repr(option)
+    if isinstance(option, tuple | list):
+        return repr([_stable_name(part) for part in option])
+    return str(getattr(option, "__name__", None) or getattr(option, "name", type(option).__name__))

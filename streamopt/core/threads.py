@@ -1,0 +1,81 @@
+"""Spread compiled work over threads. Callers fix the blocks, so results ignore the count."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from streamopt.core import checks
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+Block = TypeVar("Block")
+Result = TypeVar("Result")
+
+_local = threading.local()
+
+
+@contextlib.contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Within this block, compiled work started by this thread uses at most `count` threads.
+
+    The default is every core that the process may use. Results never depend on the count.
+    """
+    before = getattr(_local, "count", None)
+    _local.count = checks.whole("count", count, least=1)
+    try:
+        yield
+    finally:
+        _local.count = before
+
+
+def thread_count() -> int:
+    return getattr(_local, "count", None) or _usable_cores()
+
+
+def map_blocks(work: Callable[[Block], Result], blocks: Sequence[Block]) -> list[Result]:
+    """`[work(block) for block in blocks]`, shared among threads. `work` should release the GIL."""
+    helpers = min(thread_count(), len(blocks)) - 1
+    if helpers < 1:
+        return [work(block) for block in blocks]
+    results: list[Any] = [None] * len(blocks)
+    pending = list(reversed(range(len(blocks))))
+
+    def drain() -> None:
+        try:
+            while True:
+                try:
+                    index = pending.pop()
+                except IndexError:
+                    return
+                results[index] = work(blocks[index])
+        finally:
+            pending.clear()  # After an error or Ctrl-C, the other threads stop too.
+
+    futures = [_pool(os.getpid()).submit(drain) for _ in range(helpers)]
+    try:
+        drain()
+    finally:
+        # Cancelling helpers that never began means that a nested call cannot deadlock.
+        for future in futures:
+            if not future.cancel():
+                future.result()
+    return results
+
+
+@functools.cache
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@functools.cache
+def _pool(process_id: int) -> "ThreadPoolExecutor":
+    """One pool for each process, since threads do not survive a fork."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(max(_usable_cores(), 8), thread_name_prefix="streamopt")

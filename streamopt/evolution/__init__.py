@@ -1,0 +1,3 @@
+"""Evolution strategies."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Genetic algorithms."""
+
+__all__: list[str] = []

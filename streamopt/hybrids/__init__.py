@@ -1,0 +1,3 @@
+"""Streams made of other streams."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Expectation maximisation and Gaussian mixtures."""
+
+__all__: list[str] = []

@@ -1,0 +1,42 @@
+"""Stages that steer, observe and consume streams."""
+
+from streamopt.pipeline.observers import every, improvements, log, tap, until
+from streamopt.pipeline.piping import pipe
+from streamopt.pipeline.resuming import resume
+from streamopt.pipeline.schedules import cauchy, geometric, linear, logarithmic
+from streamopt.pipeline.sinks import history, last, solve
+from streamopt.pipeline.steering import cooling, steer, watch
+from streamopt.pipeline.stopping import (
+    colder_than,
+    max_evaluations,
+    max_iterations,
+    max_seconds,
+    reached,
+    stalled,
+)
+
+__all__ = [
+    "cauchy",
+    "colder_than",
+    "cooling",
+    "every",
+    "geometric",
+    "history",
+    "improvements",
+    "last",
+    "linear",
+    "log",
+    "logarithmic",
+    "max_evaluations",
+    "max_iterations",
+    "max_seconds",
+    "pipe",
+    "reached",
+    "resume",
+    "solve",
+    "stalled",
+    "steer",
+    "tap",
+    "until",
+    "watch",
+]

@@ -1,0 +1,158 @@
+"""Stages that feed back into a run, and so wrap its step."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import attrs
+
+from streamopt.core import checks
+from streamopt.core.record import Record
+from streamopt.core.snapshot import S, Snapshot
+from streamopt.core.stream import Steering, Stream
+from streamopt.pipeline.schedules import Schedule, as_schedule
+
+
+class Adjustment(Steering):
+    """Steering that adjusts each snapshot, the first included, before it is yielded."""
+
+    def check(self, inner: Stream[Any]) -> None:
+        """Refuse a stream that this stage does not fit."""
+
+    def adjust(self, snapshot: S) -> S:
+        raise NotImplementedError
+
+    def wrap(self, inner: Stream[S]) -> tuple[Callable[[S], S], Callable[[], S]]:
+        self.check(inner)
+        adjust, step = self.adjust, inner.step
+        return lambda snapshot: adjust(step(snapshot)), lambda: adjust(inner.first())
+
+
+class cooling(Adjustment):
+    """Set `field` from `schedule` in each snapshot. The next step uses that value.
+
+    It replaces any earlier schedule for the field, an automatic one included.
+
+    Args:
+        schedule: A built-in schedule, a function of the snapshot, or a constant.
+        field: One of the snapshot class's `schedulable` fields.
+    """
+
+    name = "cooling"
+
+    def __init__(
+        self, schedule: Schedule | Callable[[Any], float] | float, field: str = "temperature"
+    ) -> None:
+        self.schedule, self.field = as_schedule(schedule), field
+        self._key = f"cooling {field}"
+
+    @property
+    def controls(self) -> str:
+        return self.field
+
+    def check(self, inner: Stream[Any]) -> None:
+        if inner.algorithm is not None:
+            self._require_field(inner.algorithm.snapshot_type)
+
+    def adjust(self, snapshot: S) -> S:
+        if self.field not in snapshot.schedulable:
+            self._require_field(type(snapshot))
+        value, remembered = self.schedule.advance(snapshot, snapshot.memory.get(self._key))
+        if type(value) is not float or not value >= 0:
+            value = checks.number(f"the scheduled {self.field}", value, low=0)
+        if remembered is None:
+            return snapshot.changed(**{self.field: value})
+        memory = snapshot.memory.set(self._key, remembered)
+        return snapshot.changed(**{self.field: value}, memory=memory)
+
+    def _require_field(self, kind: type[Snapshot]) -> None:
+        if self.field not in kind.schedulable:
+            options = " or ".join(f"field={name!r}" for name in kind.schedulable)
+            raise ValueError(
+                f"cooling cannot set {self.field!r} on {kind.__name__}: "
+                + (
+                    f"give {options}"
+                    if options
+                    else "it has no schedulable field, so drop the stage"
+                )
+            )
+
+
+class steer(Adjustment):
+    """Replace each snapshot by `function(snapshot)`, from which the run goes on.
+
+    The function should be pure, and return a snapshot of the same class: see `attrs.evolve`.
+    """
+
+    name = "steer"
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = checks.function("steer's argument", function)
+
+    def adjust(self, snapshot: S) -> S:
+        steered: S = self.function(snapshot)
+        if type(steered) is not type(snapshot):
+            raise TypeError(
+                f"steer's function must return a {type(snapshot).__name__}, not "
+                f"{type(steered).__name__}: use attrs.evolve, or so.tap to only look"
+            )
+        return steered
+
+
+@attrs.frozen(slots=False)
+class Watched(Record):
+    """What `watch` keeps in `memory["watch"]`.
+
+    Attributes:
+        score: The measure at its last improvement.
+        iteration: When that was.
+        best: The snapshot's `best` at that time.
+        latest: The measure now.
+    """
+
+    saved_as: ClassVar[str] = "watched"
+
+    score: float
+    iteration: int
+    best: Any
+    latest: float
+
+
+class watch(Adjustment):
+    """Keep the best of `measure` in `memory["watch"]`, and make `stalled` follow it.
+
+    Args:
+        measure: A function of the snapshot, such as a score on held-out data.
+        min_improvement: A gain must exceed this to count.
+        maximize: Whether a higher measure is better. By default, as for the run's `best_value`.
+    """
+
+    name = "watch"
+
+    def __init__(
+        self,
+        measure: Callable[[Any], float],
+        min_improvement: float = 0.0,
+        maximize: bool | None = None,
+    ) -> None:
+        self.measure = checks.function("measure", measure)
+        self.min_improvement = checks.number("min_improvement", min_improvement, low=0)
+        self.maximize = maximize
+
+    def check(self, inner: Stream[Any]) -> None:
+        if any(isinstance(stage, watch) for stage in inner.stages):
+            raise ValueError("stalled can follow one watch only: join the measures into one")
+
+    def adjust(self, snapshot: S) -> S:
+        score = float(self.measure(snapshot))
+        kept: Watched | None = snapshot.memory.get("watch")
+        sign = 1 if (snapshot.run.maximize if self.maximize is None else self.maximize) else -1
+        if (
+            kept is None
+            or sign * (score - kept.score) > self.min_improvement
+            or (math.isnan(kept.score) and not math.isnan(score))
+        ):
+            kept = Watched(score, snapshot.iteration, snapshot.best, score)
+        else:
+            kept = kept.changed(latest=score)
+        return snapshot.changed(memory=snapshot.memory.set("watch", kept))

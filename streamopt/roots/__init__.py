@@ -1,0 +1,3 @@
+"""Root finders."""
+
+__all__: list[str] = []

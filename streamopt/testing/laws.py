@@ -1,0 +1,199 @@
+"""The laws that every stream obeys, as Hypothesis properties. Each raises `AssertionError`."""
+
+import copy
+import pickle
+import random
+import weakref
+from collections.abc import Callable, Iterator
+from itertools import islice, pairwise
+from typing import Any
+
+import attrs
+import hypothesis
+import numpy as np
+from hypothesis import strategies as st
+
+from streamopt.core.record import Record, same
+from streamopt.core.status import RUNNING, Status
+from streamopt.core.stream import Stream
+from streamopt.core.threads import threads
+from streamopt.pipeline.resuming import resume
+from streamopt.testing.subjects import Subject, Trial
+
+Law = Callable[[Subject, Trial, int], None]
+
+
+def pure(subject: Subject, trial: Trial, steps: int) -> None:
+    """A step gives the same result each time, and changes no snapshot."""
+    stream = subject.build(trial)
+    snapshots, copies = [], []
+    for snapshot in islice(stream, steps + 1):
+        snapshots.append(snapshot)
+        copies.append(copy.deepcopy(snapshot))
+    for before, after in reversed(list(pairwise(snapshots))):
+        _require_equal(stream.step(before), after, "a second call of the step gave another result")
+    for snapshot, original in zip(snapshots, copies, strict=True):
+        _require_equal(snapshot, original, "a step changed an earlier snapshot")
+        for each in (snapshot, original):
+            _require(not any(a.flags.writeable for a in _arrays(each)), "an array is writable")
+    ended = attrs.evolve(snapshots[-1], status=Status.CONVERGED)
+    expected = attrs.evolve(ended, iteration=ended.iteration + 1)
+    _require_equal(stream.step(ended), expected, "a step changed a run that had ended")
+
+
+def replayable(subject: Subject, trial: Trial, steps: int) -> None:
+    """A seed fixes the run, an unseeded run records its seed, and no global state is used."""
+    state = _global_random_state()
+    in_turn = zip(subject.build(trial), subject.build(trial), strict=True)
+    for one, other in islice(in_turn, steps + 1):
+        _require_equal(one, other, "two streams with one seed differ")
+    if subject.seeded:
+        unseeded = _nth(subject.build(Trial(None)), steps)
+        _require(unseeded.run.seed is not None, "an unseeded run did not record its seed")
+        replayed = _nth(subject.build(Trial(unseeded.run.seed)), steps)
+        _require_equal(unseeded, replayed, "the recorded seed did not replay the run")
+    _require(same(state, _global_random_state()), "the run used a global random state")
+
+
+def resumable(subject: Subject, trial: Trial, steps: int) -> None:
+    """A run goes on bit for bit from a stored snapshot, in a stream built with any seed."""
+    whole = list(islice(subject.build(trial), steps + 4))
+    stored = pickle.loads(pickle.dumps(whole[steps]))
+    _require(not any(a.flags.writeable for a in _arrays(stored)), "a stored array is writable")
+    rest = resume(stored)(subject.build(Trial(12345)))
+    for expected, resumed in zip(whole[steps:], rest, strict=False):
+        _require_equal(expected, resumed, "the resumed run differs")
+
+
+def lazy(subject: Subject, trial: Trial, steps: int) -> None:
+    """Building and reading evaluate nothing, and a stream keeps no earlier snapshot."""
+    stream = subject.build(trial)
+    _require(not trial.seen, "building the stream evaluated the objective")
+    earlier = [weakref.ref(snapshot) for snapshot in islice(stream, steps + 3)][1:-1]
+    spent, latest = len(trial.seen), stream.latest
+    _require(latest is not None and latest.iteration == steps + 2, "a step is not one iteration")
+    _require(len(repr(latest).splitlines()) <= 40, "the repr does not fit a screen")
+    _require(len(trial.seen) == spent, "reading a snapshot evaluated the objective")
+    _require(not any(ref() is not None for ref in earlier), "an earlier snapshot is still held")
+
+
+def honest(subject: Subject, trial: Trial, steps: int) -> None:
+    """`best_value` is the value of `best`, the counts are true, and the invariant holds."""
+    before = None
+    for snapshot in islice(subject.build(trial), steps + 1):
+        where = f"at iteration {snapshot.iteration}"
+        if subject.counts_points and trial.seen:
+            _require(
+                snapshot.evaluations == len(trial.seen),
+                f"{where}, evaluations is {snapshot.evaluations}, not {len(trial.seen)}",
+            )
+        if subject.value_of is not None and snapshot.status in (RUNNING, Status.CONVERGED):
+            truth = subject.value_of(snapshot.best)
+            _require(
+                np.allclose(snapshot.best_value, truth, rtol=1e-9, atol=0, equal_nan=True),
+                f"{where}, best_value is {snapshot.best_value}, but best is worth {truth}",
+            )
+        _require(snapshot.best_iteration <= snapshot.iteration, "best_iteration is in the future")
+        if before is not None and subject.invariant is not None:
+            _require(subject.invariant(before, snapshot), f"{where}, the invariant broke")
+        before = snapshot
+
+
+def in_bounds(subject: Subject, trial: Trial, steps: int) -> None:
+    """The objective never sees a point outside the space."""
+    if subject.inside is not None:
+        final = _nth(subject.build(trial), steps)
+        for point in trial.seen or [final.best]:
+            _require(subject.inside(point), f"{point} is outside the space")
+
+
+def unit_free(subject: Subject, trial: Trial, steps: int) -> None:
+    """Rescaling the objective or the space gives the rescaled solution."""
+    if subject.unscaled is None:
+        return
+    plain = _nth(subject.build(trial), steps)
+    expected = subject.unscaled(plain.best, trial)
+    for x_scale, f_scale in [(2.0**-40, 2.0**60), (2.0**30, 2.0**-70)]:
+        rescaled = Trial(trial.seed, x_scale, f_scale)
+        final = _nth(subject.build(rescaled), steps)
+        found = subject.unscaled(final.best, rescaled)
+        _require(
+            final.status == plain.status
+            and np.allclose(found, expected, rtol=1e-8, atol=0, equal_nan=True),
+            f"with x times {x_scale} and f times {f_scale}, best is {found}, not {expected}",
+        )
+
+
+def thread_free(subject: Subject, trial: Trial, steps: int) -> None:
+    """Results do not depend on the number of threads."""
+    with threads(1):
+        alone = _nth(subject.build(trial), steps)
+    with threads(3):
+        _require_equal(alone, _nth(subject.build(trial), steps), "one and three threads differ")
+
+
+LAWS: dict[str, Law] = {
+    law.__name__: law
+    for law in (pure, replayable, resumable, lazy, honest, in_bounds, unit_free, thread_free)
+}
+
+
+def check_law(name: str, subject: Subject, examples: int = 8) -> None:
+    """Check one of `LAWS` over seeds and numbers of steps that Hypothesis draws."""
+    law = LAWS[name]
+
+    @hypothesis.settings(
+        max_examples=examples,
+        deadline=None,
+        derandomize=True,
+        database=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.example(seed=0, steps=subject.steps)
+    @hypothesis.given(seed=st.integers(0, 2**63 - 1), steps=st.integers(0, subject.steps))
+    def holds(seed: int, steps: int) -> None:
+        law(subject, Trial(seed), steps)
+
+    holds()
+
+
+def check_laws(subject: Subject | Callable[[Any], Stream[Any]], examples: int = 8) -> None:
+    """Check every law on a `Subject`, or on a function from a seed to a stream."""
+    if not isinstance(subject, Subject):
+        factory = subject
+        subject = Subject(lambda trial: factory(trial.seed), invariant=None, seeded=False)
+    for name in LAWS:
+        check_law(name, subject, examples)
+
+
+def _nth(stream: Stream[Any], steps: int) -> Any:
+    return next(islice(stream, steps, None))
+
+
+def _arrays(value: Any) -> Iterator[np.ndarray[Any, Any]]:
+    if isinstance(value, np.ndarray):
+        yield value
+    elif isinstance(value, Record):
+        yield from _arrays(value.__getstate__())
+    elif isinstance(value, tuple):
+        for part in value:
+            yield from _arrays(part)
+    elif isinstance(value, dict):
+        yield from _arrays(tuple(value.values()))
+
+
+def _global_random_state() -> Any:
+    return random.getstate(), np.random.get_state()  # noqa: NPY002
+
+
+def _require(condition: Any, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+def _require_equal(one: Any, other: Any, message: str) -> None:
+    if one != other:
+        left, right = one.__getstate__(), other.__getstate__()
+        fields = [name for name in left if not same(left[name], right.get(name))]
+        raise AssertionError(f"{message}: {', '.join(fields)}, at iteration {one.iteration}")

@@ -1,3 +1,5 @@
 """Evolution strategies."""
 
-__all__: list[str] = []
+from streamopt.evolution.cma import CMAES, CMASnapshot, cma_es
+
+__all__ = ["CMAES", "CMASnapshot", "cma_es"]

@@ -1,0 +1,35 @@
+"""Unordered choices beside a Gaussian search: each keeps odds, which move towards the winners.
+
+After Hamano et al. (2024), "CatCMA", but with a fixed learning rate.
+"""
+
+import numpy as np
+
+from streamopt.core.arrays import Floats
+from streamopt.core.spaces import Box
+
+
+def even_odds(box: Box) -> Floats:
+    """A row for each choice and a column for each option, padded with zeros."""
+    options = box.high[box.categorical, None] + 1
+    odds: Floats = (np.arange(options.max(initial=0)) < options) / options
+    return odds
+
+
+def chosen(odds: Floats, uniforms: Floats) -> Floats:
+    """The option that each uniform draw picks. Draws have a column for each choice."""
+    edges = odds.cumsum(axis=1)
+    options: Floats = (uniforms[:, :, None] * edges[:, -1:] >= edges).sum(axis=2, dtype=float)
+    return options
+
+
+def learned(odds: Floats, options: Floats, weights: Floats) -> Floats:
+    """`odds` moved towards the weighted rows of `options`. No option ever dies out."""
+    possible = odds > 0
+    votes = np.tensordot(weights, options[:, :, None] == np.arange(odds.shape[1]), 1)
+    counts = possible.sum(axis=1, keepdims=True)
+    rate = min(0.3, 0.5 / np.sqrt(counts.sum() * (weights @ weights) * len(odds)))
+    floor = 0.2 / (len(odds) * counts)
+    odds = possible * np.maximum((1 - rate) * odds + rate * votes, floor)
+    shares: Floats = odds / odds.sum(axis=1, keepdims=True)
+    return shares

@@ -1,0 +1,147 @@
+"""Where a Gaussian search starts, how wide, and how its steps stay within bounds.
+
+Steps are taken on a line that is folded onto the box: it is the identity inside, bends
+quadratically within a margin of each bound, and mirrors beyond. An optimum on a face or in a
+corner thus becomes a smooth one. The idea is that of Hansen's box transformation in pycma.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamopt.core import checks
+from streamopt.core.arrays import Floats
+from streamopt.core.compilation import rule
+from streamopt.core.problem import Problem, as_problem
+from streamopt.core.randomness import drawing
+from streamopt.core.spaces import Box
+
+LOW, HIGH, MARGIN, DEVIATION, WHOLE = range(5)
+"""The columns of `Frame.limits`. DEVIATION is the initial one, and WHOLE marks an integer."""
+
+_FAR = 1e307
+"""Stands in for an infinite bound, so that no step overflows."""
+
+
+class Frame:
+    """The genes that Gaussian steps move: all but choices and fixed coordinates.
+
+    Attributes:
+        origin: The genes of `x0`, or None for a random start.
+        free: The indices of the genes that move.
+        complete: Whether that is all of them.
+        limits: A row for each gene that moves.
+        runaway: The deviation past which a search has diverged.
+    """
+
+    def __init__(self, name: str, problem: Problem, x0: Any, sigma: Any) -> None:
+        self.box = box = require_box(name, problem)
+        self.origin = None if x0 is None else box.encode(x0)
+        if x0 is None or sigma is None:
+            box.require_bounds("give finite bounds, or x0 and sigma")
+        low, high = np.clip(box.padded, -_FAR, _FAR)
+        deviations = (high - low) / 4 if sigma is None else _deviations(box, sigma)
+        deviations = np.minimum(deviations, high - low)
+        margins = np.where(box.discrete, 0.0, np.minimum((high - low) / 20, deviations))
+        self.free = np.flatnonzero((box.low < box.high) & ~box.categorical)
+        self.complete = len(self.free) == box.size
+        self.limits = np.column_stack([low, high, margins, deviations, box.discrete])[self.free]
+        self.runaway = math.inf if box.bounded else min(1e40 * float(deviations.max()), _FAR / 100)
+
+    @property
+    def restart_point(self) -> Any:
+        """The `x0` for a later run: None, unless there is no box to draw a start from."""
+        return None if self.box.bounded or self.origin is None else self.box.solution(self.origin)
+
+    def deviations(self, times: float) -> Floats:
+        """A `sigma` that is `times` the initial one."""
+        return self.filled(np.ones(self.box.size), times * self.limits[:, DEVIATION])
+
+    def filled(self, genes: Floats, free: Floats) -> Floats:
+        """`genes`, with its free genes overwritten."""
+        genes[..., self.free] = free
+        return genes
+
+    def starts(self, seed: int | None, count: int) -> Floats:
+        """Rows of genes: `x0` and then uniform ones, or `x0` throughout if there are no bounds."""
+        if self.origin is not None and not self.box.bounded:
+            return np.tile(self.origin, (count, 1))
+        with drawing(seed, -1, lane=1) as rng:
+            genes = self.box.sample(rng, count)
+        if self.origin is not None:
+            genes[0] = self.origin
+        return genes
+
+
+def box_problem(
+    objective: Any, space: Any, maximize: bool | None, constraints: Any, x0: Any
+) -> Problem:
+    """As `as_problem`, but `x0` with no space stands for an unbounded box."""
+    if space is None and x0 is not None and not isinstance(objective, Problem):
+        unbounded = (-math.inf, math.inf)
+        named = isinstance(x0, Mapping)
+        space = dict.fromkeys(x0, unbounded) if named else [unbounded] * np.size(x0)
+    return as_problem(objective, space, maximize, constraints)
+
+
+def require_box(name: str, problem: Problem) -> Box:
+    if not isinstance(problem.space, Box):
+        raise TypeError(
+            f"{name} cannot search {problem.space}: use genetic_algorithm or simulated_annealing"
+        )
+    return problem.space
+
+
+def _deviations(box: Box, sigma: Any) -> Floats:
+    if isinstance(sigma, Mapping):
+        if box.names is None or set(sigma) != set(box.names):
+            raise ValueError(f"sigma has the keys {list(sigma)}, but the space has {box.names}")
+        sigma = [sigma[name] for name in box.names]
+    if np.ndim(sigma) == 0:
+        return np.full(box.size, checks.positive("sigma", np.asarray(sigma).item()))
+    if np.shape(sigma) != (box.size,):
+        raise ValueError(f"sigma has shape {np.shape(sigma)}, but the space has {box.size}")
+    return np.array([checks.positive(f"sigma of {box.label(i)}", s) for i, s in enumerate(sigma)])
+
+
+@rule(forceinline=True, _nrt=False)
+def moved(gene: float, step: float, limits: Floats, i: int) -> tuple[float, float]:
+    """Gene `i` after a step along the folded line, and -1 if it ends mirrored, else 1."""
+    low, high, margin = limits[i, LOW], limits[i, HIGH], limits[i, MARGIN]
+    end = gene + step
+    if (low + margin <= min(gene, end) and max(gene, end) <= high - margin) or step == 0:
+        return end, 1.0
+    return _folded(gene, step, low, high, margin)
+
+
+@rule
+def _folded(
+    gene: float, step: float, low: float, high: float, margin: float
+) -> tuple[float, float]:
+    first, last = low - margin, high + margin
+    if gene < low + margin and margin > 0:
+        gene = first + 2 * margin * math.sqrt(abs(gene - low) / margin)
+    elif gene > high - margin and margin > 0:
+        gene = last - 2 * margin * math.sqrt(abs(high - gene) / margin)
+    period = 2 * (last - first)
+    if abs(step) > period:
+        step -= period * np.trunc(step / period)
+    gene, direction = gene + step, 1.0
+    for _ in range(2):
+        if not first <= gene <= last:
+            gene, direction = 2 * (first if gene < first else last) - gene, -direction
+    if gene < low + margin:
+        gene = low + (gene - first) * ((gene - first) / (4 * margin))
+    elif gene > high - margin:
+        gene = high - (last - gene) * ((last - gene) / (4 * margin))
+    return (gene if low <= gene <= high else low), direction
+
+
+@rule(forceinline=True, _nrt=False)
+def rounded(gene: float, limits: Floats, i: int) -> float:
+    """Gene `i` as the objective sees it."""
+    if limits[i, WHOLE]:
+        gene = np.rint(min(max(gene, limits[i, LOW] + 0.5), limits[i, HIGH] - 0.5))
+    return gene

@@ -1,0 +1,97 @@
+"""What the snapshots of all evolution strategies share, and how a run knows that it is over."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import attrs
+import numpy as np
+
+from streamopt.core.arrays import Array, Floats, Ints
+from streamopt.core.compilation import rule
+from streamopt.core.ranking import outranks, ranked
+from streamopt.core.search import SearchSnapshot
+from streamopt.core.status import CONVERGED
+from streamopt.pipeline.stopping import Rule, max_evaluations
+
+RESOLUTION = 1e-14
+"""Numbers this close, relative to their size, differ only by rounding."""
+
+
+@attrs.frozen(slots=False, kw_only=True)
+class EvolutionSnapshot(SearchSnapshot):
+    """The snapshot of an evolution strategy.
+
+    Attributes:
+        population: Genes, one row for each member.
+        values: The objective at each member.
+        violations: How far each member breaks the constraints.
+        record: The cost and violation of the best median member of any generation.
+        record_iteration: When that was set. Unlike `best_iteration`, luck barely moves it.
+        flat_generations: Generations since then in which most members tied.
+    """
+
+    saved_as: ClassVar[str] = "evolution"
+
+    population: Floats = attrs.field(factory=lambda: np.empty((0, 0)))
+    values: Floats = attrs.field(factory=lambda: np.empty(0))
+    violations: Floats = attrs.field(factory=lambda: np.empty(0), repr=False)
+    record: tuple[float, float] = attrs.field(default=(math.inf, math.inf), repr=False)
+    record_iteration: int = attrs.field(default=0, repr=False)
+    flat_generations: int = attrs.field(default=0, repr=False)
+
+    def default_rule(self) -> Callable[[Self], bool]:
+        count, size = self.population.shape
+        patience = 100 + int(100 * size**1.5 / max(count, 1))
+        stagnant = Rule(
+            f"stagnant({patience})",
+            lambda s: s.iteration - max(s.best_iteration, s.record_iteration) >= patience,
+            lambda s: f"no progress since iteration {max(s.best_iteration, s.record_iteration)}",
+        )
+        return stagnant | max_evaluations(max(1000 * (size + 5) ** 2, 2000 * count))
+
+
+@rule(_nrt=False)
+def standing(
+    values: Floats, violations: Floats, sign: float, order: Ints
+) -> tuple[float, float, bool]:
+    """The median member's cost and violation, and whether the best 70% of members tie."""
+    best, middle, most = order[0], order[len(order) // 2], order[int(0.7 * len(order))]
+    if not sign * values[best] < math.inf:
+        flat = True
+    elif violations[most] > 0:
+        flat = _tie(violations[best], violations[most]) and _tie(values[best], values[most])
+    else:
+        flat = _tie(values[best], values[most])
+    return sign * values[middle], violations[middle], flat
+
+
+@rule
+def _tie(one: float, other: float) -> bool:
+    return one == other or abs(one - other) < RESOLUTION * abs(one)
+
+
+def progress(
+    snapshot: EvolutionSnapshot, cost: float, violation: float, flat: bool, patience: int = 10
+) -> dict[str, Any]:
+    """The changes that a generation's `standing` brings. Staying flat is convergence."""
+    if cost < math.inf and outranks(cost, violation, *snapshot.record):
+        iteration = snapshot.iteration + 1
+        return {"record": (cost, violation), "record_iteration": iteration, "flat_generations": 0}
+    if not (flat and cost < math.inf):
+        return {}
+    count = snapshot.flat_generations + 1
+    return {"flat_generations": count} | ({"status": CONVERGED} if count >= patience else {})
+
+
+def with_migrants(
+    snapshot: EvolutionSnapshot, sign: float, genes: Array, values: Floats, violations: Floats
+) -> tuple[dict[str, Any], Ints]:
+    """The best of members and migrants, and their indices among the members then the migrants."""
+    pooled = {
+        "population": np.vstack([snapshot.population, genes]),
+        "values": np.append(snapshot.values, values),
+        "violations": np.append(snapshot.violations, violations),
+    }
+    kept = ranked(pooled["values"], pooled["violations"], sign)[: len(snapshot.values)]
+    return {name: column[kept] for name, column in pooled.items()}, kept

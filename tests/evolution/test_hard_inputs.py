@@ -1,0 +1,7 @@
+import streamopt as so
+from tests.hard_inputs import OptimiserContract
+
+
+class TestCMAES(OptimiserContract):
+    optimiser = staticmethod(so.cma_es)
+    tolerance = 1e-6

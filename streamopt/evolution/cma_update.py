@@ -14,7 +14,7 @@ from streamopt.core.draws import new_source, normal
 from streamopt.core.ranking import best_first
 from streamopt.evolution.cholesky import dot, solve
 from streamopt.evolution.frame import DEVIATION, HIGH, LOW, WHOLE, moved, rounded
-from streamopt.evolution.generation import RESOLUTION, standing
+from streamopt.evolution.generation import resolution, standing
 
 SIGMA_PATH, FACTOR_PATH, SCALES_PATH = range(3)
 """The rows of `paths`."""
@@ -237,8 +237,7 @@ def _spread(mean: Floats, sigma: float, scales: Floats, limits: Floats) -> float
     """The widest real coordinate's deviation over its resolution; NaN if none is real."""
     widest = math.nan
     for i in range(len(mean)):
-        resolution = RESOLUTION * max(abs(mean[i]), 1e-3 * limits[i, DEVIATION])
-        spread = sigma * abs(scales[i]) / resolution
+        spread = sigma * abs(scales[i]) / resolution(mean[i], limits[i, DEVIATION])
         if not limits[i, WHOLE] and not spread <= widest:
             widest = spread
     return widest

@@ -67,6 +67,12 @@ def standing(
 
 
 @rule
+def resolution(gene: float, first_deviation: float) -> float:
+    """The least deviation worth searching with. Near zero, the first deviation sets the scale."""
+    return RESOLUTION * max(abs(gene), 1e-3 * first_deviation)
+
+
+@rule
 def _tie(one: float, other: float) -> bool:
     return one == other or abs(one - other) < RESOLUTION * abs(one)
 

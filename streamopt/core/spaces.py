@@ -120,6 +120,10 @@ class Box(Space):
     def __repr__(self) -> str:
         return f"<Box of {self.size} coordinates>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickled arrays would come back writable, which Numba compiles anew.
+        return Box, (self.dimensions, self.names)
+
     @cached_property
     def digest(self) -> str:
         options = [
@@ -153,10 +157,16 @@ class Box(Space):
         share = rng.random((count, self.size))
         return self.snapped(low * (1 - share) + high * share)
 
-    def snapped(self, genes: Array) -> Floats:
-        """The nearest genes that are in bounds, and whole where they must be."""
-        rounded = np.where(self.discrete, np.rint(genes), genes)
-        return np.minimum(np.maximum(rounded, self.low), self.high)
+    def snapped(self, genes: Array, columns: Array | slice = slice(None)) -> Floats:
+        """The nearest genes that are in bounds, and whole where they must be.
+
+        `columns` gives the coordinate of each gene, unless they are whole rows.
+        """
+        if not self.plain:
+            # Adding zero turns -0.0 to 0.0, so that equal integers have equal bytes.
+            genes = np.where(self.discrete[columns], np.rint(genes) + 0.0, genes)
+        snapped: Floats = np.maximum(genes, self.low[columns])
+        return np.minimum(snapped, self.high[columns], out=snapped)
 
     def decode(self, genes: Array) -> Any:
         """Plain real genes must be in bounds already. Others are rounded and clipped."""
@@ -247,6 +257,9 @@ class Bits(Box):
 
     def __repr__(self) -> str:
         return f"Bits({self.size})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Bits, (self.size,)
 
 
 class Permutation(Space):

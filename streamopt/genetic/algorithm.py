@@ -1,0 +1,128 @@
+"""The genetic algorithm (Holland 1975; Goldberg 1989), on any space and with any operators."""
+
+import math
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+from streamopt.core import checks
+from streamopt.core.arrays import Floats, Ints
+from streamopt.core.problem import as_problem
+from streamopt.core.randomness import Seed, resolve_seed
+from streamopt.core.ranking import ranked
+from streamopt.core.stream import Stream
+from streamopt.genetic.breeding import Breeder, Brood, GeneticSnapshot, Pool
+from streamopt.genetic.operators.catalogue import Operator
+
+
+def _checked_elite(elite: Any) -> int | None:
+    return None if elite is None else checks.whole("elite", elite)
+
+
+@attrs.frozen(slots=False, eq=False, kw_only=True)
+class GeneticAlgorithm(Breeder[GeneticSnapshot]):
+    """The settings of `genetic_algorithm`, for ask and tell: a `Problem`, then the same options.
+
+    `ask` gives only the individuals that have no value yet, so their number varies.
+    """
+
+    name: ClassVar[str] = "genetic_algorithm"
+    snapshot_type = GeneticSnapshot
+
+    replacement: str | None = None
+    elite: int | None = attrs.field(default=None, converter=_checked_elite)
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        checks.one_of("replacement", self.replacement, ("generational", "plus", None))
+        if self.elite is not None and self.replacement == "plus":
+            raise ValueError("elite belongs to generational replacement: plus keeps all the best")
+        if self.offspring < 1:
+            raise ValueError(f"elite must be less than the population of {self.population}")
+
+    @property
+    def generational(self) -> bool:
+        return self.replacement == "generational" or self.elite is not None
+
+    @property
+    def offspring(self) -> int:
+        return self.population - (self.generational if self.elite is None else self.elite)
+
+    def costs(self, snapshot: GeneticSnapshot) -> Floats:
+        costs: Floats = np.fmin(self.problem.sign * snapshot.values, math.inf)
+        violations = snapshot.violations
+        if not violations.any():
+            return costs
+        # No penalty weight suits every scale, so selection sees places in the order instead.
+        differs = (costs[1:] != costs[:-1]) | (violations[1:] != violations[:-1])
+        return np.where(costs < math.inf, np.cumsum(np.concatenate([[True], differs])), math.inf)
+
+    def contenders(self, brood: Brood) -> Ints:
+        if not self.generational:
+            return brood.everyone
+        elite = np.arange(min(self.population - self.offspring, brood.members))
+        return np.concatenate([brood.children, elite])
+
+    def generation(self, snapshot: GeneticSnapshot, pool: Pool, rows: Ints) -> dict[str, Any]:
+        order = ranked(pool.values[rows], pool.violations[rows], self.problem.sign)
+        return pool.members(rows[order[: self.population]])
+
+
+def genetic_algorithm(
+    objective: Any,
+    space: Any = None,
+    *,
+    population: int = 100,
+    selection: str | Operator | None = None,
+    crossover: str | Operator | None = None,
+    mutation: str | Operator | None = None,
+    replacement: str | None = None,
+    elite: int | None = None,
+    crossover_rate: float = 0.9,
+    mutation_rate: float = 0.9,
+    gene_rate: float | None = None,
+    x0: Any = None,
+    seed: Seed = None,
+    maximize: bool | None = None,
+    constraints: Any = None,
+) -> Stream[GeneticSnapshot]:
+    """A stream of generations. A child that equals a member or a sibling is not evaluated again.
+
+    Args:
+        objective: A function of one candidate, or a `Problem`.
+        space: Bounded reals, integers and choices, `Bits`, or a `Permutation`.
+        population: How many members each generation has.
+        selection: The name of one of `so.operators`, or a function like them.
+        crossover: Likewise. The default suits the space.
+        mutation: Likewise. The default suits the space.
+        replacement: `"plus"` keeps the best of the members and the children. `"generational"`
+            keeps the children and the elite, and is the default if `elite` is given.
+        elite: How many of the best members outlive their generation; 1 if not given.
+        crossover_rate: The chance that a pair of parents is crossed.
+        mutation_rate: The chance that a child is mutated.
+        gene_rate: The chance for each gene of a mutated child; by default 1 / genes. At least
+            one gene is always picked, so 0 means exactly one.
+        x0: One candidate or several for the first generation. The rest are random.
+        seed: Fixes the run.
+        maximize: Whether higher values are better.
+        constraints: Functions with g(x) <= 0 where feasible, or SciPy's constraints.
+
+    >>> import streamopt as so
+    >>> ones = genetic_algorithm(sum, so.Bits(8), maximize=True, seed=1)
+    >>> so.solve(ones, so.reached(8)).best
+    array([1, 1, 1, 1, 1, 1, 1, 1])
+    """
+    return GeneticAlgorithm(
+        as_problem(objective, space, maximize, constraints),
+        population=population,
+        selection=selection,
+        crossover=crossover,
+        mutation=mutation,
+        replacement=replacement,
+        elite=elite,
+        crossover_rate=crossover_rate,
+        mutation_rate=mutation_rate,
+        gene_rate=gene_rate,
+        x0=x0,
+    ).stream(resolve_seed(seed))

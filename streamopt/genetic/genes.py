@@ -1,0 +1,112 @@
+"""How a population is held: one row of genes for each individual."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamopt.core.arrays import Array, Floats, Ints, read_only
+from streamopt.core.compilation import kernel
+from streamopt.core.draws import bits, new_source
+from streamopt.core.spaces import Bits, Box, Permutation, Space
+
+_NARROW_TYPES: dict[type, type] = {Bits: np.int8, Permutation: np.int32}
+
+
+def gene_type(space: Space) -> type:
+    """Breeding is mostly copying, so genes are as narrow as the space allows."""
+    return _NARROW_TYPES.get(type(space), np.float64)
+
+
+def encoding(space: Space) -> str:
+    """The kind of space, which decides the operators that fit it."""
+    if not isinstance(space, Box):
+        return "permutations"
+    if space.discrete.all() and (space.low == 0).all() and (space.high == 1).all():
+        return "bits"
+    return "choices" if space.categorical.all() else "numbers"
+
+
+def copied(genes: ArrayLike, space: Space, count: int | None = None) -> Array:
+    """Rows of genes that a kernel may change, and may index without checks."""
+    rows: Array = np.array(genes, gene_type(space), order="C")
+    if rows.shape[1:] != (space.size,) or count not in (None, len(rows)):
+        wanted = f"({'n' if count is None else count}, {space.size})"
+        raise ValueError(f"genes must have shape {wanted}, not {rows.shape}")
+    return rows
+
+
+def given_genes(x0: Any, space: Space) -> Array:
+    """The genes of no candidate, of one, or of several."""
+    if x0 is None:
+        x0 = []
+    elif hasattr(x0, "columns"):
+        named = isinstance(space, Box) and space.names is not None
+        columns = {name: list(x0[name]) for name in x0.columns}
+        rows = zip(*columns.values(), strict=True)
+        x0 = [dict(zip(columns, row, strict=True)) if named else row for row in rows]
+    if hasattr(x0, "keys") or not np.iterable(x0) or any(map(np.isscalar, x0 := list(x0))):
+        genes = [space.encode(x0)]
+    else:
+        genes = [space.encode(each, f"x0[{i}]") for i, each in enumerate(x0)]
+    return read_only(np.array(genes, gene_type(space)).reshape(-1, space.size))
+
+
+def first_copies(genes: Array) -> Ints:
+    """For each row, the index of the first row that equals it."""
+    return _first_copies(genes.view(np.uint8))
+
+
+@kernel
+def _first_copies(rows: Array) -> Ints:
+    count, width = rows.shape
+    source = new_source(0, 0, 0)
+    keys = np.empty(width, np.uint32)
+    for j in range(width):
+        keys[j] = bits(source)
+    slots = 4
+    while slots < 4 * count:
+        slots *= 2
+    table = np.zeros(slots, np.int32)  # Open addressing. An entry is a row's index plus one.
+    hashes, firsts = np.empty(count, np.uint32), np.empty(count, np.int64)
+    for i in range(count):
+        total = np.uint32(0)
+        for j in range(width):
+            total = np.uint32(total + keys[j] * rows[i, j])
+        hashes[i] = total
+        slot = np.int64(total) * slots >> 32
+        while table[slot]:
+            other = table[slot] - 1
+            if hashes[other] == total:
+                difference = np.uint8(0)
+                for j in range(width):
+                    difference = np.uint8(difference | (rows[i, j] ^ rows[other, j]))
+                if difference == 0:
+                    break
+            slot = (slot + 1) & (slots - 1)
+        else:
+            table[slot] = i + 1
+        firsts[i] = table[slot] - 1
+    return firsts
+
+
+def gene_radii(space: Space) -> Floats:
+    """Half the range of each gene, or 0 where genes are only equal or unequal."""
+    if not isinstance(space, Box):
+        return np.zeros(space.size)
+    return np.where(space.categorical, 0.0, space.high / 2 - space.low / 2)
+
+
+def mean_distance(genes: Array, radii: Floats) -> float:
+    """Gower's distance, from 0 to 1, averaged over all pairs of rows in n log n time."""
+    count = len(genes)
+    if count < 2:
+        return 0.0
+    columns = np.sort(genes, axis=0) / 2
+    gaps, ordered = np.diff(columns, axis=0), radii > 0
+    below = np.arange(1, count)
+    # A gap between sorted neighbours lies within every pair that has a member on each side.
+    total = ((below * (count - below)) @ (gaps[:, ordered] / radii[ordered])).sum()
+    # Each member differs from all those before its own run of equals.
+    total += np.maximum.accumulate(below[:, None] * (gaps[:, ~ordered] > 0), axis=0).sum()
+    return float(total / (count * (count - 1) / 2 * len(radii)))

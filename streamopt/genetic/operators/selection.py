@@ -1,0 +1,97 @@
+"""Selection: `count` indices of parents, in random order, from costs where lower is better.
+
+Roulette is Holland's (1975). Linear ranking and stochastic universal sampling are Baker's
+(1985, 1987).
+"""
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamopt.core import checks, draws
+from streamopt.core.arrays import Floats, Ints
+from streamopt.core.compilation import kernel
+from streamopt.genetic.operators.catalogue import ANY_SPACE, built_in, kernel_seed
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+
+@built_in("selection", ANY_SPACE, size=partial(checks.whole, least=1))
+def tournament(costs: ArrayLike, count: int, rng: "Generator", size: int = 2) -> Ints:
+    """Each parent is the best of `size` members drawn with replacement."""
+    return _winners(_as_costs(costs), count, size, kernel_seed(rng))
+
+
+@kernel
+def _winners(costs: Floats, count: int, size: int, seed: int) -> Ints:
+    source = draws.new_source(seed, 0, 0)
+    winners = np.empty(count, np.int64)
+    for i in range(count):
+        winner = draws.below(source, len(costs))
+        for _ in range(size - 1):
+            rival = draws.below(source, len(costs))
+            winner = rival if costs[rival] < costs[winner] else winner
+        winners[i] = winner
+    return winners
+
+
+@built_in("selection", ANY_SPACE)
+def roulette(costs: ArrayLike, count: int, rng: "Generator") -> Ints:
+    """Each parent is drawn with a chance in proportion to its fitness.
+
+    Where no cost is positive, as when maximising scores, fitness is the score. Otherwise it is
+    the lead over the worst member, plus the greatest lead divided by the number of members.
+    """
+    return _spun(_fitness(costs), rng.random(count))
+
+
+@built_in("selection", ANY_SPACE)
+def stochastic_universal(costs: ArrayLike, count: int, rng: "Generator") -> Ints:
+    """Roulette with evenly spaced pointers, so each member gets its share to within one."""
+    return rng.permutation(_spun(_fitness(costs), (rng.random() + np.arange(count)) / count))
+
+
+@built_in("selection", ANY_SPACE, pressure=partial(checks.number, low=1, high=2))
+def rank(costs: ArrayLike, count: int, rng: "Generator", pressure: float = 2.0) -> Ints:
+    """Chances fall evenly with rank, from `pressure` times the mean. Ties share their ranks."""
+    _, level, ties = np.unique(_as_costs(costs), return_inverse=True, return_counts=True)
+    places = (np.cumsum(ties) - (ties + 1) / 2)[level] / max(len(level) - 1, 1)
+    return _spun(pressure - 2 * (pressure - 1) * places, rng.random(count))
+
+
+@built_in("selection", ANY_SPACE, share=partial(checks.number, low=0, high=1))
+def truncation(costs: ArrayLike, count: int, rng: "Generator", share: float = 0.5) -> Ints:
+    """Parents come evenly from the best `share` of the members. Chance breaks ties."""
+    costs = _as_costs(costs)
+    best = np.lexsort((rng.random(len(costs)), costs))[: max(1, round(share * len(costs)))]
+    return best[rng.integers(len(best), size=count)]
+
+
+def _as_costs(given: ArrayLike) -> Floats:
+    costs: Floats = np.fmin(given, math.inf, dtype=float)
+    if costs.ndim != 1 or len(costs) == 0:
+        raise ValueError(f"costs must hold one number for each member, not shape {costs.shape}")
+    return costs
+
+
+def _fitness(given: ArrayLike) -> Floats:
+    costs = _as_costs(given)
+    valid, best = costs < math.inf, costs.min()
+    worst = costs.max(where=valid, initial=best)
+    if best == worst or best == -math.inf:
+        return np.where(costs == best, 1.0, 0.0)
+    scale = max(abs(best), abs(worst))  # Dividing first keeps differences and sums finite.
+    origin = 0.0 if worst <= 0 else worst / scale
+    floor = 0.0 if worst <= 0 else (origin - best / scale) / len(costs)
+    return np.where(valid, origin - costs / scale + floor, 0.0)
+
+
+def _spun(weights: Floats, pointers: Floats) -> Ints:
+    """The members at `pointers`, from 0 to 1, on a wheel with sectors as wide as `weights`."""
+    edges = np.cumsum(weights)
+    members: Ints = np.searchsorted(edges[:-1], pointers * edges[-1], side="right")
+    return members

@@ -1,0 +1,6 @@
+import streamopt as so
+from tests.hard_inputs import OptimiserContract
+
+
+class TestGeneticAlgorithm(OptimiserContract):
+    optimiser = staticmethod(so.genetic_algorithm)

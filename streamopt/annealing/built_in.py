@@ -1,0 +1,107 @@
+"""Problems that bring their own compiled delta moves."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+from streamopt.annealing.metropolis import Function, sweeper
+from streamopt.annealing.moves import DeltaWalker
+from streamopt.annealing.walker import Chain, Key
+from streamopt.core.arrays import Array, Floats, Ints
+from streamopt.core.compilation import kernel
+from streamopt.core.draws import new_source, uniform
+from streamopt.core.problem import Problem
+from streamopt.core.randomness import drawing
+from streamopt.core.spaces import Space
+
+_source = kernel(new_source)
+
+
+def compiled_sweep(name: str, propose: Function, delta: Function, apply: Function) -> Any:
+    """The sweep over three rules, which draw from `core.draws`, as a method-free kernel."""
+    sweep = sweeper(propose, delta, apply, uniform)
+    sweep.__qualname__ = f"{name}_sweep"  # Numba names its cache files and symbols by this.
+    return staticmethod(kernel(sweep))
+
+
+class BuiltInMoves(DeltaWalker):
+    """Compiled moves over rows of integers.
+
+    The rules' state is a tuple: the arrays of `opened`, which moves change, then `constants`.
+
+    Attributes:
+        space: The space of the solutions.
+        values: The least and the greatest integer in a solution.
+        can_maximize: Whether the moves serve as well for finding high energies.
+    """
+
+    compiled = True
+    can_maximize = False
+    kernel: ClassVar[Function]
+    space: Space
+    values: tuple[int, int]
+    constants: tuple[Any, ...]
+
+    @abstractmethod
+    def opened(self, solution: Ints) -> tuple[Array, ...]:
+        """The arrays that moves work on, the solution first. It may use its argument."""
+
+    @abstractmethod
+    def energies(self, rows: Ints) -> Floats:
+        """The energy of each row of a writable array that is known to be in range."""
+
+    def objective(self, candidates: Any) -> Floats:
+        """`energies` for any input: compiled code would not notice an index out of range."""
+        given = np.asarray(candidates)
+        rows, (least, most) = given.astype(np.int64, order="C"), self.values
+        whole = given.dtype.kind in "iub" or np.array_equal(rows, given)
+        if (
+            rows.shape[1:] != (self.space.size,)
+            or not whole
+            or rows.min() < least
+            or rows.max() > most
+        ):
+            raise ValueError(f"a solution is {self.space.size} integers from {least} to {most}")
+        return self.energies(rows)
+
+    def energy_of(self, state: Ints) -> float:
+        return self.energies(state[None].copy()).item()
+
+    def checked(self, x0: Any) -> Ints:
+        solution: Ints = self.space.solution(self.space.encode(x0))
+        return solution
+
+    def first_solution(self, rng: "np.random.Generator") -> Ints:
+        solution: Ints = self.space.solution(self.space.sample(rng, 1)[0])
+        return solution
+
+    def begin(self, x0: Any, key: Key) -> Chain:
+        with drawing(*key) as rng:
+            state = self.first_solution(rng) if x0 is None else x0
+        return Chain(state, self.energy_of(state))
+
+    def run(self, state: Any, key: Key, changes: Floats, *settings: Any) -> tuple[Any, Any, Any]:
+        arrays = self.opened(state.copy())
+        spares = tuple([array.copy() for array in arrays])
+        states = arrays + self.constants, spares + self.constants
+        outcome = type(self).kernel(*states, _source(*key), changes, *settings)
+        return (
+            arrays[0].astype(np.int64, copy=False),
+            spares[0].astype(np.int64, copy=False),
+            outcome,
+        )
+
+
+@attrs.frozen(slots=False, eq=False)
+class BuiltIn(Problem):
+    """A `Problem` for any optimiser, which annealing solves by its own `moves`."""
+
+    moves: BuiltInMoves = attrs.field(kw_only=True, repr=False)
+
+    @property
+    def suits_its_moves(self) -> bool:
+        """False once a change, such as a constraint, has made it another problem."""
+        own = getattr(self.objective, "function", None) == self.moves.objective
+        return own and not self.constraints and (self.moves.can_maximize or not self.maximize)

@@ -1,0 +1,80 @@
+"""What annealing needs from a problem: a first state, and a sweep from one state to the next."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import attrs
+
+from streamopt.annealing.states import locked
+from streamopt.core.arrays import Floats
+from streamopt.core.record import Record
+
+Key: TypeAlias = tuple[int, int, int]
+"""The seed, iteration and lane that fix a sweep's draws."""
+
+
+@attrs.frozen(slots=False)
+class Chain(Record):
+    """Where one Markov chain stands.
+
+    Attributes:
+        state: The current solution.
+        energy: Its value, in the user's own sign.
+        violation: How far it breaks the constraints.
+        genes: In a space, the state as the space encodes it.
+        steps: In a box, the size of each kind of move.
+        trail: In a box, the genes at the end of recent sweeps.
+    """
+
+    saved_as: ClassVar[str] = "chain"
+
+    state: Any
+    energy: float
+    violation: float = 0.0
+    genes: Any = attrs.field(default=None, repr=False)
+    steps: Any = attrs.field(default=None, repr=False)
+    trail: Any = attrs.field(default=None, repr=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        locked(self.state)
+
+
+class Swept(NamedTuple):
+    """A sweep's result. `best` is the best state that it met, if that may be a record."""
+
+    chain: Chain
+    best: Chain
+    accepted: int
+    changes: Floats
+    failures: int = 0
+
+
+class Walker(ABC):
+    """One way of moving through one problem's states.
+
+    Attributes:
+        moves: The default number of moves at each temperature.
+        useful_rates: The shares of uphill moves accepted at the two ends of a cooling cycle.
+        compiled: Whether a sweep releases the GIL.
+        start_evaluations: What the first state adds to `evaluations`.
+    """
+
+    moves: int
+    useful_rates = (0.4, 1e-4)
+    compiled = False
+    start_evaluations = 0
+
+    @abstractmethod
+    def checked(self, x0: Any) -> Any:
+        """A private copy of a start given by the user, in the form that `begin` takes."""
+
+    @abstractmethod
+    def begin(self, x0: Any, key: Key) -> Chain:
+        """A chain at `x0`, or at the problem's own start if that is None."""
+
+    @abstractmethod
+    def sweep(
+        self, chain: Chain, key: Key, count: int, temperature: float, sign: float, record: float
+    ) -> Swept:
+        """Try `count` moves. Only a cost (energy times `sign`) below `record` need be kept."""

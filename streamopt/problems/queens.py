@@ -1,0 +1,201 @@
+"""The n-queens problem: by annealing, and exactly by a search over bitmasks (Richards 1997).
+
+A solution gives the row of the queen in each column.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from streamopt.annealing.built_in import BuiltIn, BuiltInMoves, compiled_sweep
+from streamopt.core import checks
+from streamopt.core.arrays import Array, Floats, Ints, digest
+from streamopt.core.compilation import kernel, rule
+from streamopt.core.draws import below
+from streamopt.core.objectives import vectorized
+from streamopt.core.spaces import Box, Integer, Permutation
+from streamopt.core.threads import map_blocks
+
+_MOST_TO_COUNT = 20
+
+
+@rule(forceinline=True, _nrt=False)
+def _place(lines: Array, n: int, column: int, row: int, count: int) -> Any:
+    """Add `count` queens (1 or -1) on a square, and return the change in attacking pairs.
+
+    `lines` counts the queens on the n rows, the 2n rising diagonals and the 2n falling ones.
+    """
+    rising, falling = n + column + row, 4 * n + column - row
+    met = lines[row] + lines[rising] + lines[falling]
+    lines[row] += count
+    lines[rising] += count
+    lines[falling] += count
+    return met if count > 0 else 3 - met
+
+
+@rule(forceinline=True, _nrt=False)
+def _propose(state: Any, source: Array) -> tuple[int, int, int, int]:
+    """Two columns and their new rows. The textbook move names one column twice."""
+    rows, _, swapping = state
+    n = len(rows)
+    column = below(source, n)
+    if not swapping:
+        row = below(source, n)
+        return column, row, column, row
+    other = column + 1 + below(source, n - 1)
+    other -= n * (other >= n)
+    return column, rows[other], other, rows[column]
+
+
+@rule(forceinline=True, _nrt=False)
+def _shift(state: Any, column: int, row: int) -> Any:
+    rows, lines, _ = state
+    change = _place(lines, len(rows), column, rows[column], -1)
+    rows[column] = row
+    return change + _place(lines, len(rows), column, row, 1)
+
+
+@rule(forceinline=True, _nrt=False)
+def _apply(state: Any, move: Any) -> Any:
+    return _shift(state, move[0], move[1]) + _shift(state, move[2], move[3])
+
+
+@rule(forceinline=True, _nrt=False)
+def _delta(state: Any, move: Any) -> Any:
+    back = move[0], state[0][move[0]], move[2], state[0][move[2]]
+    change = _apply(state, move)
+    _apply(state, back)
+    return change
+
+
+@kernel
+def _fill(rows: Ints, lines: Array) -> int:
+    """Put the queens on empty `lines`, and return the number of attacking pairs."""
+    pairs = 0
+    for column in range(len(rows)):
+        pairs += _place(lines, len(rows), column, rows[column], 1)
+    return pairs
+
+
+class _QueenMoves(BuiltInMoves):
+    kernel = compiled_sweep("queens", _propose, _delta, _apply)
+
+    def __init__(self, n: int, swapping: bool) -> None:
+        self.space = Permutation(n) if swapping else Box([Integer(0, n - 1)] * n)
+        self.values, self.constants = (0, n - 1), (swapping,)
+        self.moves = max(10 * n, 1000)
+        self.useful_rates = 0.3 / n, 0.003 / n
+
+    def opened(self, solution: Ints) -> tuple[Array, ...]:
+        lines = np.zeros(5 * len(solution), np.int32)
+        _fill(solution, lines)
+        return solution, lines
+
+    def energies(self, rows: Ints) -> Floats:
+        return np.array([_fill(row, np.zeros(5 * len(row), np.int32)) for row in rows], float)
+
+
+@attrs.frozen(slots=False, eq=False)
+class Queens(BuiltIn):
+    """The problem that `queens` returns."""
+
+
+def queens(n: int, move: str = "swap") -> Queens:
+    """Place `n` queens, one in each column. The value is the number of attacking pairs.
+
+    Args:
+        n: The side of the board.
+        move: "swap" exchanges the rows of two queens, so that the space is `Permutation(n)`.
+            "textbook" sends a random queen to a random row.
+    """
+    n = checks.whole("n", n, least=1)
+    checks.one_of("move", move, ("swap", "textbook"))
+    checks.fits_in_memory(f"queens({n})", 100 * n, "use a smaller board")
+    moves = _QueenMoves(n, move == "swap")
+    return Queens(vectorized(moves.objective), moves.space, data=digest("queens"), moves=moves)
+
+
+def board(rows: Sequence[int] | Ints) -> str:
+    """A text board with a queen at `rows[column]` in each column.
+
+    >>> print(board([1, 3, 0, 2]))
+    . . Q .
+    Q . . .
+    . . . Q
+    . Q . .
+    """
+    n = len(rows)
+    if not all(row in range(n) for row in np.asarray(rows).tolist()):
+        raise ValueError(f"each of the {n} rows must be a whole number from 0 to {n - 1}")
+    checks.fits_in_memory(f"a board of side {n}", 4 * n * n, "print the rows themselves")
+    return "\n".join(" ".join("Q" if row == line else "." for row in rows) for line in range(n))
+
+
+@rule(forceinline=True, _nrt=False)
+def _advance(stack: Any, n: int, column: int) -> int:
+    """Search on from `column` to the next solution. Return its last column, or -1 at the end.
+
+    For each column `stack` has four masks of rows: those still to try, those taken by earlier
+    queens, and those that they attack along each kind of diagonal.
+    """
+    while column >= 0:
+        at = 4 * column
+        untried = stack[at]
+        if untried == 0:
+            column -= 1
+            continue
+        queen = untried & -untried
+        stack[at] = untried ^ queen
+        taken, up, down = (
+            stack[at + 1] | queen,
+            (stack[at + 2] | queen) << 1,
+            (stack[at + 3] | queen) >> 1,
+        )
+        stack[at + 5], stack[at + 6], stack[at + 7] = taken, up, down
+        if column == n - 1:
+            break
+        stack[at + 4] = ~(taken | up | down) & ((1 << n) - 1)
+        column += stack[at + 4] != 0
+    return column
+
+
+def queens_solutions(n: int) -> Iterator[tuple[int, ...]]:
+    """Every solution for `n` queens, lazily and in lexicographic order.
+
+    >>> list(queens_solutions(4))
+    [(1, 3, 0, 2), (2, 0, 3, 1)]
+    """
+    n = checks.whole("n", n, least=1)
+
+    def solutions() -> Iterator[tuple[int, ...]]:
+        stack, column = [(1 << n) - 1] + [0] * (4 * n + 3), 0
+        while (column := _advance(stack, n, column)) >= 0:
+            taken = stack[1::4]
+            yield tuple((taken[i + 1] ^ taken[i]).bit_length() - 1 for i in range(n))
+
+    return solutions()
+
+
+@kernel
+def _count_from(n: int, first_row: int) -> int:
+    stack = np.zeros(4 * n + 4, np.int64)
+    stack[0] = 1 << first_row
+    count, column = -1, 0
+    while column >= 0:
+        count, column = count + 1, _advance(stack, n, column)
+    return count
+
+
+def count_queens(n: int) -> int:
+    """The number of solutions for `n` queens, up to 20. Each further one costs 7 times more."""
+    n = checks.whole("n", n, least=1)
+    if n > _MOST_TO_COUNT:
+        raise ValueError(
+            f"counting for more than {_MOST_TO_COUNT} queens would take days: "
+            "to find one solution, use simulated_annealing(queens(n))"
+        )
+    counts = map_blocks(lambda row: _count_from(n, row), range((n + 1) // 2))
+    # Each solution has a mirror image, whose first queen is in the other half or the middle.
+    return 2 * sum(counts) - counts[-1] * (n % 2)

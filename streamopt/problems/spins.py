@@ -1,0 +1,176 @@
+"""Ising models and QUBO: quadratic energies over variables with two values, by single flips.
+
+Each variable's local field is kept up to date, so a rejected flip costs one multiplication
+(Isakov, Zintchenko, Rønnow and Troyer 2015).
+"""
+
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamopt.annealing.built_in import BuiltIn, BuiltInMoves, compiled_sweep
+from streamopt.core.arrays import Array, Floats, Ints, digest
+from streamopt.core.compilation import kernel, rule
+from streamopt.core.draws import below
+from streamopt.core.objectives import vectorized
+from streamopt.core.spaces import Bits
+from streamopt.problems.tables import finite_array, require_square
+
+
+class Spins(Bits):
+    """Strings of `n` values, each -1 or 1. The genes are bits."""
+
+    def __repr__(self) -> str:
+        return f"Spins({self.size})"
+
+    def decode(self, genes: Array) -> Any:
+        return 2 * super().decode(genes) - 1
+
+    def encode(self, candidate: Any, name: str = "x0") -> Floats:
+        if not np.isin(candidate, (-1, 1)).all():
+            raise ValueError(f"{name} must hold only -1 and 1")
+        return super().encode(np.greater(candidate, 0), name)
+
+
+@rule(forceinline=True, _nrt=False)
+def _add_row(local: Floats, couplings: Any, site: Any, amount: float) -> None:
+    """Add `amount` times a row of the couplings to `local`. A dense matrix lists no columns."""
+    starts, columns, weights = couplings
+    begin, end = starts[site], starts[site + np.uint64(1)]
+    if len(columns):
+        for entry in range(begin, end):
+            local[columns[entry]] += amount * weights[entry]
+    else:
+        for column in range(end - begin):
+            local[column] += amount * weights[begin + column]
+
+
+@rule(forceinline=True, _nrt=False)
+def _propose(state: Any, source: Array) -> Any:
+    """The sites in turn. One is skipped now and then, or a chain could cycle for ever."""
+    n, cursor = len(state[0]), state[2]
+    site = cursor[0] + 1
+    if site >= cursor[1]:
+        site = (site + (site < n or below(source, 8) == 0)) % n
+        cursor[1] = min(site + 1 + below(source, min(2 * n, 256)), n)
+    cursor[0] = site
+    return np.uint64(site)
+
+
+@rule(forceinline=True, _nrt=False)
+def _delta(state: Any, site: Any) -> Any:
+    values, local, _, _, both = state
+    return (both - 2 * values[site]) * local[site]
+
+
+@rule(forceinline=True, _nrt=False)
+def _apply(state: Any, site: Any) -> None:
+    values, local, _, couplings, both = state
+    change = both - 2 * values[site]
+    values[site] += change
+    _add_row(local, couplings, site, float(change))
+
+
+@kernel
+def _fill(values: Ints, local: Floats, couplings: Any) -> float:
+    """Add the couplings' part to the fields in `local`, and return the energy."""
+    twice = 0.0
+    for site in range(len(values)):
+        twice += values[site] * local[site]
+    for site in range(len(values)):
+        _add_row(local, couplings, np.uint64(site), float(values[site]))
+    for site in range(len(values)):
+        twice += values[site] * local[site]
+    return twice / 2
+
+
+class _Flips(BuiltInMoves):
+    kernel = compiled_sweep("flips", _propose, _delta, _apply)
+    can_maximize = True
+    useful_rates = (0.1, 0.001)
+
+    def __init__(self, couplings: Any, fields: Floats, low: int) -> None:
+        n = len(fields)
+        self.space, self.values = Spins(n) if low else Bits(n), (low, 1)
+        self.moves = max(25 * n, 5000)
+        self.fields, self.couplings = fields, _by_rows(couplings)
+        self.constants = self.couplings, low + 1
+
+    def opened(self, solution: Ints) -> tuple[Array, ...]:
+        local = self.fields.copy()
+        _fill(solution, local, self.couplings)
+        return solution, local, np.array([-1, -1])
+
+    def energies(self, rows: Ints) -> Floats:
+        return np.array([_fill(row, self.fields.copy(), self.couplings) for row in rows])
+
+
+@attrs.frozen(slots=False, eq=False)
+class Quadratic(BuiltIn):
+    """The problem that `ising` and `qubo` return."""
+
+
+def ising(couplings: Any, fields: ArrayLike | None = None) -> Quadratic:
+    """Minimise `sum(J[i, j] * s[i] * s[j] for i < j) + h @ s` over spins of -1 and 1.
+
+    Args:
+        couplings: J, dense or SciPy sparse, and either symmetric or upper triangular.
+            The diagonal is ignored.
+        fields: h, one for each spin or one for all. The default is zero.
+    """
+    from scipy import sparse
+
+    matrix = _matrix("couplings", couplings)
+    upper, lower = sparse.triu(matrix, 1), sparse.tril(matrix, -1)
+    if lower.nnz and abs(upper - lower.T).max() > 1e-6 * abs(lower).max():
+        raise ValueError(
+            "couplings must be symmetric or upper triangular, as each pair counts once: "
+            "give J + J.T to use both triangles, or np.triu(J) to drop the lower one"
+        )
+    n = matrix.shape[0]
+    linear = finite_array("fields", 0.0 if fields is None else fields)
+    if linear.shape not in ((), (n,)):
+        raise ValueError(f"fields has the shape {linear.shape}, but there are {n} spins")
+    return _quadratic(upper, np.full(n, linear), low=-1)
+
+
+def qubo(matrix: Any) -> Quadratic:
+    """Minimise `x @ matrix @ x` over zeros and ones. The matrix is dense or SciPy sparse."""
+    from scipy import sparse
+
+    matrix = _matrix("matrix", matrix)
+    return _quadratic(sparse.triu(matrix + matrix.T, 1), matrix.diagonal(), low=0)
+
+
+def _quadratic(upper: Any, fields: Floats, low: int) -> Quadratic:
+    moves = _Flips((upper + upper.T).tocsr(), fields, low)
+    data = digest(low, fields, *moves.couplings)
+    return Quadratic(vectorized(moves.objective), moves.space, data=data, moves=moves)
+
+
+def _matrix(name: str, given: Any) -> Any:
+    from scipy import sparse
+
+    require_square(name, np.shape(given))
+    if not sparse.issparse(given):
+        return sparse.csr_array(finite_array(name, given))
+    matrix = sparse.csr_array(given, copy=True)
+    if matrix.nnz:
+        matrix.data = finite_array(f"{name}.data", matrix.data)
+    matrix.eliminate_zeros()
+    return matrix.astype(float)
+
+
+def _by_rows(matrix: Any) -> tuple[Array, Array, Floats]:
+    """Each row's start, then the columns and weights. The density alone decides the form."""
+    n = matrix.shape[0]
+    if 4 * matrix.nnz > n * n:
+        return (
+            np.arange(n + 1, dtype=np.uint64) * np.uint64(n),
+            np.empty(0, np.uint32),
+            matrix.toarray().ravel(),
+        )
+    matrix.sort_indices()
+    return matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), matrix.data

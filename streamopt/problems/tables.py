@@ -1,0 +1,36 @@
+"""Read the arrays that problems are built from, and name what is wrong with them."""
+
+from typing import Any
+
+import numpy as np
+
+from streamopt.core.arrays import Floats
+
+
+def finite_array(name: str, given: Any) -> Floats:
+    """A private, contiguous float copy of `given`."""
+    try:
+        if np.iscomplexobj(given):
+            raise TypeError("they are complex")
+        array = np.array(given, dtype=float, order="C")
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be an array of real numbers: {error}") from None
+    if array.size == 0:
+        raise ValueError(f"{name} is empty")
+    if not np.isfinite(array).all():
+        place = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise ValueError(f"{name}{place} is {array[tuple(place)]}, but must be finite")
+    return array
+
+
+def point_rows(points: Any) -> Floats:
+    """Points as the rows of a private array. A flat list holds points on a line."""
+    array = finite_array("points", points)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"points must have one point in each row, not the shape {array.shape}")
+    return array.reshape(len(array), -1)
+
+
+def require_square(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or shape[0] != shape[1] or shape[0] == 0:
+        raise ValueError(f"{name} must be a square matrix, not of the shape {shape}")

@@ -18,6 +18,7 @@ class Status(StrEnum):
     NAN_VALUE = "nan value"
     CYCLE = "cycle"
     ZERO_DERIVATIVE = "zero derivative"
+    NO_PROGRESS = "no progress"
 
 
 # Looking a member up on its enum is slow enough to show in a stage's cost.

@@ -1,0 +1,61 @@
+"""Search outwards from a guess, on each side in turn, until f changes sign.
+
+`best` and `other` are the outermost points so far, and the next point lies beyond `best`. The
+state's own numbers are the guess, and the limits beyond `best` and beyond `other`.
+"""
+
+import math
+import sys
+
+from streamopt.core.compilation import rule
+from streamopt.roots.state import (
+    CONVERGED,
+    NAN,
+    NAN_VALUE,
+    NO_SIGN_CHANGE,
+    RUNNING,
+    Slopes,
+    Starts,
+    State,
+    Tolerances,
+)
+
+LARGEST = sys.float_info.max
+MOST_STEPS = 400.0
+
+
+@rule
+def plant(starts: Starts, fa: float, fb: float, tolerances: Tolerances) -> State:
+    """The state before the guess is evaluated. `moved` holds the first stride."""
+    low, high, x0, x1 = starts
+    low, high = max(low, -LARGEST), min(high, LARGEST)
+    ahead, behind = (high, low) if x1 < x0 else (low, high)
+    return RUNNING, x0, x0, NAN, x0, NAN, abs(x1 - x0), -1.0, 0.0, x0, ahead, behind
+
+
+@rule
+def grow(state: State, fx: float, slopes: Slopes, choose: None, tolerances: Tolerances) -> State:
+    """Take in the value at `x`. A NaN becomes that side's limit."""
+    code, x, edge, f_edge, other, f_other, stride, count, _, guess, limit, other_limit = state
+    count += 1.0
+    if count == 0.0:
+        f_other = fx
+    if fx == 0.0 and (count == 0.0 or abs(f_edge) > 1e-290):
+        code, edge, f_edge, other, f_other = CONVERGED, x, fx, x, fx
+    elif fx != fx or fx == 0.0:
+        code, limit = (NAN_VALUE if count == 0.0 else RUNNING), 0.5 * x + 0.5 * edge
+    elif count > 0.0 and (fx < 0.0) != (f_edge < 0.0):
+        code, other, f_other = CONVERGED, x, fx
+    else:
+        edge, f_edge = x, fx
+    if code == RUNNING:
+        if other != other_limit:
+            edge, f_edge, other, f_other = other, f_other, edge, f_edge
+            limit, other_limit = other_limit, limit
+        if edge == limit or count >= MOST_STEPS:
+            code = NO_SIGN_CHANGE
+        # Doubling is careful near the guess, and growing faster later reaches any magnitude.
+        reach = max(stride, abs(edge - guess) * 2.0 ** (1.0 + count // 24.0))
+        x = guess + math.copysign(reach, limit - edge)
+        x = min(x, limit) if limit > edge else max(x, limit)
+    return code, x, edge, f_edge, other, f_other, stride, count, count, guess, limit, other_limit

@@ -3,6 +3,8 @@
 # ruff: noqa: F403
 from streamopt import problems as problems
 from streamopt.annealing import *
+from streamopt.core.caching import cached as cached
+from streamopt.core.executors import parallel as parallel
 from streamopt.core.objectives import vectorized as vectorized
 from streamopt.core.problem import Problem as Problem
 from streamopt.core.randomness import drawing as drawing
@@ -18,6 +20,7 @@ from streamopt.core.spaces import Real as Real
 from streamopt.core.status import Status as Status
 from streamopt.core.stream import Stream as Stream
 from streamopt.core.threads import threads as threads
+from streamopt.core.tolerance import tolerant as tolerant
 from streamopt.evolution import *
 from streamopt.genetic import *
 from streamopt.hybrids import *

@@ -1,8 +1,9 @@
 """Argument checks, so that bad input fails when a stream is built and names its cause."""
 
+import contextlib
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -58,3 +59,13 @@ def fits_in_memory(what: str, size_in_bytes: float, way_out: str) -> None:
             f"{what} needs about {size_in_bytes / 2**30:,.0f} GiB, "
             f"past the limit of {MEMORY_LIMIT // 2**30} GiB: {way_out}"
         )
+
+
+@contextlib.contextmanager
+def extra(name: str, feature: str) -> Iterator[None]:
+    """Around an optional import, so that its failure says what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        error.add_note(f"{feature} needs it: install streamopt with its [{name}] extra")
+        raise

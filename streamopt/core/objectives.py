@@ -2,8 +2,9 @@
 
 import functools
 import numbers
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import Any, Protocol, TypeAlias
 
 import attrs
 import numpy as np
@@ -13,6 +14,13 @@ from streamopt.core.arrays import Array, Floats
 from streamopt.core.compilation import is_compiled, jit
 from streamopt.core.record import brief
 
+Outcome: TypeAlias = tuple[list[int], Floats | Exception]
+"""The indices of some candidates, with their values or the exception that they raised."""
+
+
+class BadResult(TypeError):
+    """A function returned something other than numbers. No wrapper retries or tolerates it."""
+
 
 class Layer(Protocol):
     """One change to how an objective is called. Layers apply by `depth`, lowest innermost."""
@@ -20,7 +28,8 @@ class Layer(Protocol):
     @property
     def depth(self) -> int: ...
 
-    def evaluate(self, inner: "Objective", candidates: Any) -> Floats: ...
+    def outcomes(self, inner: "Objective", candidates: Any) -> Generator[Outcome, None, None]:
+        """Every candidate's outcome, each as soon as it is known."""
 
 
 @attrs.frozen(slots=False)
@@ -57,7 +66,7 @@ class Objective:
     def many(self, candidates: Any) -> Floats:
         """Shape (n,) or, for several values each, (n, m). The function may spoil `candidates`."""
         if self.layers:
-            return self.layers[-1].evaluate(self._inner, candidates)
+            return self._gathered(candidates)
         if self.vectorized:
             return self._all_at_once(candidates)
         if isinstance(candidates, np.ndarray) and is_compiled(self.function):
@@ -65,6 +74,22 @@ class Objective:
             if loop is not None:
                 return self._compiled(loop, candidates)
         return self._one_by_one(candidates)
+
+    def outcomes(self, candidates: Any) -> Generator[Outcome, None, None]:
+        if self.layers:
+            yield from self.layers[-1].outcomes(self._inner, candidates)
+            return
+        everyone = list(range(len(candidates)))
+        for indices in [everyone] if self.vectorized else ([index] for index in everyone):
+            yield indices, self.attempt(picked(candidates, indices))
+
+    def attempt(self, candidates: Any) -> Floats | Exception:
+        try:
+            return self.many(candidates)
+        except BadResult:
+            raise
+        except Exception as error:
+            return error
 
     def checked(self, result: Any) -> Any:
         """One result as a float, or as an array if it holds several numbers."""
@@ -82,6 +107,16 @@ class Objective:
     def _inner(self) -> "Objective":
         return attrs.evolve(self, layers=self.layers[:-1])
 
+    def _gathered(self, candidates: Any) -> Floats:
+        results: list[Any] = [None] * len(candidates)
+        with closing(self.outcomes(candidates)) as outcomes:
+            for indices, values in outcomes:
+                if isinstance(values, Exception):
+                    raise values
+                for index, value in zip(indices, values, strict=True):
+                    results[index] = value
+        return self._stacked(results)
+
     def _one_by_one(self, candidates: Any) -> Floats:
         function = self.function
         results: list[Any] = []
@@ -94,16 +129,16 @@ class Objective:
         except Exception as error:
             self.blame(error, candidates[len(results)])
             raise
-        return self.stacked(results)
+        return self._stacked(results)
 
-    def stacked(self, results: list[Any]) -> Floats:
+    def _stacked(self, results: list[Any]) -> Floats:
         """Checked results as one array. A lone NaN stands for a whole row of them."""
         try:
             return np.array(results, dtype=float)
         except ValueError:
             sizes = {np.size(each) for each in results if np.ndim(each) or each == each}
             if len(sizes) > 1:
-                raise TypeError(f"{self.name} returned {sorted(sizes)} values by turns") from None
+                raise BadResult(f"{self.name} returned {sorted(sizes)} values by turns") from None
             return np.array([np.broadcast_to(each, tuple(sizes)) for each in results])
 
     def _all_at_once(self, candidates: Any) -> Floats:
@@ -119,7 +154,7 @@ class Objective:
         if values.shape == (count,):
             return values
         if values.ndim != 2 or len(values) != count or isinstance(result, tuple):
-            raise TypeError(
+            raise BadResult(
                 f"{self.name} is vectorized, so it must return an array with one row for each of "
                 f"the {count} candidates, but it returned {brief(result)} (shape {values.shape})"
             )
@@ -145,7 +180,7 @@ class Objective:
             for each in values.flat
         )
         if not real:
-            raise TypeError(f"{self.name} must return a number, but it returned {brief(result)}")
+            raise BadResult(f"{self.name} must return a number, but it returned {brief(result)}")
         return values.astype(np.float64, order="C")
 
 
@@ -165,6 +200,13 @@ def vectorized(function: Callable[[Any], Any]) -> Objective:
     25.0
     """
     return attrs.evolve(as_objective(function), vectorized=True)
+
+
+def picked(candidates: Any, indices: list[int]) -> Any:
+    """Copies of some of the candidates."""
+    if isinstance(candidates, np.ndarray):
+        return candidates[indices]
+    return [dict(candidates[index]) for index in indices]
 
 
 def _column(values: list[Any]) -> Array:

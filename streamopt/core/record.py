@@ -91,6 +91,18 @@ class Record:
             line = "".join(f"\n    {field}," for field in fields) + "\n"
         return f"{type(self).__name__}({line})"
 
+    def _repr_html_(self) -> str:
+        """A table of the fields, for notebooks."""
+        from html import escape
+
+        rows = "".join(
+            f"<tr><th>{field.name}</th><td style='text-align: left'>"
+            f"<code>{escape(brief(getattr(self, field.name), width=200))}</code></td></tr>"
+            for field in self.__attrs_attrs__
+            if field.repr
+        )
+        return f"<table><caption>{escape(type(self).__name__)}</caption>{rows}</table>"
+
     def changed(self, **changes: Any) -> Self:
         """A quick `attrs.evolve` for steps: it checks nothing, and locks arrays without a copy."""
         if self._has_slots:

@@ -19,8 +19,8 @@ class Run(Record):
     algorithm: str = "custom"
     seed: int | None = None
     maximize: bool = False
-    space: str = ""
-    data: str = ""
+    space: str = attrs.field(default="", repr=False)
+    data: str = attrs.field(default="", repr=False)
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -61,7 +61,7 @@ class Snapshot(Record):
         return (value >= target if self.run.maximize else value <= target) and self.violation == 0
 
     def default_rule(self) -> Callable[[Self], bool] | None:
-        """The stop rule, sure to fire, that `solve` uses for a run that starts here."""
+        """The stop rule, sure to fire, that `solve` uses. It is the same all through a run."""
         return None
 
     def failure(self, at_default_limit: bool) -> str | None:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Generic, Self
 
 from streamopt.core import checks
@@ -31,7 +32,7 @@ class Algorithm(ABC, Generic[S]):
         return ()
 
     def stream(self, seed: int | None) -> "Stream[S]":
-        stream = Stream(self.step, lambda: self.first(seed))
+        stream = Stream(self.step, partial(self.first, seed))
         stream.algorithm, stream.seed = self, seed
         stages = self.default_stages()
         return stream.with_stages(stages) if stages else stream
@@ -101,6 +102,12 @@ class Stream(Generic[S]):
         place = "not started" if self.latest is None else f"at iteration {self.latest.iteration}"
         return f"<Stream of {name}, {place}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A steered step is a closure, so send the stages and wrap the step again on arrival.
+        unsteered = self._unsteered or self
+        state = {name: getattr(self, name) for name in ("algorithm", "seed", "_resumed")}
+        return _unpickled, (unsteered._step, unsteered._start, state, self.stages, self.latest)
+
     def with_stages(self, stages: "tuple[Steering, ...]") -> "Stream[S]":
         """A new stream of the same algorithm and start, steered by exactly `stages`."""
         unsteered = self._unsteered or self
@@ -123,6 +130,16 @@ class Stream(Generic[S]):
     def rebuilt(self, algorithm: Algorithm[S], seed: int | None) -> "Stream[S]":
         """A new stream with the same stages, over other settings or another seed."""
         return algorithm.stream(seed).with_stages(self.stages)
+
+
+def _unpickled(
+    step: Any, start: Any, state: dict[str, Any], stages: Any, latest: S | None
+) -> Stream[S]:
+    unsteered: Stream[S] = Stream(step, start)
+    vars(unsteered).update(state)
+    stream = unsteered.with_stages(stages)
+    stream.latest = latest
+    return stream
 
 
 class Steering(ABC):

@@ -1,16 +1,17 @@
 """Stages that watch a run without changing it: generators over any iterable of snapshots."""
 
 import functools
-import logging
+import inspect
 import operator
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
+from types import GeneratorType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from streamopt.core import checks
 from streamopt.core.record import brief
-from streamopt.core.snapshot import S, Snapshot
+from streamopt.core.snapshot import S
 from streamopt.core.status import RUNNING
 from streamopt.pipeline.stopping import Predicate, Rule, as_rule
 
@@ -22,11 +23,39 @@ def close(snapshots: object) -> None:
         closer()
 
 
+class Plan:
+    """What the stages of one pipeline know of each other, whatever their order.
+
+    Attributes:
+        source: What the first observing stage was given, usually a `Stream`.
+        rules: The stop rules of each `until`, and of `solve`.
+    """
+
+    def __init__(self, source: object) -> None:
+        self.source = source
+        self.rules: list[Rule] = []
+
+
+# Kept beside the generators, since wrapping them would slow every snapshot.
+_PLANS: WeakKeyDictionary[object, Plan] = WeakKeyDictionary()
+
+
+def plan_of(snapshots: object) -> Plan:
+    known = _PLANS.get(snapshots) if type(snapshots) is GeneratorType else None
+    return known or Plan(snapshots)
+
+
 class Observer(ABC):
     """A stage from snapshots to snapshots. It closes what is upstream when it ends."""
 
+    def __call__(self, snapshots: Iterable[S], /) -> Generator[S, None, None]:
+        plan = plan_of(snapshots)
+        observed = self.observe(snapshots, plan)
+        _PLANS[observed] = plan
+        return observed
+
     @abstractmethod
-    def __call__(self, snapshots: Iterable[S], /) -> Iterator[S]: ...
+    def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]: ...
 
 
 class until(Observer):
@@ -39,6 +68,11 @@ class until(Observer):
         self.rule = any_of(rules)
 
     def __call__(self, snapshots: Iterable[S], /) -> Generator[S, None, None]:
+        observed = super().__call__(snapshots)
+        plan_of(observed).rules.append(self.rule)
+        return observed
+
+    def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
         rule = self.rule.afresh()
         fires = rule.holds
         try:
@@ -76,7 +110,7 @@ class every(Observer):
     def __init__(self, n: int) -> None:
         self.n = checks.whole("n", n, least=1)
 
-    def __call__(self, snapshots: Iterable[S], /) -> Generator[S, None, None]:
+    def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
         n, due, held = self.n, -1, None
         try:
             for snapshot in snapshots:
@@ -94,7 +128,7 @@ class every(Observer):
 class improvements(Observer):
     """Pass the snapshots whose `best` is new, and always the first and the final one."""
 
-    def __call__(self, snapshots: Iterable[S], /) -> Generator[S, None, None]:
+    def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
         seen, held = None, None
         try:
             for snapshot in snapshots:
@@ -116,7 +150,7 @@ class tap(Observer):
     def __init__(self, function: Callable[[Any], object]) -> None:
         self.function = checks.function("tap's argument", function)
 
-    def __call__(self, snapshots: Iterable[S], /) -> Generator[S, None, None]:
+    def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
         function = self.function
         try:
             for snapshot in snapshots:
@@ -126,53 +160,36 @@ class tap(Observer):
             close(snapshots)
 
 
-class log(Observer):
-    """Log a line each `every` iterations, and for the first and the final snapshot.
+class invariant(Observer):
+    """Raise `AssertionError` at the first iteration where `predicate` is false.
 
-    Lines go to the `streamopt` logger at level INFO, or to standard error if the program has
-    set up no logging. Every snapshot passes through.
+    A predicate with one required parameter gets each snapshot, and one with two gets each
+    consecutive pair. The error's `.snapshot` is the one that broke it.
     """
 
-    def __init__(self, every: int = 1, logger: logging.Logger | None = None) -> None:
-        self.every = checks.whole("every", every, least=1)
-        self.logger = logger or _LOGGER
+    def __init__(self, predicate: Callable[..., Any]) -> None:
+        self.predicate = checks.function("invariant's argument", predicate)
+        parameters = inspect.signature(predicate).parameters.values()
+        self.on_pairs = (
+            sum(
+                each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
+                for each in parameters
+            )
+            == 2
+        )
 
-    def __call__(self, snapshots: Iterable[S], /) -> Generator[S, None, None]:
-        n, due, held = self.every, -1, None
+    def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
+        holds, on_pairs, before = self.predicate, self.on_pairs, None
         try:
             for snapshot in snapshots:
-                if snapshot.iteration >= due or snapshot.status != RUNNING or snapshot.stopped_by:
-                    due, held = (snapshot.iteration // n + 1) * n, None
-                    self._write(snapshot)
-                else:
-                    held = snapshot
+                if not (before is None or holds(before, snapshot) if on_pairs else holds(snapshot)):
+                    name = getattr(holds, "__name__", None) or brief(holds)
+                    error = AssertionError(
+                        f"invariant {name} broke at iteration {snapshot.iteration}: {snapshot!r}"
+                    )
+                    vars(error)["snapshot"] = snapshot
+                    raise error
+                before = snapshot
                 yield snapshot
         finally:
             close(snapshots)
-            if held is not None:
-                self._write(held)
-
-    def _write(self, snapshot: Snapshot) -> None:
-        if not self.logger.isEnabledFor(logging.INFO):
-            return
-        if self.logger.hasHandlers():
-            self.logger.info("%s", _line(snapshot), extra={"snapshot": snapshot})
-        else:
-            print(_line(snapshot), file=sys.stderr)
-
-
-_LOGGER = logging.getLogger("streamopt")
-if _LOGGER.level == logging.NOTSET:
-    _LOGGER.setLevel(logging.INFO)  # Whoever adds the stage wants its lines.
-
-
-def _line(snapshot: Snapshot) -> str:
-    fields = ["iteration", "evaluations", "best_value", *snapshot.schedulable]
-    if snapshot.violation:
-        fields.append("violation")
-    if snapshot.stopped_by:
-        fields.append("stopped_by")
-    elif snapshot.status != RUNNING:
-        fields.append("status")
-    shown = (f"{name}={brief(getattr(snapshot, name))}" for name in fields)
-    return f"{snapshot.run.algorithm} {' '.join(shown)}"

@@ -12,8 +12,8 @@ from streamopt.core import checks
 from streamopt.core.snapshot import Failed, S, Snapshot
 from streamopt.core.status import RUNNING
 from streamopt.core.stream import Stream
-from streamopt.pipeline.observers import any_of, close, stopped
-from streamopt.pipeline.stopping import Predicate, as_rule, max_iterations
+from streamopt.pipeline.observers import any_of, close, plan_of, stopped
+from streamopt.pipeline.stopping import Predicate, Rule, as_rule, max_iterations
 
 T = TypeVar("T")
 
@@ -46,6 +46,8 @@ def solve(snapshots: Iterable[S], *rules: Predicate) -> S:
     With no rule, or `reached` alone, the family's default rule is added, which always ends.
     """
     given = any_of(rules).afresh() if rules else None
+    if given is not None and not isinstance(snapshots, Stream):
+        plan_of(snapshots).rules.append(given)
     iterator: Iterator[S] = iter(snapshots)
     snapshot = None
     try:
@@ -54,8 +56,7 @@ def solve(snapshots: Iterable[S], *rules: Predicate) -> S:
             raise ValueError("there were no snapshots: was this pipeline already consumed?")
         rule = given
         if rule is None or rule.may_never_fire:
-            own = snapshot.default_rule()
-            default = _FALLBACK_RULE if own is None else as_rule(own)
+            default = default_rule(snapshot)
             rule = default if rule is None else rule | default
         fires = rule.holds
         if snapshot.status == RUNNING and not fires(snapshot):
@@ -71,6 +72,16 @@ def solve(snapshots: Iterable[S], *rules: Predicate) -> S:
         close(snapshots)
     by_default = rule is not given and (given is None or not given.holds(snapshot))
     return _trusted(stopped(snapshot, rule), by_default and snapshot.status == RUNNING)
+
+
+def default_rule(first: Snapshot) -> Rule:
+    """The family's default rule, unless a stage such as `restarts` remembers its own."""
+    source = first
+    for remembered in first.memory.values():
+        if hasattr(remembered, "default_rule"):
+            source = remembered
+    own = source.default_rule()
+    return _FALLBACK_RULE if own is None else as_rule(own)
 
 
 def _trusted(snapshot: S, at_default_limit: bool) -> S:

@@ -10,21 +10,28 @@ from streamopt.core.record import brief
 Predicate: TypeAlias = Callable[[Any], Any]
 
 
+def _iteration(snapshot: Any) -> str:
+    return f"iteration {snapshot.iteration}"
+
+
 class Rule:
     """A named predicate on a snapshot.
 
     Attributes:
         holds: The bare predicate.
         limits: Values of `iteration` or `evaluations` at which the rule is sure to have fired.
+        recipe: The call that makes the rule again after pickling, since closures do not pickle.
     """
 
     def __init__(
         self,
         name: str,
         holds: Predicate,
-        saw: Callable[[Any], str] = lambda snapshot: f"iteration {snapshot.iteration}",
+        saw: Callable[[Any], str] = _iteration,
         limits: dict[str, int] | None = None,
+        recipe: tuple[Callable[..., "Rule"], tuple[Any, ...]] | None = None,
     ) -> None:
+        self.recipe = recipe
         self.name, self.holds, self._saw, self.limits = name, holds, saw, limits or {}
 
     def __call__(self, snapshot: Any) -> bool:
@@ -44,6 +51,9 @@ class Rule:
 
     def __bool__(self) -> bool:
         raise TypeError("join stop rules with | and &, not with 'or' and 'and'")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.recipe or (Rule, (self.name, self.holds, self._saw, self.limits))
 
     def __repr__(self) -> str:
         return self.name
@@ -71,6 +81,7 @@ class _Either(Rule):
             f"({left.name} | {right.name})",
             lambda snapshot: first(snapshot) or second(snapshot),
             limits=left.limits | right.limits | least,
+            recipe=(_Either, (left, right)),
         )
         self.parts = left, right
 
@@ -89,7 +100,9 @@ class _Both(Rule):
     def __init__(self, left: Rule, right: Rule) -> None:
         first, second = left.holds, right.holds
         super().__init__(
-            f"({left.name} & {right.name})", lambda snapshot: first(snapshot) and second(snapshot)
+            f"({left.name} & {right.name})",
+            lambda snapshot: first(snapshot) and second(snapshot),
+            recipe=(_Both, (left, right)),
         )
         self.parts = left, right
 
@@ -124,6 +137,7 @@ class _Clock(Rule):
             f"max_seconds({seconds:g})",
             lambda _: elapsed() >= seconds,
             lambda _: f"{elapsed():.3g} seconds",
+            recipe=(_Clock, (seconds,)),
         )
         self.seconds = seconds
 
@@ -147,6 +161,7 @@ def reached(value: float) -> Rule:
         f"reached({value:.10g})",
         lambda snapshot: snapshot.has_reached(value),
         lambda snapshot: f"best_value {brief(snapshot.best_value)}",
+        recipe=(reached, (value,)),
     )
 
 
@@ -162,6 +177,7 @@ def stalled(patience: int) -> Rule:
         f"stalled({patience})",
         lambda snapshot: snapshot.iteration - improved_at(snapshot) >= patience,
         lambda snapshot: f"no improvement since iteration {improved_at(snapshot)}",
+        recipe=(stalled, (patience,)),
     )
 
 
@@ -169,7 +185,10 @@ def max_iterations(n: int) -> Rule:
     """Stop at iteration `n`."""
     n = checks.whole("n", n)
     return Rule(
-        f"max_iterations({n})", lambda snapshot: snapshot.iteration >= n, limits={"iteration": n}
+        f"max_iterations({n})",
+        lambda snapshot: snapshot.iteration >= n,
+        limits={"iteration": n},
+        recipe=(max_iterations, (n,)),
     )
 
 
@@ -181,6 +200,7 @@ def max_evaluations(n: int) -> Rule:
         lambda snapshot: snapshot.evaluations >= n,
         lambda snapshot: f"{snapshot.evaluations} evaluations",
         limits={"evaluations": n},
+        recipe=(max_evaluations, (n,)),
     )
 
 
@@ -206,4 +226,5 @@ def colder_than(temperature: float) -> Rule:
         f"colder_than({temperature:g})",
         holds,
         lambda snapshot: f"temperature {brief(snapshot.temperature)}",
+        recipe=(colder_than, (temperature,)),
     )

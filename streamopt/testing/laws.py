@@ -1,6 +1,7 @@
 """The laws that every stream obeys, as Hypothesis properties. Each raises `AssertionError`."""
 
 import copy
+import io
 import pickle
 import random
 import weakref
@@ -17,6 +18,7 @@ from streamopt.core.record import Record, same
 from streamopt.core.status import RUNNING, Status
 from streamopt.core.stream import Stream
 from streamopt.core.threads import threads
+from streamopt.pipeline.files import read, write
 from streamopt.pipeline.resuming import resume
 from streamopt.testing.subjects import Subject, Trial
 
@@ -58,11 +60,11 @@ def replayable(subject: Subject, trial: Trial, steps: int) -> None:
 def resumable(subject: Subject, trial: Trial, steps: int) -> None:
     """A run goes on bit for bit from a stored snapshot, in a stream built with any seed."""
     whole = list(islice(subject.build(trial), steps + 4))
-    stored = pickle.loads(pickle.dumps(whole[steps]))
-    _require(not any(a.flags.writeable for a in _arrays(stored)), "a stored array is writable")
-    rest = resume(stored)(subject.build(Trial(12345)))
-    for expected, resumed in zip(whole[steps:], rest, strict=False):
-        _require_equal(expected, resumed, "the resumed run differs")
+    for stored in (pickle.loads(pickle.dumps(whole[steps])), through_a_file(whole[steps])):
+        _require(not any(a.flags.writeable for a in _arrays(stored)), "a stored array is writable")
+        rest = resume(stored)(subject.build(Trial(12345)))
+        for expected, resumed in zip(whole[steps:], rest, strict=False):
+            _require_equal(expected, resumed, "the resumed run differs")
 
 
 def lazy(subject: Subject, trial: Trial, steps: int) -> None:
@@ -165,6 +167,13 @@ def check_laws(subject: Subject | Callable[[Any], Stream[Any]], examples: int = 
         subject = Subject(lambda trial: factory(trial.seed), invariant=None, seeded=False)
     for name in LAWS:
         check_law(name, subject, examples)
+
+
+def through_a_file(snapshot: Any) -> Any:
+    """`snapshot` after a round trip through the checkpoint format, in memory."""
+    file = io.BytesIO()
+    write(snapshot, file, allow_pickle=True)
+    return read(file, allow_pickle=True)
 
 
 def _nth(stream: Stream[Any], steps: int) -> Any:

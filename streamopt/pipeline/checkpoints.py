@@ -1,0 +1,99 @@
+"""The stage that keeps a run's latest snapshot on disk."""
+
+import atexit
+import time
+from collections.abc import Generator, Iterable
+
+from streamopt.core import checks
+from streamopt.core.snapshot import S, Snapshot
+from streamopt.pipeline.encoding import Encoder
+from streamopt.pipeline.files import FilePath, load, remove_partial_files, resolved, save
+from streamopt.pipeline.observers import Observer, Plan, close
+
+_LEAST_SECONDS = 5.0
+_SHARE_OF_TIME = 0.01
+
+
+class checkpoint(Observer):
+    """Save the first snapshot, one now and then, and the last, however the run ends.
+
+    Args:
+        path: The file. An existing one is replaced only if it holds the first snapshot seen,
+            as it does after `resume(path)`.
+        every_seconds: The least time between saves. By default 5 seconds, or longer where
+            saving would take over 1% of the time.
+        overwrite: Replace an existing file, whatever it holds.
+        allow_pickle: As for `save`.
+    """
+
+    def __init__(
+        self,
+        path: FilePath,
+        every_seconds: float | None = None,
+        overwrite: bool = False,
+        allow_pickle: bool = False,
+    ) -> None:
+        if every_seconds is not None:
+            every_seconds = checks.number("every_seconds", every_seconds, low=0)
+        self.path, self.every_seconds = resolved(path), every_seconds
+        self.overwrite, self.allow_pickle = overwrite, allow_pickle
+
+    def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
+        unsaved: S | None = None
+        clock, due = time.monotonic, None
+
+        def flush() -> None:
+            nonlocal unsaved
+            if unsaved is not None:
+                save(unsaved, self.path, self.allow_pickle)
+                unsaved = None
+
+        # A generator that is still referenced at exit is closed too late to write a file.
+        atexit.register(flush)
+        try:
+            self._require_savable_choices(plan.source)
+            for snapshot in snapshots:
+                if due is None:
+                    self._claim_file(snapshot)
+                unsaved = snapshot
+                if due is None or clock() >= due or snapshot.stopped_by:
+                    began = clock()
+                    flush()
+                    due = clock() + self._pause(clock() - began)
+                yield snapshot
+        finally:
+            atexit.unregister(flush)
+            try:
+                flush()
+            finally:
+                close(snapshots)
+
+    def _pause(self, saving_took: float) -> float:
+        if self.every_seconds is not None:
+            return self.every_seconds
+        return max(_LEAST_SECONDS, saving_took / _SHARE_OF_TIME)
+
+    def _claim_file(self, first: Snapshot) -> None:
+        if self.path.exists() and not self.overwrite:
+            advice = (
+                "put so.resume(path) in the pipeline, choose another path, or pass overwrite=True"
+            )
+            try:
+                held = load(self.path, self.allow_pickle)
+            except ValueError as error:
+                raise FileExistsError(f"{error}. To checkpoint, {advice}") from error
+            if held.changed(stopped_by=()) != first.changed(stopped_by=()):
+                raise FileExistsError(
+                    f"{self.path} holds iteration {held.iteration} of {held.run.algorithm}, "
+                    f"which this run did not resume from: {advice}"
+                )
+        remove_partial_files(self.path)
+
+    def _require_savable_choices(self, source: object) -> None:
+        """Any option of a `Choice` may come to be in `best`, perhaps hours after the first save."""
+        problem = getattr(getattr(source, "algorithm", None), "problem", None)
+        space = getattr(problem, "space", None)
+        if space is not None and getattr(space, "names", None):
+            for name, dimension in zip(space.names, space.dimensions, strict=True):
+                options = getattr(dimension, "options", ())
+                Encoder(self.allow_pickle).encode(options, f"the choice {name!r}")

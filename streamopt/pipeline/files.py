@@ -1,0 +1,124 @@
+"""Checkpoint files: an uncompressed ZIP of one JSON document and its `.npy` arrays."""
+
+import glob
+import io
+import json
+import math
+import os
+import shutil
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+
+from streamopt.core.arrays import Array
+from streamopt.core.snapshot import Snapshot
+from streamopt.pipeline.encoding import Decoder, Encoder, Refused
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+FORMAT = "streamopt checkpoint"
+VERSION = 1
+_DOCUMENT = "snapshot.json"
+
+
+def save(snapshot: Snapshot, path: FilePath, allow_pickle: bool = False) -> None:
+    """Write `snapshot` to `path`, synced to disk. If this fails, an earlier file stays whole.
+
+    With `allow_pickle`, a user's object that is not plain data is pickled.
+    """
+    if not isinstance(snapshot, Snapshot):
+        raise TypeError(f"save takes a snapshot and then a path, not {snapshot!r}")
+    target = resolved(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
+    try:
+        with partial.open("xb") as file:
+            if target.is_file():
+                shutil.copymode(target, partial)
+            write(snapshot, file, allow_pickle)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, target)
+    finally:
+        partial.unlink(missing_ok=True)
+    if os.name == "posix":  # The new name lasts only once its folder is synced.
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def load(path: FilePath, allow_pickle: bool = False) -> Any:
+    """The snapshot saved at `path`. A damaged, foreign or newer file raises `ValueError`.
+
+    No code from the file runs, unless `allow_pickle` lets a user's pickled objects load.
+    """
+    with resolved(path).open("rb") as file:
+        try:
+            return read(file, allow_pickle)
+        except Refused as error:
+            raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
+        except Exception as error:  # A damaged file can fail in any layer that parses it.
+            raise ValueError(
+                f"cannot load {os.fspath(path)}: it is truncated, damaged or not a {FORMAT} "
+                f"({type(error).__name__}: {error!s:.200})"
+            ) from error
+
+
+def resolved(path: FilePath) -> Path:
+    return Path(path).expanduser().resolve()
+
+
+def remove_partial_files(target: Path) -> None:
+    """Delete what a process that was killed in mid-write left beside `target`."""
+    for partial in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.partial"):
+        partial.unlink(missing_ok=True)
+
+
+def write(snapshot: Snapshot, file: IO[bytes], allow_pickle: bool) -> None:
+    import zipfile
+
+    encoder = Encoder(allow_pickle)
+    document = {"format": FORMAT, "version": VERSION, "snapshot": encoder.encode(snapshot)}
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(document, allow_nan=False))
+        for index, array in enumerate(encoder.arrays):
+            with archive.open(zipfile.ZipInfo(f"{index}.npy"), "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def read(file: IO[bytes], allow_pickle: bool) -> Snapshot:
+    import zipfile
+
+    size = file.seek(0, os.SEEK_END)
+    with zipfile.ZipFile(file) as archive:
+        # Nothing is compressed, so loading never takes much more memory than the file's size.
+        claimed = sum(max(each.file_size, each.compress_size) for each in archive.infolist())
+        if claimed > size or any(each.compress_type for each in archive.infolist()):
+            raise ValueError(f"it is compressed, or claims {claimed} bytes in a file of {size}")
+        document = json.loads(archive.read(_DOCUMENT))
+        if document["format"] != FORMAT:
+            raise ValueError(f"its format is {document['format']!r}")
+        if document["version"] != VERSION:
+            raise Refused(
+                f"it has format version {document['version']!r}, and this release reads "
+                f"version {VERSION}: upgrade to a newer streamopt"
+            )
+        decoder = Decoder(lambda index: _array(archive.read(f"{index}.npy")), allow_pickle)
+        snapshot = decoder.decode(document["snapshot"])
+    if not isinstance(snapshot, Snapshot):
+        raise ValueError("it holds no snapshot")
+    return snapshot
+
+
+def _array(content: bytes) -> Array:
+    """The array in an `.npy` file, whose header is checked before anything is allocated."""
+    file = io.BytesIO(content)
+    np.lib.format.read_magic(file)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    if math.prod(shape) * max(dtype.itemsize, 1) > len(content):
+        raise ValueError(f"an array claims the size {shape}, but has {len(content)} bytes")
+    file.seek(0)
+    return np.lib.format.read_array(file, allow_pickle=False)

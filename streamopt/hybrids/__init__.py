@@ -1,3 +1,5 @@
 """Streams made of other streams."""
 
-__all__: list[str] = []
+from streamopt.hybrids.restarts import restarts
+
+__all__ = ["restarts"]

@@ -35,34 +35,57 @@ def as_schedule(schedule: Schedule | Callable[[Any], float] | float) -> Schedule
     if callable(schedule):
         return _Function(schedule)
     constant = checks.number("a schedule that is not a function", schedule, low=0)
-    return _Function(lambda _: constant)
+    return geometric(constant, 1.0)
 
 
-def geometric(start: float, factor: float) -> Callable[[Any], float]:
+@attrs.frozen
+class Formula(Schedule):
+    """A function of the iteration. Unlike a closure it pickles, so it can go to other processes."""
+
+    formula: Callable[..., float]
+    parameters: tuple[float, ...]
+
+    def __call__(self, snapshot: Any) -> float:
+        return self.formula(snapshot.iteration, *self.parameters)
+
+    def advance(self, snapshot: Any, remembered: None) -> tuple[float, None]:
+        return self.formula(snapshot.iteration, *self.parameters), None
+
+
+def geometric(start: float, factor: float) -> Formula:
     """`start * factor**iteration`."""
     start, factor = checks.number("start", start, low=0), checks.number("factor", factor, 0, 1)
-    return lambda snapshot: start * factor**snapshot.iteration
+    return Formula(_geometric, (start, factor))
 
 
-def linear(start: float, end: float, iterations: int) -> Callable[[Any], float]:
+def _geometric(iteration: int, start: float, factor: float) -> float:
+    return start * factor**iteration
+
+
+def linear(start: float, end: float, iterations: int) -> Formula:
     """From `start` to `end` in a straight line over `iterations`, then `end`."""
     start, end = checks.number("start", start, low=0), checks.number("end", end, low=0)
-    iterations = checks.whole("iterations", iterations, least=1)
-
-    def schedule(snapshot: Any) -> float:
-        done: float = min(snapshot.iteration / iterations, 1.0)
-        return start * (1 - done) + end * done
-
-    return schedule
+    return Formula(_linear, (start, end, checks.whole("iterations", iterations, least=1)))
 
 
-def logarithmic(start: float) -> Callable[[Any], float]:
+def _linear(iteration: int, start: float, end: float, iterations: int) -> float:
+    done = min(iteration / iterations, 1.0)
+    return start * (1 - done) + end * done
+
+
+def logarithmic(start: float) -> Formula:
     """`start / log2(iteration + 2)`: slow enough for the classic proof of convergence."""
-    start = checks.number("start", start, low=0)
-    return lambda snapshot: start / math.log2(snapshot.iteration + 2)
+    return Formula(_logarithmic, (checks.number("start", start, low=0),))
 
 
-def cauchy(start: float) -> Callable[[Any], float]:
+def _logarithmic(iteration: int, start: float) -> float:
+    return start / math.log2(iteration + 2)
+
+
+def cauchy(start: float) -> Formula:
     """`start / (iteration + 1)`, the schedule of fast annealing."""
-    start = checks.number("start", start, low=0)
-    return lambda snapshot: start / (snapshot.iteration + 1)
+    return Formula(_cauchy, (checks.number("start", start, low=0),))
+
+
+def _cauchy(iteration: int, start: float) -> float:
+    return start / (iteration + 1)

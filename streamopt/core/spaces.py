@@ -261,6 +261,9 @@ class Bits(Box):
     def __reduce__(self) -> tuple[Any, ...]:
         return Bits, (self.size,)
 
+    def sample(self, rng: "Generator", count: int) -> Floats:
+        return rng.integers(2, size=(count, self.size), dtype=bool).astype(float)
+
 
 class Permutation(Space):
     """Orderings of 0 ... n - 1. The objective gets an integer array."""

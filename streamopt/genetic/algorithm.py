@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from streamopt.core import checks
-from streamopt.core.arrays import Floats, Ints
+from streamopt.core.arrays import Floats
 from streamopt.core.problem import as_problem
 from streamopt.core.randomness import Seed, resolve_seed
 from streamopt.core.ranking import ranked
@@ -52,21 +52,23 @@ class GeneticAlgorithm(Breeder[GeneticSnapshot]):
     def costs(self, snapshot: GeneticSnapshot) -> Floats:
         costs: Floats = np.fmin(self.problem.sign * snapshot.values, math.inf)
         violations = snapshot.violations
-        if not violations.any():
+        if not np.count_nonzero(violations):
             return costs
         # No penalty weight suits every scale, so selection sees places in the order instead.
         differs = (costs[1:] != costs[:-1]) | (violations[1:] != violations[:-1])
         return np.where(costs < math.inf, np.cumsum(np.concatenate([[True], differs])), math.inf)
 
-    def contenders(self, brood: Brood) -> Ints:
+    def contenders(self, brood: Brood, pool: Pool) -> Pool:
         if not self.generational:
-            return brood.everyone
-        elite = np.arange(min(self.population - self.offspring, brood.members))
-        return np.concatenate([brood.children, elite])
+            return pool
+        places = np.empty(len(brood.genes), np.int64)
+        places[pool.rows] = np.arange(len(pool.rows))
+        elite = places[: min(self.population - self.offspring, len(pool.rows) - len(brood.new))]
+        return pool.picked(np.concatenate([places[brood.firsts], elite]))
 
-    def generation(self, snapshot: GeneticSnapshot, pool: Pool, rows: Ints) -> dict[str, Any]:
-        order = ranked(pool.values[rows], pool.violations[rows], self.problem.sign)
-        return pool.members(rows[order[: self.population]])
+    def generation(self, snapshot: GeneticSnapshot, pool: Pool) -> dict[str, Any]:
+        order = ranked(pool.values, pool.violations, self.problem.sign)
+        return pool.picked(order[: self.population]).members()
 
 
 def genetic_algorithm(

@@ -78,36 +78,31 @@ class Brood(NamedTuple):
 
     Attributes:
         genes: A row for each member, then for each child.
-        members: How many members there are.
-        children: For each child, the first row that equals it.
+        firsts: For each child, the first row that equals it.
         new: The rows that equal no earlier row, and so need a value.
     """
 
     genes: Array
-    members: int
-    children: Ints
+    firsts: Ints
     new: Ints
-
-    @property
-    def everyone(self) -> Ints:
-        """The new rows come first, so that they win ties and a run drifts across plateaus."""
-        return np.concatenate([self.new, np.arange(self.members)])
 
 
 class Pool(NamedTuple):
-    """Evaluated individuals, from which a population is picked."""
+    """Evaluated individuals, each a row of `genes`, from which a population is picked."""
 
     genes: Array
+    rows: Ints
     values: Floats
     violations: Floats
 
-    def members(self, rows: Ints) -> dict[str, Any]:
-        """The snapshot's fields for the population of these rows."""
-        return {
-            "population": self.genes.take(rows, axis=0),
-            "values": self.values.take(rows, axis=0),
-            "violations": self.violations[rows],
-        }
+    def picked(self, which: Ints) -> "Pool":
+        values = self.values.take(which, axis=0)
+        return Pool(self.genes, self.rows[which], values, self.violations[which])
+
+    def members(self) -> dict[str, Any]:
+        """The snapshot's fields for a population of these individuals."""
+        population = self.genes.take(self.rows, axis=0)
+        return {"population": population, "values": self.values, "violations": self.violations}
 
 
 @attrs.frozen(slots=False, eq=False, kw_only=True)
@@ -146,16 +141,16 @@ class Breeder(PopulationMethod[G], Generic[G]):
         """What selection sees of each member: lower is better, and `inf` is invalid."""
 
     @abstractmethod
-    def generation(self, snapshot: G, pool: Pool, rows: Ints) -> dict[str, Any]:
-        """The fields that change when the best of `rows` become the population."""
+    def generation(self, snapshot: G, pool: Pool) -> dict[str, Any]:
+        """The fields that change when the best of `pool` become the population."""
 
     @property
     def offspring(self) -> int:
         return self.population
 
-    def contenders(self, brood: Brood) -> Ints:
-        """The rows that compete for a place. By default, new children and then all members."""
-        return brood.everyone
+    def contenders(self, brood: Brood, pool: Pool) -> Pool:
+        """Those who compete for a place. By default, all the new children and the members."""
+        return pool
 
     def initial(self, run: Run) -> G:
         space = self.problem.space
@@ -180,13 +175,13 @@ class Breeder(PopulationMethod[G], Generic[G]):
             given = given_genes(self.x0, space)
             drawn = space.sample(rng, self.population - len(given))
         genes, rows = copied(np.concatenate([given, drawn]), space), np.arange(self.population)
-        return genes, Brood(genes, 0, rows, rows)
+        return genes, Brood(genes, rows, rows)
 
     def select(
         self, snapshot: G, genes: Array, extra: Brood, values: Floats, violations: Floats
     ) -> dict[str, Any]:
         pool = _pool(snapshot, extra, values, violations)
-        changes = self.generation(snapshot, pool, self.contenders(extra))
+        changes = self.generation(snapshot, self.contenders(extra, pool))
         changes["barren"] = 0 if len(genes) else snapshot.barren + 1
         if changes["barren"] >= BARREN_LIMIT:
             changes["status"] = CONVERGED
@@ -197,7 +192,7 @@ class Breeder(PopulationMethod[G], Generic[G]):
         genes = space.snapped(genes) if isinstance(space, Box) else genes
         brood = _brood(copied(np.concatenate([snapshot.population, genes]), space), members)
         pool = _pool(snapshot, brood, values[brood.new - members], violations[brood.new - members])
-        return snapshot.changed(**self.generation(snapshot, pool, brood.everyone))
+        return snapshot.changed(**self.generation(snapshot, pool))
 
     def _bred(self, snapshot: G, rng: "Generator") -> Array:
         """The genes of the members, followed by those of their children."""
@@ -210,28 +205,31 @@ class Breeder(PopulationMethod[G], Generic[G]):
         parents[:] = snapshot.population
         chosen = self.selection(self.costs(snapshot), 2 * pairs, rng)
         parents.take(chosen, axis=0, out=children, mode="clip")  # The default mode buffers.
-        # Parents come in random order, so the pairs that cross may as well be the first.
-        if crossed := rng.binomial(pairs, crossover_rate):
-            first, second = children[:crossed], children[crossed : 2 * crossed]
+        # Parents come in random order, so chance need only say how many rows each operator gets:
+        # first those that are only crossed, then crossed and mutated, then only mutated.
+        if half := rng.binomial(pairs, crossover_rate):
+            first, second = children[:half], children[half : 2 * half]
             first[:], second[:] = self.crossover(first, second, space, rng)
-        if len(rows := (rng.random(count) < mutation_rate).nonzero()[0]):
-            mutants = children.take(rows, axis=0)
-            children[rows] = self.mutation(mutants, snapshot.gene_rate, space, rng)
+        crossed = min(2 * half, count)
+        begin = crossed - rng.binomial(crossed, mutation_rate)
+        mutants = children[begin : crossed + rng.binomial(count - crossed, mutation_rate)]
+        if len(mutants):
+            mutants[:] = self.mutation(mutants, snapshot.gene_rate, space, rng)
         return genes[: members + count]
 
 
 def _brood(genes: Array, members: int) -> Brood:
-    children = first_copies(genes)[members:]
-    return Brood(genes, members, children, children[children == np.arange(members, len(genes))])
+    firsts = first_copies(genes)[members:]
+    return Brood(genes, firsts, firsts[firsts == np.arange(members, len(genes))])
 
 
 def _pool(snapshot: GeneticSnapshot, brood: Brood, values: Floats, violations: Floats) -> Pool:
-    """The members and the new children with their values. Other rows are left unset."""
-    # A generation in which every evaluation failed does not show how many objectives there are.
-    shape = max(snapshot.values.shape[1:], values.shape[1:])
-    pool = Pool(brood.genes, np.empty((len(brood.genes), *shape)), np.empty(len(brood.genes)))
-    pool.values.T[..., : brood.members] = snapshot.values.T
-    pool.values.T[..., brood.new] = values.T
-    pool.violations[: brood.members] = snapshot.violations
-    pool.violations[brood.new] = violations
-    return pool
+    """The new children, then the members. Thus children win ties, and drift across plateaus."""
+    both = [values, snapshot.values]
+    if values.ndim != snapshot.values.ndim:
+        # A batch that is empty, or that failed throughout, hides the number of objectives.
+        width = max(each.shape[1:] for each in both)
+        both = [np.broadcast_to(each.T, (*width, len(each))).T for each in both]
+    rows = np.concatenate([brood.new, np.arange(len(snapshot.values))])
+    violations = np.concatenate([violations, snapshot.violations])
+    return Pool(brood.genes, rows, np.concatenate(both), violations)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamopt.core.arrays import Array, Floats, Ints, read_only
-from streamopt.core.compilation import kernel
+from streamopt.core.compilation import kernel, rule
 from streamopt.core.draws import bits, new_source
 from streamopt.core.spaces import Bits, Box, Permutation, Space
 
@@ -36,6 +36,20 @@ def copied(genes: ArrayLike, space: Space, count: int | None = None) -> Array:
     return rows
 
 
+def limits(space: Box) -> tuple[Array, ...]:
+    """What a kernel must know of a box."""
+    return space.low, space.high, space.discrete, space.categorical
+
+
+@rule(forceinline=True)
+def snapped(gene: float, low: float, high: float, discrete: bool) -> float:
+    """`Box.snapped` for one gene, in a kernel."""
+    whole = np.rint(gene) + 0.0
+    gene = whole if discrete else gene
+    gene = low if gene < low else gene
+    return high if gene > high else gene
+
+
 def given_genes(x0: Any, space: Space) -> Array:
     """The genes of no candidate, of one, or of several."""
     if x0 is None:
@@ -54,7 +68,8 @@ def given_genes(x0: Any, space: Space) -> Array:
 
 def first_copies(genes: Array) -> Ints:
     """For each row, the index of the first row that equals it."""
-    return _first_copies(genes.view(np.uint8))
+    whole_words = genes.shape[1] * genes.itemsize % 4 == 0
+    return _first_copies(genes.view(np.uint32 if whole_words else np.uint8))
 
 
 @kernel
@@ -64,24 +79,27 @@ def _first_copies(rows: Array) -> Ints:
     keys = np.empty(width, np.uint32)
     for j in range(width):
         keys[j] = bits(source)
+    hashes = np.empty(count, np.uint64)
+    for i in range(count):
+        total = np.uint64(0)
+        for j in range(width):
+            total += np.uint64(keys[j]) * np.uint64(rows[i, j])
+        source[0] = total
+        hashes[i] = bits(source)
     slots = 4
     while slots < 4 * count:
         slots *= 2
     table = np.zeros(slots, np.int32)  # Open addressing. An entry is a row's index plus one.
-    hashes, firsts = np.empty(count, np.uint32), np.empty(count, np.int64)
+    firsts = np.empty(count, np.int64)
     for i in range(count):
-        total = np.uint32(0)
-        for j in range(width):
-            total = np.uint32(total + keys[j] * rows[i, j])
-        hashes[i] = total
-        slot = np.int64(total) * slots >> 32
+        slot = np.int64(hashes[i]) & (slots - 1)
         while table[slot]:
             other = table[slot] - 1
-            if hashes[other] == total:
-                difference = np.uint8(0)
+            if hashes[other] == hashes[i]:
+                differs = False
                 for j in range(width):
-                    difference = np.uint8(difference | (rows[i, j] ^ rows[other, j]))
-                if difference == 0:
+                    differs |= rows[i, j] != rows[other, j]
+                if not differs:
                     break
             slot = (slot + 1) & (slots - 1)
         else:

@@ -4,18 +4,17 @@ Blend is Eshelman and Schaffer's (1993), simulated binary Deb and Agrawal's (199
 Davis's (1985), and partially mapped Goldberg and Lingle's (1985).
 """
 
-from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from streamopt.core import checks, draws
-from streamopt.core.arrays import Array, Bools, Floats
+from streamopt.core.arrays import Array, Bools, Floats, read_only
 from streamopt.core.compilation import kernel, rule
 from streamopt.core.spaces import Box, Permutation, Space
-from streamopt.genetic.genes import copied
+from streamopt.genetic.genes import copied, limits, snapped
 from streamopt.genetic.operators.catalogue import (
     BOXES,
     NUMBERS,
@@ -29,96 +28,23 @@ if TYPE_CHECKING:
 
 Children: TypeAlias = tuple[Array, Array]
 
+_QUANTILES = 2048
+
 
 @built_in("crossover", BOXES)
 def one_point(first: ArrayLike, second: ArrayLike, space: Box, rng: "Generator") -> Children:
     """Exchange the genes after one cut."""
-    return _crossed(_exchange_segments, first, second, space, rng, True)
+    children = _copies(first, second, space)
+    _exchange_segments(*children, kernel_seed(rng), True)
+    return children
 
 
 @built_in("crossover", BOXES)
 def two_point(first: ArrayLike, second: ArrayLike, space: Box, rng: "Generator") -> Children:
     """Exchange the genes between two cuts."""
-    return _crossed(_exchange_segments, first, second, space, rng, False)
-
-
-@built_in("crossover", BOXES)
-def uniform(first: ArrayLike, second: ArrayLike, space: Box, rng: "Generator") -> Children:
-    """Exchange each gene with a chance of one half."""
-    first = copied(first, space)
-    second = copied(second, space, len(first))
-    _exchange_where(first.reshape(-1), second.reshape(-1), _coins(first.size, rng))
-    return first, second
-
-
-@built_in("crossover", NUMBERS, alpha=partial(checks.number, low=0, high=1e6))
-def blend(
-    first: ArrayLike, second: ArrayLike, space: Box, rng: "Generator", alpha: float = 0.5
-) -> Children:
-    """Draw each gene between the parents', or up to `alpha` times their distance beyond."""
-    first, second = uniform(first, second, space, rng)
-    sites = np.arange(first.size)
-    spreads = rng.uniform(-1 - 2 * alpha, 1 + 2 * alpha, (2, len(sites)))
-    _spread(first, second, sites, spreads[0], spreads[1], *_limits(space))
-    return first, second
-
-
-@built_in("crossover", NUMBERS, eta=partial(checks.number, low=0))
-def simulated_binary(
-    first: ArrayLike, second: ArrayLike, space: Box, rng: "Generator", eta: float = 15.0
-) -> Children:
-    """Spread half the genes about the parents' mean. A higher `eta` keeps them nearer a parent."""
-    first, second = uniform(first, second, space, rng)
-    sites = _coins(first.size, rng).nonzero()[0]
-    # The logarithm of the spread follows Laplace's distribution.
-    spreads = np.exp(rng.laplace(0.0, 1 / (eta + 1), len(sites)))
-    _spread(first, second, sites, spreads, spreads, *_limits(space))
-    return first, second
-
-
-@built_in("crossover", PERMUTATIONS)
-def order(first: ArrayLike, second: ArrayLike, space: Permutation, rng: "Generator") -> Children:
-    """Keep a segment of one parent, and go on from its end in the other parent's order."""
-    return _crossed(_reorder, first, second, space, rng)
-
-
-@built_in("crossover", PERMUTATIONS)
-def partially_mapped(
-    first: ArrayLike, second: ArrayLike, space: Permutation, rng: "Generator"
-) -> Children:
-    """Exchange a segment, and move each displaced item to where its replacement was."""
-    return _crossed(_map_segments, first, second, space, rng)
-
-
-def _crossed(
-    cross: Callable[..., None],
-    first: ArrayLike,
-    second: ArrayLike,
-    space: Space,
-    rng: "Generator",
-    *options: Any,
-) -> Children:
-    first = copied(first, space)
-    second = copied(second, space, len(first))
-    cross(first, second, kernel_seed(rng), *options)
-    return first, second
-
-
-def _coins(count: int, rng: "Generator") -> Bools:
-    words = rng.bit_generator.random_raw(count // 64 + 1)
-    return np.unpackbits(words.view(np.uint8), count=count).view(np.bool_)
-
-
-def _limits(space: Box) -> tuple[Array, ...]:
-    return space.low, space.high, space.discrete, space.categorical
-
-
-@rule
-def _segment(source: Array, size: int) -> tuple[int, int]:
-    """Two different cuts in 0 ... size, the lower first."""
-    one = draws.below(source, size + 1)
-    other = (one + 1 + draws.below(source, size)) % (size + 1)
-    return (one, other) if one < other else (other, one)
+    children = _copies(first, second, space)
+    _exchange_segments(*children, kernel_seed(rng), False)
+    return children
 
 
 @kernel
@@ -134,80 +60,135 @@ def _exchange_segments(first: Array, second: Array, seed: int, to_the_end: bool)
             first[i, j], second[i, j] = second[i, j], first[i, j]
 
 
+@built_in("crossover", BOXES)
+def uniform(first: ArrayLike, second: ArrayLike, space: Box, rng: "Generator") -> Children:
+    """Exchange each gene with a chance of one half."""
+    first, second = _copies(first, second, space)
+    words = rng.bit_generator.random_raw(first.size // 64 + 1)
+    _exchange_where(first.ravel(), second.ravel(), np.unpackbits(words.view(np.uint8)))
+    return first, second
+
+
 @kernel
-def _exchange_where(first: Array, second: Array, coins: Bools) -> None:
-    for i in range(len(coins)):
+def _exchange_where(first: Array, second: Array, coins: Array) -> None:
+    for i in range(len(first)):
         one, other = first[i], second[i]
         first[i] = other if coins[i] else one
         second[i] = one if coins[i] else other
+
+
+@built_in("crossover", NUMBERS, alpha=partial(checks.number, low=0, high=1e6))
+def blend(
+    first: ArrayLike, second: ArrayLike, space: Box, rng: "Generator", alpha: float = 0.5
+) -> Children:
+    """Draw each gene between the parents', or up to `alpha` times their distance beyond."""
+    parents = np.array(uniform(first, second, space, rng))
+    shares = rng.uniform(-alpha, 1 + alpha, parents.shape) * ~space.categorical
+    with np.errstate(over="ignore"):
+        children = space.snapped(parents + 2 * shares * (parents[::-1] / 2 - parents / 2))
+    return children[0], children[1]
+
+
+@built_in("crossover", NUMBERS, eta=partial(checks.number, low=0))
+def simulated_binary(
+    first: ArrayLike, second: ArrayLike, space: Box, rng: "Generator", eta: float = 15.0
+) -> Children:
+    """Exchange half the genes, and spread half about the parents' mean.
+
+    A higher `eta` keeps them nearer to the parents. Choices are only exchanged.
+    """
+    first, second = _copies(first, second, space)
+    _spread(first, second, kernel_seed(rng), _stretches(eta), *limits(space))
+    return first, second
+
+
+@lru_cache(maxsize=8)
+def _stretches(eta: float) -> Floats:
+    """Evenly spaced quantiles of the spread, less one. A power for each gene would cost more."""
+    narrowing = ((np.arange(_QUANTILES // 2) + 0.5) / (_QUANTILES // 2)) ** (1 / (eta + 1))
+    return read_only(np.concatenate([narrowing, 1 / narrowing]) - 1)
 
 
 @kernel
 def _spread(
     first: Floats,
     second: Floats,
-    sites: Array,
-    first_spreads: Floats,
-    second_spreads: Floats,
+    seed: int,
+    stretches: Floats,
     low: Floats,
     high: Floats,
     discrete: Bools,
     categorical: Bools,
 ) -> None:
-    """At each flat site, scale each gene's distance from the pair's mean. Choices stay."""
-    for k in range(len(sites)):
-        i, j = divmod(sites[k], first.shape[1])
-        if not categorical[j]:
-            half = first[i, j] / 2 - second[i, j] / 2
-            one = first[i, j] + (first_spreads[k] - 1) * half
-            other = second[i, j] - (second_spreads[k] - 1) * half
-            first[i, j] = snapped(one, low[j], high[j], discrete[j])
-            second[i, j] = snapped(other, low[j], high[j], discrete[j])
+    source = draws.new_source(seed, 0, 0)
+    count, size = first.shape
+    words, drawn = np.empty(size + 3, np.uint16), np.empty(size)
+    for i in range(count):
+        for j in range(0, size, 4):
+            word = np.int64(draws.bits(source))
+            for k in range(4):
+                words[j + k] = word >> 16 * k
+        for j in range(size):
+            drawn[j] = stretches[(words[j] >> 2) & (_QUANTILES - 1)]
+        # With no branch and no look-up left in it, this loop vectorises.
+        for j in range(size):
+            exchanged, stretched = words[j] & 1 != 0, (words[j] & 2 != 0) > categorical[j]
+            a, b, stretch = first[i, j], second[i, j], drawn[j]
+            one, other = b if exchanged else a, a if exchanged else b
+            step = stretch * (one / 2 - other / 2) if stretched else 0.0
+            first[i, j] = snapped(one + step, low[j], high[j], discrete[j])
+            second[i, j] = snapped(other - step, low[j], high[j], discrete[j])
 
 
-@rule
-def snapped(gene: float, low: float, high: float, discrete: bool) -> float:
-    gene = np.rint(gene) + 0.0 if discrete else gene  # Adding zero turns -0.0 to 0.0.
-    return low if gene < low else high if gene > high else gene
+@built_in("crossover", PERMUTATIONS)
+def order(first: ArrayLike, second: ArrayLike, space: Permutation, rng: "Generator") -> Children:
+    """Keep a segment of one parent, and go on from its end in the other parent's order."""
+    first, second = _copies(first, second, space)
+    _reorder(_as_indices(first), _as_indices(second), kernel_seed(rng))
+    return first, second
 
 
-@kernel(boundscheck=True)
+@kernel
 def _reorder(first: Array, second: Array, seed: int) -> None:
     source = draws.new_source(seed, 0, 0)
     count, size = first.shape
-    missing = np.empty(size, np.uint8)
-    rests = np.empty((2, size + 1), first.dtype)
+    missing, rests = np.empty((2, size), np.uint8), np.empty((2, size + 1), np.uint32)
     for i in range(count):
         begin, end = _segment(source, size)
-        _gather_rest(first[i], second[i], begin, end, missing, rests[0])
-        _gather_rest(second[i], first[i], begin, end, missing, rests[1])
-        for j in range(size - end):
-            first[i, end + j], second[i, end + j] = rests[0, j], rests[1, j]
-        for j in range(begin):
-            first[i, j], second[i, j] = rests[0, size - end + j], rests[1, size - end + j]
+        for j in range(size):
+            missing[0, j] = missing[1, j] = 1
+        for j in _unsigned(begin, end):
+            missing[0, first[i, j]] = missing[1, second[i, j]] = 0
+        # Each item is written, but only one that the segment lacks is stepped past.
+        found, other_found = np.uint64(0), np.uint64(0)
+        for part in range(2):
+            for j in _unsigned(0 if part else end, end if part else size):
+                one, other = first[i, j], second[i, j]
+                rests[0, found], rests[1, other_found] = other, one
+                found += missing[0, other]
+                other_found += missing[1, one]
+        for j in _unsigned(end, size):
+            first[i, j], second[i, j] = rests[0, j - np.uint64(end)], rests[1, j - np.uint64(end)]
+        for j in _unsigned(0, begin):
+            k = j + np.uint64(size - end)
+            first[i, j], second[i, j] = rests[0, k], rests[1, k]
 
 
-@rule(boundscheck=True)
-def _gather_rest(
-    own: Array, other: Array, begin: int, end: int, missing: Array, rest: Array
-) -> None:
-    """Put in `rest` the items outside `own[begin:end]`, as `other` has them from `end` on."""
-    size, found = len(own), 0
-    for j in range(size):
-        missing[j] = 1
-    for j in range(begin, end):
-        missing[own[j]] = 0
-    for j in range(end, end + size):
-        item = other[j if j < size else j - size]
-        rest[found] = item
-        found += missing[item]
+@built_in("crossover", PERMUTATIONS)
+def partially_mapped(
+    first: ArrayLike, second: ArrayLike, space: Permutation, rng: "Generator"
+) -> Children:
+    """Exchange a segment, and move each displaced item to where its replacement was."""
+    first, second = _copies(first, second, space)
+    _map_segments(_as_indices(first), _as_indices(second), kernel_seed(rng))
+    return first, second
 
 
-@kernel(boundscheck=True)
+@kernel
 def _map_segments(first: Array, second: Array, seed: int) -> None:
     source = draws.new_source(seed, 0, 0)
     count, size = first.shape
-    places, segment = np.zeros(size, np.int64), np.empty(size, first.dtype)
+    places, segment = np.zeros(size, np.uint32), np.empty(size, np.uint32)
     for i in range(count):
         begin, end = _segment(source, size)
         for j in range(begin, end):
@@ -216,7 +197,7 @@ def _map_segments(first: Array, second: Array, seed: int) -> None:
         _adopt(second[i], segment, begin, end, places)
 
 
-@rule(boundscheck=True)
+@rule
 def _adopt(child: Array, donor: Array, begin: int, end: int, places: Array) -> None:
     """Swap items within `child` until it agrees with `donor[begin:end]`."""
     for j in range(len(child)):
@@ -225,3 +206,30 @@ def _adopt(child: Array, donor: Array, begin: int, end: int, places: Array) -> N
         place, displaced = places[donor[j]], child[j]
         child[j], child[place] = donor[j], displaced
         places[displaced] = place
+
+
+def _copies(first: ArrayLike, second: ArrayLike, space: Space) -> Children:
+    first = copied(first, space)
+    return first, copied(second, space, len(first))
+
+
+def _as_indices(orders: Array) -> Array:
+    """An unsigned view, with which a kernel can index safely and at full speed."""
+    indices = orders.view(np.uint32)
+    if indices.max(initial=0) >= orders.shape[1]:
+        raise ValueError(f"parents must be permutations of 0 ... {orders.shape[1] - 1}")
+    return indices
+
+
+@rule
+def _segment(source: Array, size: int) -> tuple[int, int]:
+    """Two different cuts in 0 ... size, the lower first."""
+    one = draws.below(source, size + 1)
+    other = (one + 1 + draws.below(source, size)) % (size + 1)
+    return (one, other) if one < other else (other, one)
+
+
+@rule(forceinline=True)
+def _unsigned(begin: int, end: int) -> Any:
+    """A range whose indices Numba need not check for being negative."""
+    return range(np.uint64(begin), np.uint64(end))

@@ -14,7 +14,7 @@ from streamopt.core import checks, draws
 from streamopt.core.arrays import Array, Bools, Floats, Ints
 from streamopt.core.compilation import kernel
 from streamopt.core.spaces import Box, Permutation, Space
-from streamopt.genetic.genes import copied
+from streamopt.genetic.genes import copied, limits, snapped
 from streamopt.genetic.operators.catalogue import (
     BITS,
     BOXES,
@@ -23,7 +23,6 @@ from streamopt.genetic.operators.catalogue import (
     built_in,
     kernel_seed,
 )
-from streamopt.genetic.operators.crossover import snapped
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -63,9 +62,17 @@ def polynomial(
 ) -> Array:
     """Add a step whose mean length is the gene's range divided by `eta + 2`."""
     genes, sites = _with_sites(genes, rate, space, rng)
-    signed = 2 * rng.random(len(sites)) - 1
-    steps = np.copysign(1 - np.abs(signed) ** (1 / (eta + 1)), signed)
-    return _shifted(genes, sites, steps, space, rng)
+    return _shifted(genes, sites, _polynomial_steps(len(sites), eta, kernel_seed(rng)), space, rng)
+
+
+@kernel
+def _polynomial_steps(count: int, eta: float, seed: int) -> Floats:
+    source = draws.new_source(seed, 0, 0)
+    steps = np.empty(count)
+    for k in range(count):
+        signed = 2 * draws.uniform(source) - 1
+        steps[k] = math.copysign(1 - abs(signed) ** (1 / (eta + 1)), signed)
+    return steps
 
 
 @built_in("mutation", PERMUTATIONS)
@@ -112,8 +119,7 @@ def _sites(count: int, size: int, rate: float, seed: int) -> Ints:
 
 
 def _shifted(genes: Floats, sites: Ints, steps: Floats, space: Box, rng: "Generator") -> Floats:
-    limits = space.low, space.high, space.discrete, space.categorical
-    _shift(genes, sites, steps, kernel_seed(rng), *limits)
+    _shift(genes, sites, steps, kernel_seed(rng), *limits(space))
     return genes
 
 

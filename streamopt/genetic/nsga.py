@@ -1,0 +1,242 @@
+"""NSGA-II (Deb, Pratap, Agarwal and Meyarivan 2002): a front of trade-offs among objectives."""
+
+import math
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamopt.core.arrays import Array, Floats, read_only
+from streamopt.core.population import settled
+from streamopt.core.problem import as_problem
+from streamopt.core.randomness import Seed, resolve_seed
+from streamopt.core.record import FrozenDict
+from streamopt.core.search import INVALID_LIMIT
+from streamopt.core.snapshot import Run
+from streamopt.core.status import CONVERGED, Status
+from streamopt.core.stream import Stream
+from streamopt.genetic.breeding import Breeder, Brood, GeneticSnapshot, Pool
+from streamopt.genetic.genes import first_copies
+from streamopt.genetic.operators.catalogue import Operator
+from streamopt.genetic.pareto import pareto_order
+from streamopt.genetic.volume import hypervolume
+
+
+@attrs.frozen(slots=False, kw_only=True)
+class ParetoSnapshot(GeneticSnapshot):
+    """A generation of `nsga2`. `values` has a column for each objective.
+
+    `best` is the `front` with the greatest hypervolume so far, and `best_value` that volume, so
+    `run.maximize` is always true. Until a member is feasible, `best` holds the least violating.
+
+    Attributes:
+        front: The feasible members that no other dominates, as candidates, by first objective.
+        front_values: Their values, one to a row.
+        hypervolume: The volume that `front` dominates, up to `reference`.
+        reference: The worst value of each objective that counts. It never changes once set.
+    """
+
+    saved_as: ClassVar[str] = "pareto"
+
+    front: Any = ()
+    front_values: Floats = attrs.field(factory=lambda: np.empty((0, 0)))
+    hypervolume: float = 0.0
+    reference: Floats | None = None
+
+
+def _checked_reference(reference: Any) -> Floats | None:
+    if reference is None:
+        return None
+    hypervolume([], reference)
+    return read_only(np.array(reference, float))
+
+
+def _checked_directions(maximize: Any) -> tuple[bool, ...] | None:
+    if maximize is not None and not all(flag in (True, False) for flag in maximize):
+        raise TypeError(f"maximize must be one flag, or one for each objective, not {maximize!r}")
+    return None if maximize is None else tuple(map(bool, maximize))
+
+
+@attrs.frozen(slots=False, eq=False, kw_only=True)
+class NSGA2(Breeder[ParetoSnapshot]):
+    """The settings of `nsga2`, for ask and tell: a `Problem`, then the same options.
+
+    `maximize`, a flag for each objective, overrides the problem's one direction.
+    """
+
+    name: ClassVar[str] = "nsga2"
+    several_objectives: ClassVar[bool] = True
+    snapshot_type = ParetoSnapshot
+
+    reference: Floats | None = attrs.field(default=None, converter=_checked_reference)
+    maximize: tuple[bool, ...] | None = attrs.field(default=None, converter=_checked_directions)
+
+    @property
+    def signs(self) -> Any:
+        """The factors that turn values into costs."""
+        return self.problem.sign if self.maximize is None else np.where(self.maximize, -1.0, 1.0)
+
+    def describe(self, seed: int | None) -> Run:
+        run = super().describe(seed)
+        flags = self.maximize or (run.maximize,)
+        directions = f"maximize={flags if len(set(flags)) > 1 else flags[0]}"
+        return run.changed(maximize=True, data=f"{run.data} {directions}".strip())
+
+    def costs(self, snapshot: ParetoSnapshot) -> Floats:
+        places = np.arange(1.0, len(snapshot.values) + 1)
+        return np.where(_valid(snapshot.values), places, math.inf)
+
+    def generation(self, snapshot: ParetoSnapshot, pool: Pool) -> dict[str, Any]:
+        valid, count = _valid(pool.values), len(pool.values)
+        if not valid.any():
+            return pool.picked(np.arange(min(count, self.population))).members()
+        costs = self.signs * pool.values
+        order, leading = pareto_order(costs, np.where(valid, pool.violations, math.nan))
+        survivors = order[: self.population]
+        changes = pool.picked(survivors).members()
+        if leading:
+            reference = self.reference if snapshot.reference is None else snapshot.reference
+            if reference is None:
+                reference = self.signs * _default_reference(costs[valid], costs[order[:leading]])
+            changes |= self._front(pool.picked(survivors[:leading]), reference)
+        return changes
+
+    def _front(self, pool: Pool, reference: Floats) -> dict[str, Any]:
+        front = pool.picked(pool.values[:, 0].argsort(kind="stable"))
+        genes, values = front.genes.take(front.rows, axis=0), front.values
+        # The first generation may hold an individual twice, and then both may live on.
+        distinct = (first_copies(genes) == np.arange(len(genes))).nonzero()[0]
+        return {
+            "front": self._solutions(genes.take(distinct, axis=0)),
+            "front_values": values.take(distinct, axis=0),
+            "hypervolume": hypervolume(values, reference, self.signs < 0),
+            "reference": reference,
+        }
+
+    def advance(
+        self,
+        snapshot: ParetoSnapshot,
+        genes: Array,
+        extra: Brood,
+        values: Floats,
+        violations: Floats,
+    ) -> ParetoSnapshot:
+        failed = _in_any_column(np.isnan(values))
+        if not failed.all():
+            self._require_objectives(snapshot, values)
+        following = snapshot.changed(
+            **self.select(snapshot, genes, extra, values, violations),
+            iteration=snapshot.iteration + 1,
+            evaluations=snapshot.evaluations + len(values),
+            failures=snapshot.failures + int(np.count_nonzero(failed)),
+        )
+        return self.scored(snapshot, following)
+
+    def scored(self, before: ParetoSnapshot, after: ParetoSnapshot) -> ParetoSnapshot:
+        """`after`, with its `best` and its status brought up to date."""
+        if not _valid(after.values[:1])[0]:
+            hopeless = after.evaluations >= INVALID_LIMIT
+            after = after.changed(status=Status.NO_VALID_VALUE) if hopeless else after
+        elif self._improved(before, after):
+            after = after.changed(
+                best=after.front if len(after.front) else self._solutions(after.population[:1]),
+                best_value=after.hypervolume,
+                violation=after.violations.item(0),
+                best_iteration=after.iteration,
+            )
+        return settled(after) if after.status == CONVERGED else after
+
+    def _improved(self, before: ParetoSnapshot, after: ParetoSnapshot) -> bool:
+        if before.best is None or before.violation > 0:
+            return before.best is None or after.violations.item(0) < before.violation
+        if 0 < max(before.best_value, after.hypervolume) < math.inf:
+            return bool(after.hypervolume > before.best_value)
+        # Short of the reference every volume is 0, so a record in any objective is progress.
+        old, new = ((self.signs * each.front_values).min(axis=0) for each in (before, after))
+        return bool((new < old).any() or after.hypervolume > before.best_value)
+
+    def _solutions(self, genes: Array) -> Any:
+        candidates = self.problem.space.decode(genes)
+        return tuple(map(FrozenDict, candidates)) if type(candidates) is list else candidates
+
+    def _require_objectives(self, snapshot: ParetoSnapshot, values: Floats) -> None:
+        if values.ndim == 1 or values.shape[1] == 0:
+            raise TypeError("nsga2 needs several objectives: for one, use genetic_algorithm")
+        earlier = snapshot.values[0] if snapshot.values.ndim == 2 else None
+        sized = {
+            "reference": self.reference,
+            "maximize": self.maximize,
+            "each earlier value": earlier,
+        }
+        for name, given in sized.items():
+            if given is not None and len(given) != values.shape[1]:
+                raise ValueError(f"{name} has {len(given)} items, for {values.shape[1]} objectives")
+
+
+def _valid(values: Floats) -> Array:
+    return ~_in_any_column(~np.isfinite(values))
+
+
+def _in_any_column(flags: Array) -> Array:
+    # NumPy reduces along short rows slowly.
+    return flags if flags.ndim == 1 else np.logical_or.reduce(flags.T.copy())
+
+
+def _default_reference(costs: Floats, front: Floats) -> Floats:
+    """A tenth of the range beyond the worst cost. Outliers would drown later gains in rounding."""
+    best, middle, worst = np.quantile(costs, [0, 0.5, 1], axis=0, method="lower")
+    with np.errstate(over="ignore"):
+        fence = np.where(middle > best, middle + 10 * (middle - best), worst)
+        worst = np.maximum(np.minimum(worst, fence), front.max(axis=0))
+        extent = np.where(worst > best, worst - best, np.where(worst, abs(worst), 1.0))
+        reference: Floats = np.nan_to_num(worst + extent / 10)
+    return reference
+
+
+def nsga2(
+    objective: Any,
+    space: Any = None,
+    *,
+    population: int = 100,
+    selection: str | Operator | None = None,
+    crossover: str | Operator | None = None,
+    mutation: str | Operator | None = None,
+    reference: ArrayLike | None = None,
+    crossover_rate: float = 0.9,
+    mutation_rate: float = 0.9,
+    gene_rate: float | None = None,
+    x0: Any = None,
+    seed: Seed = None,
+    maximize: Any = None,
+    constraints: Any = None,
+) -> Stream[ParetoSnapshot]:
+    """A stream of generations for an objective that returns several values.
+
+    Members rank by violation, then by front, then by the room around them. The options are
+    those of `genetic_algorithm`, with plus replacement, and these two.
+
+    Args:
+        reference: The worst value of each objective that adds to the hypervolume. By default,
+            just beyond the first generation that has a feasible member. It steers no search.
+        maximize: Whether higher values are better: one flag, or one for each objective.
+
+    >>> import streamopt as so
+    >>> trade_off = nsga2(lambda x: (x[0], (x[0] - 3) ** 2), [so.Integer(0, 9)], seed=1)
+    >>> so.solve(trade_off).front.ravel()
+    array([0, 1, 2, 3])
+    """
+    each = np.ndim(maximize) > 0
+    return NSGA2(
+        as_problem(objective, space, None if each else maximize, constraints),
+        maximize=maximize if each else None,
+        reference=reference,
+        x0=x0,
+        gene_rate=gene_rate,
+        mutation_rate=mutation_rate,
+        crossover_rate=crossover_rate,
+        mutation=mutation,
+        crossover=crossover,
+        selection=selection,
+        population=population,
+    ).stream(resolve_seed(seed))

@@ -1,0 +1,260 @@
+"""Populations that evolve apart, and now and then pass their best round a ring.
+
+Cohoon, Hegde, Martin and Richards (1987), "Punctuated equilibria: a parallel genetic algorithm".
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
+from itertools import groupby
+from typing import Any, ClassVar, NamedTuple, Self
+
+import attrs
+import numpy as np
+
+from streamopt.core import checks
+from streamopt.core.arrays import Array, Floats, Ints, read_only
+from streamopt.core.population import PopulationMethod, settled
+from streamopt.core.problem import Problem
+from streamopt.core.randomness import Seed, child_seed, drawing, resolve_seed
+from streamopt.core.ranking import new_best, ranked
+from streamopt.core.search import SearchSnapshot
+from streamopt.core.snapshot import Run
+from streamopt.core.status import CONVERGED, RUNNING, Status
+from streamopt.core.stream import Algorithm, Steering, Stream
+from streamopt.genetic.genes import first_copies
+from streamopt.genetic.nsga import ParetoSnapshot
+from streamopt.pipeline.stopping import Rule
+
+_MEMBERS = ("population", "values", "violations")
+_BEST = ("best", "best_value", "violation")
+
+
+@attrs.frozen(slots=False, kw_only=True)
+class IslandsSnapshot(SearchSnapshot):
+    """All the islands after a migration. `best` and the counts cover them all.
+
+    Attributes:
+        islands: The snapshot of each island.
+        pooled: For `nsga2` islands, the best members that any has shown, as one generation.
+            It has their joint `front` and `hypervolume`.
+    """
+
+    saved_as: ClassVar[str] = "islands"
+
+    islands: tuple[Any, ...] = attrs.field(default=(), repr=False)
+    pooled: ParetoSnapshot | None = attrs.field(default=None, repr=False)
+
+    @property
+    def population(self) -> Array:
+        """The genes of every member, island by island."""
+        return _joined(self.islands, "population")
+
+    @property
+    def values(self) -> Floats:
+        return _joined(self.islands, "values")
+
+    def default_rule(self) -> Callable[[Self], bool]:
+        def all_done(snapshot: Self) -> bool:
+            running = (each for each in snapshot.islands if each.status == RUNNING)
+            return all(each.default_rule()(each) for each in running)
+
+        return Rule("every island's own rule", all_done)
+
+
+class Island(NamedTuple):
+    """What a worker needs to run one island. Unlike a stream, it holds no closure."""
+
+    method: Any
+    stages: tuple[Steering, ...]
+
+    def stream(self, seed: int | None) -> Stream[Any]:
+        stream: Stream[Any] = self.method.stream(seed)
+        return stream.with_stages(self.stages)
+
+
+def _founded(island: Island, seed: int) -> Any:
+    return island.stream(seed).first()
+
+
+def _evolved(generations: int, island: Island, snapshot: Any) -> Any:
+    step = island.stream(snapshot.run.seed).step
+    for _ in range(generations):
+        snapshot = step(snapshot)
+    return snapshot
+
+
+@attrs.frozen(slots=False, eq=False)
+class Islands(Algorithm[IslandsSnapshot]):
+    """The settings of `islands`."""
+
+    snapshot_type = IslandsSnapshot
+
+    ring: tuple[Island, ...]
+    every: int
+    migrants: int
+    executor: Executor | None = None
+
+    @property
+    def problem(self) -> Problem:
+        problem: Problem = self.ring[0].method.problem
+        return problem
+
+    @property
+    def several_objectives(self) -> bool:
+        return bool(self.ring[0].method.several_objectives)
+
+    def describe(self, seed: int | None) -> Run:
+        names = groupby(island.method.name for island in self.ring)
+        kinds = ", ".join(f"{len(list(alike))} {name}" for name, alike in names)
+        run: Run = self.ring[0].method.describe(seed)
+        return run.changed(algorithm=f"islands({kinds})")
+
+    def first(self, seed: int) -> IslandsSnapshot:
+        seeds = [child_seed(seed, "island", i) for i in range(len(self.ring))]
+        start = IslandsSnapshot(iteration=-1, run=self.describe(seed))
+        return self._summed(start, self._on_each(_founded, seeds))
+
+    def step(self, snapshot: IslandsSnapshot) -> IslandsSnapshot:
+        evolved = self._on_each(functools.partial(_evolved, self.every), snapshot.islands)
+        migrated = [
+            self._welcomed(island, evolved[i], evolved[i - 1]) for i, island in enumerate(self.ring)
+        ]
+        return self._summed(snapshot, migrated)
+
+    def _on_each(self, work: Callable[[Island, Any], Any], given: Sequence[Any]) -> list[Any]:
+        return list((map if self.executor is None else self.executor.map)(work, self.ring, given))
+
+    def _welcomed(self, island: Island, host: Any, source: Any) -> Any:
+        """`host`, with those of `source`'s best that it does not hold already."""
+        if host.status != RUNNING:
+            return host
+        rows, members = self._emigrants(source), len(host.population)
+        firsts = first_copies(np.concatenate([host.population, source.population[rows]]))
+        rows = rows[firsts[members:] >= members]
+        if len(rows) == 0:
+            return host
+        return island.method.admit(host, *(getattr(source, name)[rows] for name in _MEMBERS))
+
+    def _emigrants(self, source: Any) -> Ints:
+        if not self.several_objectives:
+            order = ranked(source.values.copy(), source.violations.copy(), self.problem.sign)
+            return order[: self.migrants]
+        # A front leads its population, and none of its members is better than another.
+        leading = min(max(len(source.front), self.migrants), len(source.population))
+        with drawing(source.run.seed, source.iteration, lane=1) as rng:
+            return rng.permutation(leading)[: self.migrants]
+
+    def _summed(self, before: IslandsSnapshot, islands: list[Any]) -> IslandsSnapshot:
+        after = before.changed(
+            iteration=before.iteration + 1,
+            evaluations=sum(each.evaluations for each in islands),
+            failures=sum(each.failures for each in islands),
+            islands=tuple(islands),
+        )
+        after = self._with_front(after) if self.several_objectives else self._with_best(after)
+        statuses = {each.status for each in islands}
+        if Status.DIVERGED in statuses:
+            return after.changed(status=Status.DIVERGED)
+        return after if RUNNING in statuses else settled(after.changed(status=CONVERGED))
+
+    def _with_best(self, snapshot: IslandsSnapshot) -> IslandsSnapshot:
+        records = np.array([(each.best_value, each.violation) for each in snapshot.islands])
+        values, violations = records.T.copy()
+        index, _ = new_best(
+            values, violations, self.problem.sign, snapshot.best_value, snapshot.violation
+        )
+        if index < 0 and snapshot.best is not None:
+            return snapshot
+        best = {name: getattr(snapshot.islands[max(index, 0)], name) for name in _BEST}
+        return snapshot.changed(**best, best_iteration=snapshot.iteration)
+
+    def _with_front(self, snapshot: IslandsSnapshot) -> IslandsSnapshot:
+        size = sum(island.method.population for island in self.ring)
+        method = attrs.evolve(self.ring[0].method, population=size)
+        before = snapshot.pooled or method.initial(snapshot.run)
+        # An island with no valid value yet does not know how many objectives there are.
+        islands = [each for each in snapshot.islands if each.values.ndim == 2] or snapshot.islands
+        after = method.admit(before, *(_joined(islands, name) for name in _MEMBERS))
+        pooled = method.scored(before, after.changed(iteration=snapshot.iteration))
+        best = {name: getattr(pooled, name) for name in (*_BEST, "best_iteration")}
+        return snapshot.changed(**best, pooled=pooled)
+
+
+def _joined(islands: Sequence[Any], field: str) -> Array:
+    return read_only(np.concatenate([getattr(each, field) for each in islands]))
+
+
+def islands(
+    *streams: Stream[Any] | Iterable[Stream[Any]],
+    every: int = 10,
+    migrants: int = 2,
+    executor: Executor | None = None,
+    seed: Seed = None,
+) -> Stream[IslandsSnapshot]:
+    """Join population streams on one problem. One step is `every` generations and a migration.
+
+    Args:
+        *streams: The islands, or one list of them. Each keeps its own steering stages.
+        every: Generations between migrations.
+        migrants: How many of its best each island copies to the next, with their values.
+        executor: Any `concurrent.futures.Executor` on which to step the islands. It never
+            changes the result. For processes, the objective and the stages must pickle.
+        seed: Fixes the run; by default it follows from the streams' seeds. Each island gets a
+            seed of its own from it, so islands built alike still differ.
+
+    >>> import streamopt as so
+    >>> one = so.genetic_algorithm(sum, so.Bits(30), population=10, seed=1)
+    >>> so.solve(islands([one] * 3), so.reached(0)).best_value
+    0.0
+    """
+    listed = len(streams) == 1 and isinstance(streams[0], Iterable)
+    given: list[Any] = list(streams[0] if listed and type(streams[0]) is not Stream else streams)
+    if not given:
+        raise ValueError("islands needs at least one stream")
+    ring = tuple(_as_island(stream, f"island {i}") for i, stream in enumerate(given))
+    _require_one_problem(ring)
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError(
+            f"executor must be a concurrent.futures.Executor, not {executor!r}: "
+            "for Dask, give client.get_executor(pure=False)"
+        )
+    settings = Islands(
+        ring, checks.whole("every", every, least=1), checks.whole("migrants", migrants), executor
+    )
+    inherited = child_seed(0, *(stream.seed for stream in given))
+    return settings.stream(inherited if seed is None else resolve_seed(seed))
+
+
+def _as_island(stream: Any, label: str) -> Island:
+    if not isinstance(stream, Stream):
+        raise TypeError(
+            f"{label} must be a Stream, not a {type(stream).__name__}: "
+            "put until, log and other stages that only observe after islands"
+        )
+    method = stream.algorithm
+    if getattr(type(method), "admit", PopulationMethod.admit) is PopulationMethod.admit:
+        raise ValueError(f"{label}, {stream!r}, has no population that takes migrants")
+    if stream.latest is not None or stream._resumed is not None:
+        raise ValueError(f"{label} has a past: join new streams, and put resume after islands")
+    return Island(method, stream.stages)
+
+
+def _require_one_problem(ring: Sequence[Island]) -> None:
+    """Migrants keep their values, which must therefore mean the same everywhere."""
+
+    def traits(method: Any) -> dict[str, object]:
+        run = method.describe(None)
+        return {
+            "space": run.space,
+            "number of objectives": method.several_objectives,
+            "direction (maximize)": run.maximize,
+            "data set or directions": run.data,
+            "number of constraints": len(method.problem.constraints),
+        }
+
+    expected = traits(ring[0].method)
+    for i, island in enumerate(ring):
+        for trait, value in traits(island.method).items():
+            if value != expected[trait]:
+                raise ValueError(f"islands share one problem, but island {i} has another {trait}")

@@ -1,3 +1,18 @@
 """Expectation maximisation and Gaussian mixtures."""
 
-__all__: list[str] = []
+from streamopt.mixtures.acceleration import accelerated
+from streamopt.mixtures.em import EMSnapshot
+from streamopt.mixtures.fitting import fit_mixture
+from streamopt.mixtures.gaussian import MixtureSnapshot, gaussian_mixture
+from streamopt.mixtures.mixture import Mixture
+from streamopt.mixtures.own_model import expectation_maximization
+
+__all__ = [
+    "EMSnapshot",
+    "Mixture",
+    "MixtureSnapshot",
+    "accelerated",
+    "expectation_maximization",
+    "fit_mixture",
+    "gaussian_mixture",
+]

@@ -1,0 +1,83 @@
+"""Data as users hold it, turned into arrays of numbers without copying what is large."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from streamopt.core.arrays import Array
+from streamopt.core.record import brief
+
+_NUMERIC = "biuf"
+
+
+def is_dask(value: object) -> bool:
+    module = sys.modules.get("dask.array")
+    return module is not None and isinstance(value, module.Array)
+
+
+def as_rows(data: Any) -> tuple[Any, tuple[Any, ...]]:
+    """`data` as a 2-D array of any numeric type, and the names of its columns if it has any."""
+    names = tuple(getattr(data, "columns", ()))
+    rows = _array("data", data)
+    if rows.ndim not in (1, 2):
+        raise ValueError(f"data must be a dense table of rows and columns, not {brief(data)}")
+    if rows.ndim == 1:
+        rows = rows[:, None]
+    if 0 in rows.shape:
+        raise ValueError(f"data has no {'columns' if rows.shape[0] else 'rows'}")
+    if rows.dtype.kind not in _NUMERIC:
+        columns = [_numbers(column(names, j), rows[:, j]) for j in range(rows.shape[1])]
+        rows = np.stack(columns, axis=1)
+    return rows, names
+
+
+def per_row(name: str, values: Any, count: int) -> Any:
+    """`values` as a 1-D array with one number for each of `count` rows."""
+    values = _array(name, values)
+    if values.shape != (count,):
+        raise ValueError(
+            f"{name} must hold one number for each of the {count} rows, not shape {values.shape}"
+        )
+    return values if values.dtype.kind in _NUMERIC else _numbers(name, values)
+
+
+def column(names: tuple[Any, ...], index: int) -> str:
+    return f"column {names[index] if names else index!r}"
+
+
+def refuse_infinity(rows: Array, start: int, names: tuple[Any, ...]) -> None:
+    for row, index in np.argwhere(np.isinf(rows))[:1].tolist():
+        raise ValueError(
+            f"data holds {rows[row, index]} at row {start + row}, {column(names, index)}: "
+            "drop the row, or write NaN for a missing value"
+        )
+
+
+def _array(name: str, values: Any) -> Any:
+    if hasattr(values, "to_dask_array"):
+        values = values.to_dask_array(lengths=True)
+    if is_dask(values):
+        if values.dtype.kind not in _NUMERIC:
+            raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
+        return values.copy().compute_chunk_sizes() if np.isnan(values.size) else values
+    if hasattr(values, "mask") and isinstance(values, np.ma.MaskedArray):
+        return np.ma.filled(values.astype(float), np.nan)
+    array = np.asarray(values)
+    # One text column turns the others into text too, which would hide the culprit.
+    return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _numbers(name: str, values: Array) -> Array:
+    if values.dtype.kind != "O":
+        raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
+    missing = getattr(sys.modules.get("pandas"), "NA", None)
+    result = np.empty(len(values))
+    for row, value in enumerate(values):
+        if value is None or value is missing:
+            result[row] = np.nan
+        elif isinstance(value, str | complex) or not hasattr(value, "__float__"):
+            raise TypeError(f"{name} must hold real numbers, but row {row} is {brief(value)}")
+        else:
+            result[row] = value
+    return result

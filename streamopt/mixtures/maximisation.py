@@ -1,0 +1,89 @@
+"""The M-step of a Gaussian mixture, and how far it moved.
+
+Covariances come stacked: (k, d, d) if full, (1, d, d) if tied, (k, 1, d) if diagonal and
+(k, 1, 1) if spherical. An axis of length one is an axis over which the estimate is pooled.
+"""
+
+import math
+
+import numpy as np
+
+from streamopt.core.arrays import Bools, Floats
+from streamopt.core.compilation import kernel
+
+WEIGHTS, MEANS, COVARIANCES = range(3)
+
+# A mean that jumps far takes the variance's digits with it. Erring high keeps it positive.
+_ROUNDING = 2.0**-46
+
+
+@kernel(fastmath=True)
+def maximise(
+    counts: Floats,
+    sums: Floats,
+    squares: Floats,
+    weights: Floats,
+    means: Floats,
+    stacked: Floats,
+    fixed: Bools,
+) -> tuple[Floats, Floats, Floats]:
+    """The likeliest weights, means and covariances, given moments about the present means.
+
+    `fixed` marks what to keep, by parameter and component. An empty component keeps its shape.
+    """
+    (k, d), (layers, height, width) = means.shape, stacked.shape
+    new_weights, new_means, shift = np.zeros(k), np.zeros((k, d)), np.zeros(d)
+    new_stacked = np.zeros((layers, height, width))
+    total = free_count = free_weight = 0.0
+    for c in range(k):
+        total += counts[c]
+        if not fixed[WEIGHTS, c]:
+            free_count += counts[c]
+            free_weight += weights[c]
+    for c in range(k):
+        count, layer = counts[c], c % layers
+        keep = fixed[WEIGHTS, c] or free_count == 0
+        new_weights[c] = weights[c] if keep else free_weight * count / free_count
+        for j in range(d):
+            shift[j] = 0.0 if fixed[MEANS, c] or count == 0 else sums[c, j] / count
+            new_means[c, j] = means[c, j] + shift[j]
+        pooled = (count if layers == k else total) * (d // width)
+        for i in range(height):
+            for j in range(i + 1 if height > 1 else d):
+                row, column = (i if height > 1 else j), j % width
+                moved = count * shift[row] * shift[j] * (1 - _ROUNDING if row == j else 1.0)
+                if fixed[COVARIANCES, c] or pooled == 0:
+                    new_stacked[layer, i, column] = stacked[layer, i, column]
+                else:
+                    new_stacked[layer, i, column] += (squares[c, i, j] - moved) / pooled
+                if height > 1:
+                    new_stacked[layer, j, i] = new_stacked[layer, i, j]
+    return new_weights, new_means, new_stacked
+
+
+@kernel(fastmath=True)
+def separation(
+    weights: Floats,
+    means: Floats,
+    stacked: Floats,
+    other_weights: Floats,
+    other_means: Floats,
+    other_stacked: Floats,
+) -> float:
+    """The Euclidean distance between two mixtures, in standard deviations of the first."""
+    (k, d), (layers, height, width) = means.shape, stacked.shape
+    total = 0.0
+    inverse = np.zeros(d)
+    for c in range(k):
+        change = weights[c] - other_weights[c]
+        total += change * change
+        for j in range(d):
+            inverse[j] = 1 / math.sqrt(stacked[c % layers, j % height, j % width])
+            change = (means[c, j] - other_means[c, j]) * inverse[j]
+            total += change * change
+        for i in range(height if c < layers else 0):
+            for j in range(width):
+                change = (stacked[c, i, j] - other_stacked[c, i, j]) * inverse[j]
+                change *= inverse[i if height > 1 else j]
+                total += change * change
+    return math.sqrt(total)

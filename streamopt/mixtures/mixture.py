@@ -1,0 +1,238 @@
+"""A mixture of Gaussians: the result of a fit, and a start for one."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+from streamopt.core import checks
+from streamopt.core.arrays import Array, Floats, Ints, read_only
+from streamopt.core.randomness import Seed, drawing, resolve_seed
+from streamopt.core.record import Record, assembled
+from streamopt.core.threads import map_blocks
+from streamopt.mixtures import correlated, independent
+from streamopt.mixtures.expectation import Factorised
+from streamopt.mixtures.inputs import as_rows, is_dask, per_row, refuse_infinity
+from streamopt.mixtures.tables import Block, block_size
+
+COVARIANCE_TYPES = ("full", "diag", "spherical", "tied")
+CORRELATED = ("full", "tied")
+
+_STACKING: dict[str, Any] = {
+    "full": np.s_[...],
+    "diag": np.s_[:, None],
+    "spherical": np.s_[:, None, None],
+    "tied": np.s_[None],
+}
+_UNSTACKING: dict[str, Any] = {
+    "full": np.s_[...],
+    "diag": np.s_[:, 0],
+    "spherical": np.s_[:, 0, 0],
+    "tied": 0,
+}
+
+
+def covariance_shape(covariance_type: str, k: int, d: int) -> tuple[int, ...]:
+    return {"full": (k, d, d), "diag": (k, d), "spherical": (k,), "tied": (d, d)}[covariance_type]
+
+
+@attrs.frozen(slots=False, init=False)
+class Mixture(Record):
+    """A mixture of k Gaussians in d dimensions.
+
+    Its methods take rows as `gaussian_mixture` does, NaN included. Given a Dask array, those
+    with a result for each row return a lazy Dask array.
+
+    Attributes:
+        weights: Shape (k,). They sum to 1.
+        means: Shape (k, d).
+        covariances: Shape (k, d, d) if full, (k, d) if diag, (k,) if spherical, (d, d) if tied.
+        covariance_type: Read from the covariances, unless they could be both diag and tied.
+
+    >>> Mixture([0.5, 0.5], [0, 10], [1, 1]).predict([1, 9, 4])
+    array([0, 1, 0])
+    """
+
+    saved_as: ClassVar[str] = "mixture"
+
+    weights: Floats
+    means: Floats
+    covariances: Floats
+    covariance_type: str
+
+    def __init__(
+        self, weights: Any, means: Any, covariances: Any, covariance_type: str | None = None
+    ) -> None:
+        weights, means, covariances = (
+            read_only(np.array(each, float, order="C")) for each in (weights, means, covariances)
+        )
+        if means.ndim == 1:
+            means = means[:, None]
+        if means.ndim != 2 or not means.size or weights.shape != means.shape[:1]:
+            raise ValueError(
+                f"weights and means need shapes (k,) and (k, d), not {weights.shape} "
+                f"and {means.shape}"
+            )
+        if not (weights.min() >= 0 and abs(weights.sum() - 1) < 1e-6):
+            raise ValueError(f"weights must sum to 1, with none negative, not {weights}")
+        if abs(weights.sum() - 1) > 1e-12:
+            weights = read_only(weights / weights.sum())
+        if not np.isfinite(means).all():
+            raise ValueError("means must be finite")
+        kind = _read_type(covariances, len(means), means.shape[1], covariance_type)
+        vars(self).update(
+            weights=weights, means=means, covariances=covariances, covariance_type=kind
+        )
+
+    def predict(self, data: Any) -> Ints:
+        """The likeliest component of each row."""
+        return self._by_row(data, lambda model, rows: model.joint(rows).argmax(axis=0), np.int64)
+
+    def predict_proba(self, data: Any) -> Floats:
+        """The responsibilities: the probability of each component for each row, shape (n, k)."""
+        return self._by_row(
+            data, lambda model, rows: model.posterior(rows)[1].T, float, len(self.weights)
+        )
+
+    def score_samples(self, data: Any) -> Floats:
+        """The log-density of each row, or of its observed part."""
+        return self._by_row(data, lambda model, rows: model.posterior(rows)[0], float)
+
+    def log_likelihood(self, data: Any, weights: Any = None) -> float:
+        """The total log-likelihood of `data`."""
+        return self._weighed(data, weights)[0]
+
+    def bic(self, data: Any, weights: Any = None) -> float:
+        """The Bayesian information criterion. Lower is better. `weights` count as repeats."""
+        value, count = self._weighed(data, weights)
+        return self.free_parameters * math.log(count) - 2 * value
+
+    def aic(self, data: Any, weights: Any = None) -> float:
+        """The Akaike information criterion. Lower is better."""
+        return 2 * self.free_parameters - 2 * self.log_likelihood(data, weights)
+
+    def sample(self, n: int = 1, seed: Seed = None) -> tuple[Floats, Ints]:
+        """`n` independent rows, and the component that each came from."""
+        (k, d), n = self.means.shape, checks.whole("n", n)
+        checks.fits_in_memory(f"a sample of {n:,} rows", 16 * n * (d + 1), "draw it in parts")
+        with drawing(resolve_seed(seed), 0) as rng:
+            components, rows = rng.choice(k, n, p=self.weights), rng.standard_normal((n, d))
+        layers = stacked(self)
+        for c in range(k):
+            own, spread = components == c, layers[c % len(layers)]
+            if self.covariance_type in CORRELATED:
+                rows[own] = rows[own] @ np.linalg.cholesky(spread).T + self.means[c]
+            else:
+                rows[own] = rows[own] * np.sqrt(spread) + self.means[c]
+        return rows, components
+
+    @property
+    def free_parameters(self) -> int:
+        """The number of parameters that `bic` and `aic` charge for."""
+        (k, d), spreads = self.means.shape, self.covariances.size
+        if self.covariance_type in CORRELATED:
+            spreads = spreads // d * (d + 1) // 2
+        return int(k - 1 + k * d + spreads)
+
+    def _weighed(self, data: Any, weights: Any) -> tuple[float, float]:
+        scores = self.score_samples(data)
+        if weights is None:
+            return float(scores.sum()), len(scores)
+        weights = per_row("weights", weights, len(scores)).astype(float)
+        if not 0 <= weights.min() <= weights.max() < math.inf:
+            raise ValueError("weights must be finite, with none negative")
+        return float((scores * weights).sum()), float(weights.sum())
+
+    def _by_row(
+        self, data: Any, work: Callable[[Factorised, Floats], Array], dtype: type, *shape: int
+    ) -> Array:
+        d = self.means.shape[1]
+        rows, names = as_rows(data)
+        if rows.shape == (d, 1) and np.ndim(data) == 1:
+            rows = rows.T
+        if rows.shape[1] != d:
+            raise ValueError(f"the mixture has {d} columns, but the data has {rows.shape[1]}")
+        if is_dask(rows):
+            rows = rows.rechunk({1: -1})
+            lazy: Array = rows.map_blocks(
+                lambda chunk: self._by_row(chunk, work, dtype, *shape),
+                chunks=(rows.chunks[0], *shape),
+                drop_axis=[] if shape else 1,
+                meta=np.empty((0, *shape), dtype),
+            )
+            return lazy
+        result: Array = np.empty((len(rows), *shape), dtype)
+        model = factorised(self, np.ones(d))
+        gapped = functools.cache(model.for_gaps)
+
+        def fill(block: Block) -> None:
+            start, part = block.clean()[:2]
+            complete = np.isfinite(part).all()
+            if not complete:
+                refuse_infinity(part, start, names)
+            result[start : start + len(part)] = work(model if complete else gapped(), part)
+
+        map_blocks(fill, Block(0, rows).split(block_size(d)))
+        return result
+
+
+def stacked(mixture: Mixture) -> Floats:
+    """The covariances with three axes, as `maximisation` describes."""
+    layers: Floats = mixture.covariances[_STACKING[mixture.covariance_type]]
+    return layers
+
+
+def unstacked(weights: Floats, means: Floats, layers: Floats, covariance_type: str) -> Mixture:
+    """A mixture that takes over these arrays, unchecked."""
+    for array in (weights, means, layers):
+        array.setflags(False)  # type: ignore[call-arg]
+    return assembled(
+        Mixture,
+        {
+            "weights": weights,
+            "means": means,
+            "covariances": layers[_UNSTACKING[covariance_type]],
+            "covariance_type": covariance_type,
+        },
+    )
+
+
+def factorised(mixture: Mixture, units: Floats) -> Factorised:
+    is_correlated = mixture.covariance_type in CORRELATED
+    factorise = correlated.factorise if is_correlated else independent.factorise
+    factors = factorise(mixture.weights, stacked(mixture), units)
+    return Factorised(mixture.means, is_correlated, *factors)
+
+
+def _read_type(covariances: Floats, k: int, d: int, given: str | None) -> str:
+    kinds = (
+        [checks.one_of("covariance_type", given, COVARIANCE_TYPES)] if given else COVARIANCE_TYPES
+    )
+    shapes = {kind: covariance_shape(kind, k, d) for kind in kinds}
+    fitting = [kind for kind in kinds if shapes[kind] == covariances.shape]
+    if not fitting:
+        options = " or ".join(f"{shape} if {kind}" for kind, shape in shapes.items())
+        raise ValueError(f"covariances need shape {options}, not {covariances.shape}")
+    valid = [kind for kind in fitting if _is_valid(covariances, kind)]
+    if not valid:
+        raise ValueError("covariances must be finite, symmetric and positive definite")
+    if len(valid) > 1 and d > 1:
+        raise ValueError("these covariances could be 'diag' or 'tied': give covariance_type")
+    return valid[0]
+
+
+def _is_valid(covariances: Floats, kind: str) -> bool:
+    if not np.isfinite(covariances).all():
+        return False
+    if kind not in CORRELATED:
+        return bool(covariances.min() > 0)
+    try:
+        np.linalg.cholesky(covariances)
+    except np.linalg.LinAlgError:
+        return False
+    spread = np.sqrt(np.diagonal(covariances, axis1=-2, axis2=-1))
+    skew = np.abs(covariances - covariances.swapaxes(-2, -1))
+    return bool((skew <= 1e-6 * spread[..., None] * spread[..., None, :]).all())

@@ -1,0 +1,204 @@
+"""What a fit must know of its data beforehand: that it is sound, its scales, and a sample."""
+
+import functools
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from streamopt.core.arrays import Bools, Floats, digest
+from streamopt.core.randomness import drawing
+from streamopt.mixtures.inputs import column, refuse_infinity
+from streamopt.mixtures.tables import ABSENT, Block, Table
+
+
+@attrs.frozen(eq=False)
+class Survey:
+    """A summary of a table.
+
+    Attributes:
+        weight: The total weight of the rows.
+        has_gaps: Whether any value is missing.
+        centre: Each column's mean.
+        spread: Its standard deviation, or its size if it is constant.
+        varies: Whether it holds more than one value.
+        scale: Its spread, less the effect of outliers and of the space between clusters.
+        spacing: The usual step between its distinct values.
+        sample: All rows of a small table, or else a weighted sample that stands for them.
+        is_sampled: Whether `sample` leaves rows out.
+        distinct: The number of distinct rows, if that is under k. Otherwise at least k.
+    """
+
+    digest: str
+    weight: float
+    has_gaps: bool
+    centre: Floats
+    spread: Floats
+    varies: Bools
+    scale: Floats
+    spacing: Floats
+    sample: Block
+    is_sampled: bool
+    distinct: int
+
+    def common(self, scales: Floats) -> Floats:
+        """One scale for all columns: the root mean square of `scales` over those that vary."""
+        counted = scales[self.varies] if self.varies.any() else scales
+        return np.full(len(scales), np.sqrt((counted**2).mean()))
+
+
+class _Summary(NamedTuple):
+    """One block, or with a leading axis all of them."""
+
+    digest: Any
+    weight: Any
+    has_gaps: Any
+    class_weights: Any
+    observed: Floats
+    mean: Floats
+    squares: Floats
+    low: Floats
+    high: Floats
+
+
+def survey(table: Table, names: tuple[Any, ...], classes: int, k: int, sample_size: int) -> Survey:
+    """Check and summarise `table` in one pass, and sample it in a second.
+
+    Labels must be below `classes`, and distinct rows are counted up to `k`.
+    """
+    (summaries,) = table.total(functools.partial(_summarise, names, classes))
+    blocks = _Summary(*map(np.array, zip(*summaries, strict=True)))
+    weight = float(blocks.weight.sum())
+    if weight == 0:
+        raise ValueError("weights are all zero")
+    centre, spread, varies = _column_moments(blocks, names)
+    is_sampled = table.shape[0] > 2 * sample_size
+    pick: Any = _weighty
+    if is_sampled:
+        class_weights = blocks.class_weights.sum(axis=0)
+        pick = functools.partial(_sampled, sample_size, weight, centre, spread, class_weights)
+    (parts,) = table.total(lambda block: ([pick(block)],))
+    sample = Block(0, *map(np.concatenate, list(zip(*parts, strict=True))[1:])).clean()
+    spacing, values = _spacing(sample.rows, spread)
+    distinct = int(values.max())
+    if distinct < k:
+        (found,) = table.total(lambda block: ([_distinct(_weighty(block).rows)[:k]],))
+        distinct = len(_distinct(np.concatenate(found)))
+    return Survey(
+        digest=digest(*blocks.digest.tolist()),
+        weight=weight,
+        has_gaps=bool(blocks.has_gaps.any()),
+        centre=centre,
+        spread=spread,
+        varies=varies,
+        scale=np.minimum(spread, spacing * values),
+        spacing=spacing,
+        sample=sample,
+        is_sampled=is_sampled,
+        distinct=distinct,
+    )
+
+
+def _summarise(names: tuple[Any, ...], k: int, block: Block) -> tuple[list[_Summary]]:
+    has_gaps = not np.isfinite(block.rows).all()
+    if has_gaps:
+        refuse_infinity(block.rows, block.start, names)
+    _check_rows(block, k)
+    _, rows, weights, labels = _weighty(block)
+    columns = rows.T.copy()
+    low = np.fmin.reduce(columns, axis=1, initial=np.inf)
+    high = np.fmax.reduce(columns, axis=1, initial=-np.inf)
+    weights = weights if len(weights) else np.ones(len(rows))
+    counted = weights[None]
+    if has_gaps:
+        gaps = np.isnan(columns)
+        counted, columns[gaps] = weights * ~gaps, 0.0
+    observed = counted.sum(axis=1) + np.zeros(len(columns))
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = (columns * counted).sum(axis=1) / np.where(observed, observed, 1)
+        columns -= mean[:, None]
+        squares = (columns * counted * columns).sum(axis=1)
+    known = labels >= 0
+    classes = np.bincount(labels[known].astype(int), weights[: len(labels)][known], minlength=k)
+    by_column = observed, mean, squares, low, high
+    return ([_Summary(digest(*block[1:]), weights.sum(), has_gaps, classes, *by_column)],)
+
+
+def _check_rows(block: Block, k: int) -> None:
+    start, _, weights, labels = block
+    if len(weights):
+        for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
+            raise ValueError(
+                f"weights must be finite and not negative, but row {start + row} has {weights[row]}"
+            )
+    if len(labels):
+        for row in np.flatnonzero(~np.isin(labels, np.arange(-1, k)) & ~np.isnan(labels))[:1]:
+            raise ValueError(
+                f"labels must be 0 to {k - 1}, or -1 if unknown, "
+                f"but row {start + row} has {labels[row]:g}"
+            )
+
+
+def _column_moments(blocks: _Summary, names: tuple[Any, ...]) -> tuple[Floats, Floats, Bools]:
+    observed, low = blocks.observed.sum(axis=0), blocks.low.min(axis=0)
+    for index in np.flatnonzero(observed == 0)[:1].tolist():
+        raise ValueError(f"{column(names, index)} holds only NaN: drop it")
+    varies = low < blocks.high.max(axis=0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        centre = np.where(varies, (blocks.observed * blocks.mean).sum(axis=0) / observed, low)
+        squares = blocks.squares + blocks.observed * (blocks.mean - centre) ** 2
+    spread = np.where(varies, np.sqrt(squares.sum(axis=0) / observed), np.abs(low) + (low == 0))
+    for index in np.flatnonzero(~((spread > 1e-140) & (spread < 1e140)))[:1].tolist():
+        raise ValueError(
+            f"{column(names, index)} is too large or small for its variance to be a float: "
+            "rescale it"
+        )
+    return centre, spread, varies
+
+
+def _weighty(block: Block) -> Block:
+    """The rows whose weight is above zero."""
+    if block.weights.all():
+        return block
+    return Block(block.start, *(e[block.weights > 0] if len(e) else e for e in block[1:]))
+
+
+def _sampled(
+    size: int, weight: float, centre: Floats, spread: Floats, class_weights: Floats, block: Block
+) -> Block:
+    """An importance sample, in which small clusters that are remote or labelled still show.
+
+    It follows the lightweight coresets of Bachem, Lucic and Krause (2018).
+    """
+    start, rows, weights, labels = block
+    columns = rows.T.copy()
+    columns -= centre[:, None]
+    columns /= spread[:, None]
+    with np.errstate(over="ignore"):  # A row with no weight may hold anything.
+        remoteness = np.fmax(columns * columns, 0).mean(axis=0).clip(max=1e300)
+    importance = (1 + remoteness) / (2 * weight)
+    known = np.flatnonzero(labels >= 0)
+    own_class = class_weights[labels[known].astype(int)]
+    importance[known] += 0.25 / len(class_weights) / np.where(own_class, own_class, 1)
+    weights = weights if len(weights) else np.ones(len(rows))
+    chance = np.minimum(size * weights * importance, 1)
+    # The seed is fixed because the scales, and so the model, must not vary with the run's seed.
+    with drawing(0, start) as rng:
+        kept = np.flatnonzero(rng.random(len(rows)) < chance)
+    return Block(
+        0, rows[kept], weights[kept] / chance[kept], labels[kept] if len(labels) else ABSENT
+    )
+
+
+def _spacing(rows: Floats, otherwise: Floats) -> tuple[Floats, Floats]:
+    """Each column's median step between distinct values, and the number of those values."""
+    ordered = np.sort(rows.T, axis=1)
+    steps = np.diff(ordered, axis=1, append=np.nan)
+    real = steps > 2.0**-50 * np.abs(ordered)  # Not between 0.1 + 0.2 and 0.3.
+    count = real.sum(axis=1)
+    median = np.sort(np.where(real, steps, np.inf), axis=1)[np.arange(len(count)), (count - 1) // 2]
+    return np.where(count, median, otherwise), count + 1
+
+
+def _distinct(rows: Floats) -> Floats:
+    return np.unique(np.where(np.isnan(rows), np.inf, rows + 0.0), axis=0)

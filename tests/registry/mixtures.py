@@ -1,0 +1,54 @@
+import numpy as np
+
+import streamopt as so
+from examples import poisson_mixture
+from streamopt.testing import Subject
+from tests.mixtures.shared import TYPES, blobs, joint, log_likelihood, matrices, with_gaps
+
+ROWS, LABELS = blobs(240, 3, 3)
+
+
+def gaussian(rows, *stages, value_of=log_likelihood, steps=6, **options):
+    def scales(trial):
+        alike = options.get("covariance") == "spherical"
+        return np.array([trial.x_scale, *[trial.x_scale if alike else trial.f_scale] * 2])
+
+    def build(trial):
+        stream = so.gaussian_mixture(rows * scales(trial), 3, seed=trial.seed, **options)
+        return so.pipe(stream, *stages)
+
+    def unscaled(best, trial):
+        by = scales(trial)
+        return [*best.weights, *(best.means / by).flat, *(matrices(best) / by / by[:, None]).flat]
+
+    return Subject(
+        build, value_of=lambda best: value_of(best, rows), unscaled=unscaled, steps=steps
+    )
+
+
+def poisson(*stages):
+    def build(trial):
+        e_step = trial.spy(poisson_mixture.e_step)
+        start = np.array(poisson_mixture.START)
+        stream = so.expectation_maximization(
+            e_step, lambda days: np.array(poisson_mixture.m_step(days)), start
+        )
+        return so.pipe(stream, *stages)
+
+    return Subject(build, value_of=lambda best: poisson_mixture.e_step(best)[1], seeded=False)
+
+
+SUBJECTS = {
+    **{kind: gaussian(ROWS, covariance=kind) for kind in TYPES},
+    "hard": gaussian(
+        ROWS,
+        value_of=lambda best, rows: joint(best, rows).max(axis=1).sum(),
+        assignment="hard",
+        start="random",
+    ),
+    "missing values": gaussian(with_gaps(ROWS), steps=3),
+    "accelerated": gaussian(ROWS, so.accelerated()),
+    "many blocks": gaussian(blobs(20_000, 3, 3)[0], steps=2),
+    "own model": poisson(),
+    "own model, accelerated": poisson(so.accelerated()),
+}

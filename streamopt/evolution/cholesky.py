@@ -82,7 +82,8 @@ def _condition(factor: Floats) -> float:
             length = math.sqrt(dot(axes, axis, axes, axis, size))
             for i in range(size):
                 axes[axis, i] /= length
-        for i in range(size):
+        # Multiply the long axis by A'A and the short one by its inverse, both in place.
+        for i in range(size - 1, -1, -1):
             axes[spare, i] = dot(factor, i, axes, long, i + 1)
             axes[long, i] = 0.0
         for i in range(size - 1, -1, -1):

@@ -167,8 +167,6 @@ class CMAES(PopulationMethod[CMASnapshot]):
             paths[1:] /= lengths
             pending.fill(0.0)
             changes["factor"], changes["condition"] = factor, condition
-            if not condition < _WORST_CONDITION:
-                changes["status"] = CONVERGED
         if not frame.complete:
             mean = frame.filled(s.mean.copy(), mean)
             scales = frame.filled(s.scales.copy(), scales)
@@ -177,7 +175,8 @@ class CMAES(PopulationMethod[CMASnapshot]):
             weights = rank_weights(len(values))[0][: len(good)]
             odds = choices.learned(s.odds, genes[good][:, frame.box.categorical], weights)
             changes["odds"], mean[frame.box.categorical] = odds, odds.argmax(axis=1)
-        if spread < 1:
+        # Either every axis is too short to matter, or rounding has swallowed the shortest.
+        if spread < max(1.0, s.condition / 100) or s.condition > _WORST_CONDITION:
             changes["status"] = CONVERGED
         elif sigma > frame.runaway:
             changes["status"] = Status.DIVERGED

@@ -37,11 +37,31 @@ def sampled(
     for k in range(count):
         for i in range(size):
             draws[k, i] = normal(source)
+    _orthogonalise(draws)
     for i in range(size):
         for k in range(count):
             step = dot(factor, i, draws, k, i + 1) if len(factor) else draws[k, i]
             genes[k, i] = rounded(moved(mean[i], sigma * scales[i] * step, limits, i)[0], limits, i)
     return genes, draws
+
+
+@rule(fastmath=True)
+def _orthogonalise(draws: Floats) -> None:
+    """Turn draws at right angles within small groups, and keep their lengths.
+
+    Each is still standard normal, but fewer of them probe the same direction.
+    """
+    count, size = draws.shape
+    squares = np.empty(count)
+    for k in range(count):
+        squares[k] = dot(draws, k, draws, k, size)
+        for other in range(k - k % min(size, 16), k):
+            overlap = dot(draws, k, draws, other, size) / squares[other]
+            for i in range(size):
+                draws[k, i] -= overlap * draws[other, i]
+        stretch = math.sqrt(squares[k] / dot(draws, k, draws, k, size))
+        for i in range(size):
+            draws[k, i] *= stretch
 
 
 @rule
@@ -211,7 +231,7 @@ def _narrowed(sigma: float, scales: Floats, limits: Floats) -> bool:
     """Whether some coordinate has closed in, so that ties come from rounding, not a plateau."""
     narrowed = False
     for i in range(len(scales)):
-        narrowed |= sigma * abs(scales[i]) < 1e-4 * limits[i, DEVIATION]
+        narrowed |= sigma * abs(scales[i]) < 0.1 * limits[i, DEVIATION]
     return narrowed
 
 

@@ -44,7 +44,7 @@ class Frame:
         low, high = np.clip(box.padded, -_FAR, _FAR)
         deviations = (high - low) / 4 if sigma is None else _deviations(box, sigma)
         deviations = np.minimum(deviations, high - low)
-        margins = np.where(box.discrete, 0.0, np.minimum((high - low) / 20, deviations))
+        margins = np.where(box.discrete, 0.0, deviations / 50)
         self.free = np.flatnonzero((box.low < box.high) & ~box.categorical)
         self.complete = len(self.free) == box.size
         self.limits = np.column_stack([low, high, margins, deviations, box.discrete])[self.free]

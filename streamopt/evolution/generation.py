@@ -17,6 +17,9 @@ from streamopt.pipeline.stopping import Rule, max_evaluations
 RESOLUTION = 1e-14
 """Numbers this close, relative to their size, differ only by rounding."""
 
+_CREEP = 1e-10
+"""A relative gain that is too small to count as progress."""
+
 
 @attrs.frozen(slots=False, kw_only=True)
 class EvolutionSnapshot(SearchSnapshot):
@@ -45,8 +48,8 @@ class EvolutionSnapshot(SearchSnapshot):
         patience = 100 + int(100 * size**1.5 / max(count, 1))
         stagnant = Rule(
             f"stagnant({patience})",
-            lambda s: s.iteration - max(s.best_iteration, s.record_iteration) >= patience,
-            lambda s: f"no progress since iteration {max(s.best_iteration, s.record_iteration)}",
+            lambda s: s.iteration - s.record_iteration >= patience,
+            lambda s: f"no progress since iteration {s.record_iteration}",
         )
         return stagnant | max_evaluations(max(1000 * (size + 5) ** 2, 2000 * count))
 
@@ -81,7 +84,7 @@ def progress(
     snapshot: EvolutionSnapshot, cost: float, violation: float, flat: bool, patience: int = 10
 ) -> dict[str, Any]:
     """The changes that a generation's `standing` brings. Staying flat is convergence."""
-    if cost < math.inf and outranks(cost, violation, *snapshot.record):
+    if outranks(cost + _CREEP * abs(cost), violation * (1 + _CREEP), *snapshot.record):
         iteration = snapshot.iteration + 1
         return {"record": (cost, violation), "record_iteration": iteration, "flat_generations": 0}
     if not (flat and cost < math.inf):

@@ -82,7 +82,7 @@ def genetic_algorithm(
     replacement: str | None = None,
     elite: int | None = None,
     crossover_rate: float = 0.9,
-    mutation_rate: float = 0.9,
+    mutation_rate: float = 0.5,
     gene_rate: float | None = None,
     x0: Any = None,
     seed: Seed = None,

@@ -114,7 +114,7 @@ class Breeder(PopulationMethod[G], Generic[G]):
     crossover: Any = None
     mutation: Any = None
     crossover_rate: float = 0.9
-    mutation_rate: float = 0.9
+    mutation_rate: float = 0.5
     gene_rate: float | None = None
     x0: Any = attrs.field(default=None, repr=False)
 

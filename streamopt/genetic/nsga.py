@@ -20,7 +20,7 @@ from streamopt.genetic.breeding import Breeder, Brood, GeneticSnapshot, Pool
 from streamopt.genetic.genes import first_copies
 from streamopt.genetic.operators.catalogue import Operator
 from streamopt.genetic.pareto import pareto_order
-from streamopt.genetic.volume import hypervolume
+from streamopt.genetic.volume import dominated_volume, hypervolume
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -110,7 +110,7 @@ class NSGA2(Breeder[ParetoSnapshot]):
         return {
             "front": self._solutions(genes.take(distinct, axis=0)),
             "front_values": values.take(distinct, axis=0),
-            "hypervolume": hypervolume(values, reference, self.signs < 0),
+            "hypervolume": dominated_volume(values, reference, self.signs),
             "reference": reference,
         }
 
@@ -204,7 +204,7 @@ def nsga2(
     mutation: str | Operator | None = None,
     reference: ArrayLike | None = None,
     crossover_rate: float = 0.9,
-    mutation_rate: float = 0.9,
+    mutation_rate: float = 0.5,
     gene_rate: float | None = None,
     x0: Any = None,
     seed: Seed = None,

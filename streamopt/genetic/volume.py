@@ -29,32 +29,35 @@ def hypervolume(values: ArrayLike, reference: ArrayLike, maximize: ArrayLike = F
     6.0
     """
     values, reference = np.asarray(values, float), np.asarray(reference, float)
-    if reference.ndim != 1 or not np.isfinite(reference).all():
-        raise ValueError(f"reference must be one finite value for each objective, not {reference}")
+    if reference.ndim != 1 or len(reference) < 2 or not np.isfinite(reference).all():
+        raise ValueError(
+            f"reference must be a finite value for each of several objectives, not {reference}"
+        )
     if values.size == 0:
         return 0.0
     if values.shape[1:] != reference.shape:
         raise ValueError(f"values has shape {values.shape}, but reference has {len(reference)}")
+    return dominated_volume(values, reference, np.where(maximize, -1.0, 1.0))
+
+
+def dominated_volume(values: Floats, reference: Floats, signs: Floats | float) -> float:
+    """`hypervolume` with no checks. `signs` turn values into costs."""
     with np.errstate(over="ignore"):
-        sides = np.where(maximize, -1.0, 1.0) * (reference - values)
-        sides = sides[(sides > 0).all(axis=1)]
-        if len(sides) == 0:
-            return 0.0
-        return math.inf if sides.max() == math.inf else _union(sides)
-
-
-def _union(sides: Floats) -> float:
-    """The volume of a union of boxes that share a corner."""
-    if sides.shape[1] > 3:
-        longest = sides.max(axis=0)
-        in_cube = np.ascontiguousarray(sides / longest)
-        return float(longest.prod() * _along_rays(in_cube, _inverse_rays(len(longest))))
-    sides = sides.take(np.argsort(-sides[:, -1], kind="stable"), axis=0)
-    if sides.shape[1] == 3:
-        return _swept(sides)
-    widths = np.maximum.accumulate(sides[:, 0])
-    widths[1:] -= widths[:-1].copy()
-    return float((widths * sides[:, -1]).sum())
+        # Each point spans a box with the reference. NumPy is quicker with a row for each side.
+        sides = (signs * (reference - values)).T.copy()
+        sides = sides.compress(sides.min(axis=0) > 0, axis=1)
+        if sides.size == 0 or sides.max() == math.inf:
+            return math.inf if sides.size else 0.0
+        if len(sides) > 3:
+            longest = sides.max(axis=1)
+            share = _along_rays((sides.T / longest).copy(), _inverse_rays(len(sides)))
+            return float(share * longest.prod())
+        sides = sides.take(sides[-1].argsort(kind="stable")[::-1], axis=1)
+        if len(sides) == 3:
+            return _swept(sides.T.copy())
+        widths = np.maximum.accumulate(sides[0])
+        widths[1:] -= widths[:-1].copy()
+        return float((widths * sides[-1]).sum())
 
 
 @kernel

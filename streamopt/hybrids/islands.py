@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from itertools import groupby
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
@@ -21,9 +21,10 @@ from streamopt.core.ranking import new_best, ranked
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import Run
 from streamopt.core.status import CONVERGED, RUNNING, Status
-from streamopt.core.stream import Algorithm, Steering, Stream
+from streamopt.core.stream import Algorithm, Stream
 from streamopt.genetic.genes import first_copies
 from streamopt.genetic.nsga import ParetoSnapshot
+from streamopt.pipeline.sinks import default_rule
 from streamopt.pipeline.stopping import Rule
 
 _MEMBERS = ("population", "values", "violations")
@@ -57,30 +58,18 @@ class IslandsSnapshot(SearchSnapshot):
     def default_rule(self) -> Callable[[Self], bool]:
         def all_done(snapshot: Self) -> bool:
             running = (each for each in snapshot.islands if each.status == RUNNING)
-            return all(each.default_rule()(each) for each in running)
+            return all(default_rule(each)(each) for each in running)
 
         return Rule("every island's own rule", all_done)
 
 
-class Island(NamedTuple):
-    """What a worker needs to run one island. Unlike a stream, it holds no closure."""
-
-    method: Any
-    stages: tuple[Steering, ...]
-
-    def stream(self, seed: int | None) -> Stream[Any]:
-        stream: Stream[Any] = self.method.stream(seed)
-        return stream.with_stages(self.stages)
+def _founded(island: Stream[Any], seed: int) -> Any:
+    return island.rebuilt(island.algorithm, seed).first()
 
 
-def _founded(island: Island, seed: int) -> Any:
-    return island.stream(seed).first()
-
-
-def _evolved(generations: int, island: Island, snapshot: Any) -> Any:
-    step = island.stream(snapshot.run.seed).step
+def _evolved(generations: int, island: Stream[Any], snapshot: Any) -> Any:
     for _ in range(generations):
-        snapshot = step(snapshot)
+        snapshot = island.step(snapshot)
     return snapshot
 
 
@@ -90,24 +79,24 @@ class Islands(Algorithm[IslandsSnapshot]):
 
     snapshot_type = IslandsSnapshot
 
-    ring: tuple[Island, ...]
+    ring: tuple[Stream[Any], ...]
     every: int
     migrants: int
     executor: Executor | None = None
 
     @property
     def problem(self) -> Problem:
-        problem: Problem = self.ring[0].method.problem
+        problem: Problem = self.ring[0].algorithm.problem
         return problem
 
     @property
     def several_objectives(self) -> bool:
-        return bool(self.ring[0].method.several_objectives)
+        return bool(self.ring[0].algorithm.several_objectives)
 
     def describe(self, seed: int | None) -> Run:
-        names = groupby(island.method.name for island in self.ring)
+        names = groupby(island.algorithm.name for island in self.ring)
         kinds = ", ".join(f"{len(list(alike))} {name}" for name, alike in names)
-        run: Run = self.ring[0].method.describe(seed)
+        run: Run = self.ring[0].algorithm.describe(seed)
         return run.changed(algorithm=f"islands({kinds})")
 
     def first(self, seed: int) -> IslandsSnapshot:
@@ -122,10 +111,10 @@ class Islands(Algorithm[IslandsSnapshot]):
         ]
         return self._summed(snapshot, migrated)
 
-    def _on_each(self, work: Callable[[Island, Any], Any], given: Sequence[Any]) -> list[Any]:
+    def _on_each(self, work: Callable[[Stream[Any], Any], Any], given: Sequence[Any]) -> list[Any]:
         return list((map if self.executor is None else self.executor.map)(work, self.ring, given))
 
-    def _welcomed(self, island: Island, host: Any, source: Any) -> Any:
+    def _welcomed(self, island: Stream[Any], host: Any, source: Any) -> Any:
         """`host`, with those of `source`'s best that it does not hold already."""
         if host.status != RUNNING:
             return host
@@ -134,7 +123,7 @@ class Islands(Algorithm[IslandsSnapshot]):
         rows = rows[firsts[members:] >= members]
         if len(rows) == 0:
             return host
-        return island.method.admit(host, *(getattr(source, name)[rows] for name in _MEMBERS))
+        return island.algorithm.admit(host, *(getattr(source, name)[rows] for name in _MEMBERS))
 
     def _emigrants(self, source: Any) -> Ints:
         if not self.several_objectives:
@@ -170,8 +159,8 @@ class Islands(Algorithm[IslandsSnapshot]):
         return snapshot.changed(**best, best_iteration=snapshot.iteration)
 
     def _with_front(self, snapshot: IslandsSnapshot) -> IslandsSnapshot:
-        size = sum(island.method.population for island in self.ring)
-        method = attrs.evolve(self.ring[0].method, population=size)
+        size = sum(island.algorithm.population for island in self.ring)
+        method = attrs.evolve(self.ring[0].algorithm, population=size)
         before = snapshot.pooled or method.initial(snapshot.run)
         # An island with no valid value yet does not know how many objectives there are.
         islands = [each for each in snapshot.islands if each.values.ndim == 2] or snapshot.islands
@@ -226,7 +215,7 @@ def islands(
     return settings.stream(inherited if seed is None else resolve_seed(seed))
 
 
-def _as_island(stream: Any, label: str) -> Island:
+def _as_island(stream: Any, label: str) -> Stream[Any]:
     if not isinstance(stream, Stream):
         raise TypeError(
             f"{label} must be a Stream, not a {type(stream).__name__}: "
@@ -237,10 +226,10 @@ def _as_island(stream: Any, label: str) -> Island:
         raise ValueError(f"{label}, {stream!r}, has no population that takes migrants")
     if stream.latest is not None or stream._resumed is not None:
         raise ValueError(f"{label} has a past: join new streams, and put resume after islands")
-    return Island(method, stream.stages)
+    return stream.with_stages(stream.stages)
 
 
-def _require_one_problem(ring: Sequence[Island]) -> None:
+def _require_one_problem(ring: Sequence[Stream[Any]]) -> None:
     """Migrants keep their values, which must therefore mean the same everywhere."""
 
     def traits(method: Any) -> dict[str, object]:
@@ -253,8 +242,8 @@ def _require_one_problem(ring: Sequence[Island]) -> None:
             "number of constraints": len(method.problem.constraints),
         }
 
-    expected = traits(ring[0].method)
+    expected = traits(ring[0].algorithm)
     for i, island in enumerate(ring):
-        for trait, value in traits(island.method).items():
+        for trait, value in traits(island.algorithm).items():
             if value != expected[trait]:
                 raise ValueError(f"islands share one problem, but island {i} has another {trait}")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @built_in("selection", ANY_SPACE, size=partial(checks.whole, least=1))
-def tournament(costs: ArrayLike, count: int, rng: "Generator", size: int = 2) -> Ints:
+def tournament(costs: ArrayLike, count: int, rng: "Generator", size: int = 3) -> Ints:
     """Each parent is the best of `size` members drawn with replacement."""
     return _winners(_as_costs(costs), count, size, kernel_seed(rng))
 

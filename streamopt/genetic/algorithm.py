@@ -7,12 +7,13 @@ import attrs
 import numpy as np
 
 from streamopt.core import checks
-from streamopt.core.arrays import Floats
+from streamopt.core.arrays import Array, Floats, Ints
+from streamopt.core.compilation import kernel
 from streamopt.core.problem import as_problem
 from streamopt.core.randomness import Seed, resolve_seed
-from streamopt.core.ranking import ranked
+from streamopt.core.ranking import best_first
 from streamopt.core.stream import Stream
-from streamopt.genetic.breeding import Breeder, Brood, GeneticSnapshot, Pool
+from streamopt.genetic.breeding import Breeder, Brood, GeneticSnapshot
 from streamopt.genetic.operators.catalogue import Operator
 
 
@@ -58,17 +59,59 @@ class GeneticAlgorithm(Breeder[GeneticSnapshot]):
         differs = (costs[1:] != costs[:-1]) | (violations[1:] != violations[:-1])
         return np.where(costs < math.inf, np.cumsum(np.concatenate([[True], differs])), math.inf)
 
-    def contenders(self, brood: Brood, pool: Pool) -> Pool:
+    def replaced(
+        self, snapshot: GeneticSnapshot, brood: Brood, values: Floats, violations: Floats
+    ) -> dict[str, Any]:
         if not self.generational:
-            return pool
-        places = np.empty(len(brood.genes), np.int64)
-        places[pool.rows] = np.arange(len(pool.rows))
-        elite = places[: min(self.population - self.offspring, len(pool.rows) - len(brood.new))]
-        return pool.picked(np.concatenate([places[brood.firsts], elite]))
+            return super().replaced(snapshot, brood, values, violations)
+        members, elite = len(snapshot.values), self.population - self.offspring
+        known = np.empty((2, len(brood.genes)))
+        known[:, :members] = snapshot.values, snapshot.violations
+        known[:, brood.new] = values, violations
+        rows = brood.firsts[members:]
+        values, violations = known.take(rows, axis=1)
+        elders = snapshot.changed(
+            values=snapshot.values[:elite], violations=snapshot.violations[:elite]
+        )
+        return self.joined(elders, brood.genes, rows, values, violations)
 
-    def generation(self, snapshot: GeneticSnapshot, pool: Pool) -> dict[str, Any]:
-        order = ranked(pool.values, pool.violations, self.problem.sign)
-        return pool.picked(order[: self.population]).members()
+    def joined(
+        self,
+        snapshot: GeneticSnapshot,
+        genes: Array,
+        rows: Ints,
+        values: Floats,
+        violations: Floats,
+    ) -> dict[str, Any]:
+        sign, count = self.problem.sign, self.population
+        rows, values, violations = _fittest(
+            rows, values, violations, snapshot.values, snapshot.violations, sign, count
+        )
+        return {"population": genes.take(rows, axis=0), "values": values, "violations": violations}
+
+
+@kernel
+def _fittest(
+    rows: Ints,
+    values: Floats,
+    violations: Floats,
+    member_values: Floats,
+    member_violations: Floats,
+    sign: float,
+    count: int,
+) -> tuple[Ints, Floats, Floats]:
+    """The rows, values and violations of the best `count` of the newcomers and the members."""
+    new, total = len(rows), len(rows) + len(member_values)
+    all_values, all_violations = np.empty(total), np.empty(total)
+    for i in range(total):
+        all_values[i] = values[i] if i < new else member_values[i - new]
+        all_violations[i] = violations[i] if i < new else member_violations[i - new]
+    order = best_first(all_values, all_violations, sign)[:count]
+    kept_values, kept_violations = np.empty(len(order)), np.empty(len(order))
+    for place, i in enumerate(order):
+        kept_values[place], kept_violations[place] = all_values[i], all_violations[i]
+        order[place] = rows[i] if i < new else i - new
+    return order, kept_values, kept_violations
 
 
 def genetic_algorithm(

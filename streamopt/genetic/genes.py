@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from streamopt.core.arrays import Array, Floats, Ints, read_only
 from streamopt.core.compilation import kernel, rule
@@ -25,15 +24,6 @@ def encoding(space: Space) -> str:
     if space.discrete.all() and (space.low == 0).all() and (space.high == 1).all():
         return "bits"
     return "choices" if space.categorical.all() else "numbers"
-
-
-def copied(genes: ArrayLike, space: Space, count: int | None = None) -> Array:
-    """Rows of genes that a kernel may change, and may index without checks."""
-    rows: Array = np.array(genes, gene_type(space), order="C")
-    if rows.shape[1:] != (space.size,) or count not in (None, len(rows)):
-        wanted = f"({'n' if count is None else count}, {space.size})"
-        raise ValueError(f"genes must have shape {wanted}, not {rows.shape}")
-    return rows
 
 
 def limits(space: Box) -> tuple[Array, ...]:
@@ -66,14 +56,14 @@ def given_genes(x0: Any, space: Space) -> Array:
     return read_only(np.array(genes, gene_type(space)).reshape(-1, space.size))
 
 
-def first_copies(genes: Array) -> Ints:
-    """For each row, the index of the first row that equals it."""
+def distinct_rows(genes: Array, start: int = 0) -> tuple[Ints, Ints]:
+    """The rows from `start` on that equal no earlier row; and each row's first equal."""
     whole_words = genes.shape[1] * genes.itemsize % 4 == 0
-    return _first_copies(genes.view(np.uint32 if whole_words else np.uint8))
+    return _distinct_rows(genes.view(np.uint32 if whole_words else np.uint8), start)
 
 
 @kernel
-def _first_copies(rows: Array) -> Ints:
+def _distinct_rows(rows: Array, start: int) -> tuple[Ints, Ints]:
     count, width = rows.shape
     source = new_source(0, 0, 0)
     keys = np.empty(width, np.uint32)
@@ -90,7 +80,7 @@ def _first_copies(rows: Array) -> Ints:
     while slots < 4 * count:
         slots *= 2
     table = np.zeros(slots, np.int32)  # Open addressing. An entry is a row's index plus one.
-    firsts = np.empty(count, np.int64)
+    firsts, distinct, found = np.empty(count, np.int64), np.empty(count, np.int64), 0
     for i in range(count):
         slot = np.int64(hashes[i]) & (slots - 1)
         while table[slot]:
@@ -103,9 +93,10 @@ def _first_copies(rows: Array) -> Ints:
                     break
             slot = (slot + 1) & (slots - 1)
         else:
-            table[slot] = i + 1
+            table[slot], distinct[found] = i + 1, i
+            found += i >= start
         firsts[i] = table[slot] - 1
-    return firsts
+    return distinct[:found], firsts
 
 
 def gene_radii(space: Space) -> Floats:

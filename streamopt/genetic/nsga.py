@@ -1,5 +1,6 @@
 """NSGA-II (Deb, Pratap, Agarwal and Meyarivan 2002): a front of trade-offs among objectives."""
 
+import functools
 import math
 from typing import Any, ClassVar
 
@@ -7,7 +8,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamopt.core.arrays import Array, Floats, read_only
+from streamopt.core.arrays import Array, Floats, Ints, read_only
 from streamopt.core.population import settled
 from streamopt.core.problem import as_problem
 from streamopt.core.randomness import Seed, resolve_seed
@@ -16,8 +17,8 @@ from streamopt.core.search import INVALID_LIMIT
 from streamopt.core.snapshot import Run
 from streamopt.core.status import CONVERGED, Status
 from streamopt.core.stream import Stream
-from streamopt.genetic.breeding import Breeder, Brood, GeneticSnapshot, Pool
-from streamopt.genetic.genes import first_copies
+from streamopt.genetic.breeding import Breeder, Brood, GeneticSnapshot
+from streamopt.genetic.genes import distinct_rows
 from streamopt.genetic.operators.catalogue import Operator
 from streamopt.genetic.pareto import pareto_order
 from streamopt.genetic.volume import dominated_volume, hypervolume
@@ -31,7 +32,8 @@ class ParetoSnapshot(GeneticSnapshot):
     `run.maximize` is always true. Until a member is feasible, `best` holds the least violating.
 
     Attributes:
-        front: The feasible members that no other dominates, as candidates, by first objective.
+        front: The feasible members that no other dominates, as candidates, from the best
+            to the worst in the first objective.
         front_values: Their values, one to a row.
         hypervolume: The volume that `front` dominates, up to `reference`.
         reference: The worst value of each objective that counts. It never changes once set.
@@ -85,32 +87,35 @@ class NSGA2(Breeder[ParetoSnapshot]):
 
     def costs(self, snapshot: ParetoSnapshot) -> Floats:
         places = np.arange(1.0, len(snapshot.values) + 1)
-        return np.where(_valid(snapshot.values), places, math.inf)
+        places[~_valid(snapshot.values)] = math.inf
+        return places
 
-    def generation(self, snapshot: ParetoSnapshot, pool: Pool) -> dict[str, Any]:
-        valid, count = _valid(pool.values), len(pool.values)
-        if not valid.any():
-            return pool.picked(np.arange(min(count, self.population))).members()
-        costs = self.signs * pool.values
-        order, leading = pareto_order(costs, np.where(valid, pool.violations, math.nan))
-        survivors = order[: self.population]
-        changes = pool.picked(survivors).members()
-        if leading:
-            reference = self.reference if snapshot.reference is None else snapshot.reference
-            if reference is None:
-                reference = self.signs * _default_reference(costs[valid], costs[order[:leading]])
-            changes |= self._front(pool.picked(survivors[:leading]), reference)
-        return changes
-
-    def _front(self, pool: Pool, reference: Floats) -> dict[str, Any]:
-        front = pool.picked(pool.values[:, 0].argsort(kind="stable"))
-        genes, values = front.genes.take(front.rows, axis=0), front.values
+    def joined(
+        self, snapshot: ParetoSnapshot, genes: Array, rows: Ints, values: Floats, violations: Floats
+    ) -> dict[str, Any]:
+        rows = np.concatenate([rows, np.arange(len(snapshot.values))])
+        values = _stacked(values, snapshot.values)
+        violations = np.concatenate([violations, snapshot.violations])
+        valid, costs = _valid(values), self.signs * values.reshape(len(values), -1)
+        order, front = pareto_order(costs, np.where(valid, violations, math.nan), self.population)
+        changes = {
+            "population": genes.take(rows[order], axis=0),
+            "values": values.take(order, axis=0),
+            "violations": violations[order],
+        }
+        if len(front) == 0:
+            return changes
+        reference = self.reference if snapshot.reference is None else snapshot.reference
+        if reference is None:
+            reference = self.signs * _default_reference(costs[valid], costs[front])
         # The first generation may hold an individual twice, and then both may live on.
-        distinct = (first_copies(genes) == np.arange(len(genes))).nonzero()[0]
-        return {
-            "front": self._solutions(genes.take(distinct, axis=0)),
-            "front_values": values.take(distinct, axis=0),
-            "hypervolume": dominated_volume(values, reference, self.signs),
+        leaders = genes.take(rows[front], axis=0)
+        distinct, _ = distinct_rows(leaders)
+        front_values = values.take(front[distinct], axis=0)
+        return changes | {
+            "front": self._solutions(leaders.take(distinct, axis=0)),
+            "front_values": front_values,
+            "hypervolume": dominated_volume(front_values, reference, self.signs),
             "reference": reference,
         }
 
@@ -122,20 +127,20 @@ class NSGA2(Breeder[ParetoSnapshot]):
         values: Floats,
         violations: Floats,
     ) -> ParetoSnapshot:
-        failed = _in_any_column(np.isnan(values))
-        if not failed.all():
+        failures = len(values) - np.count_nonzero(_valid(values))
+        if failures < len(values):
             self._require_objectives(snapshot, values)
         following = snapshot.changed(
             **self.select(snapshot, genes, extra, values, violations),
             iteration=snapshot.iteration + 1,
             evaluations=snapshot.evaluations + len(values),
-            failures=snapshot.failures + int(np.count_nonzero(failed)),
+            failures=snapshot.failures + int(failures),
         )
         return self.scored(snapshot, following)
 
     def scored(self, before: ParetoSnapshot, after: ParetoSnapshot) -> ParetoSnapshot:
         """`after`, with its `best` and its status brought up to date."""
-        if not _valid(after.values[:1])[0]:
+        if not np.isfinite(after.values[0]).all():
             hopeless = after.evaluations >= INVALID_LIMIT
             after = after.changed(status=Status.NO_VALID_VALUE) if hopeless else after
         elif self._improved(before, after):
@@ -174,13 +179,18 @@ class NSGA2(Breeder[ParetoSnapshot]):
                 raise ValueError(f"{name} has {len(given)} items, for {values.shape[1]} objectives")
 
 
+def _stacked(*batches: Floats) -> Floats:
+    if batches[0].ndim == batches[1].ndim:
+        return np.concatenate(batches)
+    # A batch that is empty, or that failed throughout, hides the number of objectives.
+    width = max(each.shape[1:] for each in batches)
+    return np.concatenate([np.broadcast_to(each.T, (*width, len(each))).T for each in batches])
+
+
 def _valid(values: Floats) -> Array:
-    return ~_in_any_column(~np.isfinite(values))
-
-
-def _in_any_column(flags: Array) -> Array:
-    # NumPy reduces along short rows slowly.
-    return flags if flags.ndim == 1 else np.logical_or.reduce(flags.T.copy())
+    """Which rows are finite throughout. NumPy reduces along short rows slowly."""
+    finite = np.isfinite(values)
+    return finite if finite.ndim == 1 else functools.reduce(np.logical_and, finite.T)
 
 
 def _default_reference(costs: Floats, front: Floats) -> Floats:

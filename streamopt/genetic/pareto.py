@@ -4,38 +4,37 @@ The sort is the efficient non-dominated sort with binary search of Zhang, Tian, 
 (2015). It takes n log n time for two objectives, and up to n squared for more.
 """
 
-import math
-
 import numpy as np
 
 from streamopt.core.arrays import Floats, Ints
 from streamopt.core.compilation import kernel, rule
 
 
-def pareto_order(costs: Floats, violations: Floats) -> tuple[Ints, int]:
-    """Indices by violation, then front, then room; and how many are in the first feasible front.
+def pareto_order(costs: Floats, violations: Floats, count: int) -> tuple[Ints, Ints]:
+    """The best `count` indices by violation, then front, then room. NaN violations come last.
 
-    A violation of NaN comes last.
+    Also those of them that are feasible and that none dominates, by their first cost.
     """
     feasible, others = (violations == 0).nonzero()[0], violations.nonzero()[0]
+    feasible = feasible[np.lexsort(costs.take(feasible, axis=0).T[::-1])]
     costs = costs.take(feasible, axis=0)
-    fronts = front_numbers(costs)
-    leaders = feasible[np.lexsort((-crowding_distances(costs, fronts), fronts))]
-    order = np.concatenate([leaders, others[violations[others].argsort(kind="stable")]])
-    return order, len(fronts) - int(np.count_nonzero(fronts))
-
-
-def front_numbers(costs: Floats) -> Ints:
-    """0 for the points that none dominates, 1 for those that only they dominate, and so on."""
-    order = np.lexsort(costs.T[::-1])
-    numbers = np.empty(len(costs), np.int64)
-    numbers[order] = _sorted_front_numbers(costs.take(order, axis=0))
-    return numbers
+    fronts = _front_numbers(costs)
+    orders = costs.T.copy().argsort(kind="stable")
+    best = _crowded_places(costs, orders, fronts).argsort(kind="stable")[:count]
+    order = feasible[best]
+    if len(order) < count:
+        order = np.concatenate([order, others[violations[others].argsort(kind="stable")]])[:count]
+    leading = np.zeros(len(feasible), bool)
+    leading[best] = fronts[best] == 0
+    return order, feasible[leading]
 
 
 @kernel
-def _sorted_front_numbers(costs: Floats) -> Ints:
-    """In lexicographic order, only an earlier point can dominate a later one."""
+def _front_numbers(costs: Floats) -> Ints:
+    """0 for the points that none dominates, 1 for those that only they dominate, and so on.
+
+    `costs` are in lexicographic order, in which only an earlier point can dominate a later one.
+    """
     count = len(costs)
     numbers = np.empty(count, np.int64)
     # Each front is a linked list, from its latest point back to its first.
@@ -65,29 +64,31 @@ def _dominates(costs: Floats, one: int, other: int) -> bool:
     return better and not worse
 
 
-def crowding_distances(costs: Floats, fronts: Ints) -> Floats:
-    """The room around each point within its front: infinite at the ends, 0 among equals."""
-    distances = np.zeros(len(costs))
-    for column in costs.T:
-        _add_gaps(column / 2, column.argsort(kind="stable"), fronts, distances)
-    return distances
-
-
 @kernel
-def _add_gaps(costs: Floats, order: Ints, fronts: Ints, distances: Floats) -> None:
-    """Add the gap between each point's neighbours in one objective, over the front's extent."""
-    first, last = np.empty(len(order), np.int64), np.empty(len(order), np.int64)
-    for k in range(len(order)):
-        point, mirrored = order[k], order[len(order) - 1 - k]
-        first[fronts[mirrored]], last[fronts[point]] = mirrored, point
-    previous = np.empty(len(order), np.int64)
-    for point in order:
-        front = fronts[point]
-        extent = costs[last[front]] - costs[first[front]]
-        if extent > 0 and point != first[front]:
-            gap = (costs[point] - costs[previous[front]]) / extent
-            distances[point] += gap
-            distances[previous[front]] += gap
-        if extent > 0 and (point == first[front] or point == last[front]):
-            distances[point] = math.inf
-        previous[front] = point
+def _crowded_places(costs: Floats, orders: Ints, fronts: Ints) -> Floats:
+    """Each point's front number, less a fraction that grows with its crowding distance.
+
+    That is the sum over objectives of the gap between its neighbours, as a share of the front's
+    extent. The ends of a front beat any such sum. `orders` sort the points by each objective.
+    """
+    count, objectives = costs.shape
+    room = np.zeros(count)
+    first, last, previous = np.empty((3, count), np.int64)
+    for j, order in enumerate(orders):
+        for k in range(count):
+            point, mirrored = order[k], order[count - 1 - k]
+            first[fronts[mirrored]], last[fronts[point]] = mirrored, point
+        for point in order:
+            front = fronts[point]
+            # Halves keep the differences finite.
+            extent = costs[last[front], j] / 2 - costs[first[front], j] / 2
+            if extent > 0 and point != first[front]:
+                gap = (costs[point, j] / 2 - costs[previous[front], j] / 2) / extent
+                room[point] += gap
+                room[previous[front]] += gap
+            if extent > 0 and (point == first[front] or point == last[front]):
+                room[point] = objectives + 1
+            previous[front] = point
+    for point in range(count):
+        room[point] = fronts[point] - room[point] / (2 * objectives + 2)
+    return room

@@ -43,21 +43,28 @@ def hypervolume(values: ArrayLike, reference: ArrayLike, maximize: ArrayLike = F
 def dominated_volume(values: Floats, reference: Floats, signs: Floats | float) -> float:
     """`hypervolume` with no checks. `signs` turn values into costs."""
     with np.errstate(over="ignore"):
-        # Each point spans a box with the reference. NumPy is quicker with a row for each side.
-        sides = (signs * (reference - values)).T.copy()
-        sides = sides.compress(sides.min(axis=0) > 0, axis=1)
+        sides = signs * (reference - values)  # Each point spans a box with the reference.
+        sides = sides.take((-sides[:, -1]).argsort(kind="stable"), axis=0)
+        if len(reference) == 2:
+            return _area(sides)
+        sides = sides[(sides > 0).all(axis=1)]
         if sides.size == 0 or sides.max() == math.inf:
             return math.inf if sides.size else 0.0
-        if len(sides) > 3:
-            longest = sides.max(axis=1)
-            share = _along_rays((sides.T / longest).copy(), _inverse_rays(len(sides)))
-            return float(share * longest.prod())
-        sides = sides.take(sides[-1].argsort(kind="stable")[::-1], axis=1)
-        if len(sides) == 3:
-            return _swept(sides.T.copy())
-        widths = np.maximum.accumulate(sides[0])
-        widths[1:] -= widths[:-1].copy()
-        return float((widths * sides[-1]).sum())
+        if len(reference) == 3:
+            return _swept(sides)
+        longest = sides.max(axis=0)
+        return float(longest.prod() * _along_rays(sides / longest, _inverse_rays(len(longest))))
+
+
+@kernel
+def _area(sides: Floats) -> float:
+    """From the tallest rectangle down, add what each has beyond the widest before it."""
+    area = widest = 0.0
+    for box in range(len(sides)):
+        if sides[box, 0] > widest and sides[box, 1] > 0:
+            area += (sides[box, 0] - widest) * sides[box, 1]
+            widest = sides[box, 0]
+    return area
 
 
 @kernel

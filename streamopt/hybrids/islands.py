@@ -22,7 +22,7 @@ from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import Run
 from streamopt.core.status import CONVERGED, RUNNING, Status
 from streamopt.core.stream import Algorithm, Stream
-from streamopt.genetic.genes import first_copies
+from streamopt.genetic.genes import distinct_rows
 from streamopt.genetic.nsga import ParetoSnapshot
 from streamopt.pipeline.sinks import default_rule
 from streamopt.pipeline.stopping import Rule
@@ -119,9 +119,8 @@ class Islands(Algorithm[IslandsSnapshot]):
         if host.status != RUNNING:
             return host
         rows, members = self._emigrants(source), len(host.population)
-        firsts = first_copies(np.concatenate([host.population, source.population[rows]]))
-        rows = rows[firsts[members:] >= members]
-        if len(rows) == 0:
+        new, _ = distinct_rows(np.concatenate([host.population, source.population[rows]]), members)
+        if len(rows := rows[new - members]) == 0:
             return host
         return island.algorithm.admit(host, *(getattr(source, name)[rows] for name in _MEMBERS))
 

@@ -1,5 +1,6 @@
 """Which operators exist, which spaces they fit, and how a user's own is kept in its space."""
 
+import functools
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -8,10 +9,9 @@ import numpy as np
 
 from streamopt.core import checks
 from streamopt.core.arrays import Array, Floats, Ints
-from streamopt.core.compilation import F
 from streamopt.core.record import brief
-from streamopt.core.spaces import Box, Space
-from streamopt.genetic.genes import copied, encoding
+from streamopt.core.spaces import Box, Space, as_space
+from streamopt.genetic.genes import encoding, gene_type
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -38,23 +38,46 @@ _DEFAULTS = {
 
 
 class Entry(NamedTuple):
-    """A built-in operator, the encodings that it fits, and a check for each of its options."""
+    """A built-in operator: its quick form, the encodings that it fits, and its options' checks."""
 
-    function: Operator
+    in_place: Operator
     kind: str
     fits: Collection[str]
     options: dict[str, Callable[[str, Any], Any]]
+
+    def checked(self, space: Space | None, options: dict[str, Any]) -> Operator:
+        """The quick form with its options set, once they and the space are known to suit it."""
+        name = self.in_place.__name__
+        if space is not None and (encoded := encoding(space)) not in self.fits:
+            kin = [key for key, each in BUILT_IN.items() if each.kind == self.kind]
+            fitting = ", ".join(key for key in kin if encoded in BUILT_IN[key].fits)
+            raise ValueError(f"the {self.kind} {name} does not fit {encoded}: use {fitting}")
+        if unknown := options.keys() - self.options.keys():
+            raise TypeError(f"{name} has no option {min(unknown)!r}: it has {list(self.options)}")
+        checked = {key: self.options[key](key, value) for key, value in options.items()}
+        return partial(self.in_place, **checked)
 
 
 BUILT_IN: dict[str, Entry] = {}
 
 
-def built_in(kind: str, fits: Collection[str], **options: Any) -> Callable[[F], F]:
-    def entered(function: F) -> F:
-        BUILT_IN[function.__name__] = Entry(function, kind, fits, options)
-        return function
+def built_in(kind: str, fits: Collection[str], **checkers: Any) -> Callable[[Operator], Operator]:
+    """Make the pure, public operator from a function that trusts its input and works in place.
 
-    return entered
+    A step calls that function itself, on rows that it owns.
+    """
+
+    def published(in_place: Operator) -> Operator:
+        entry = BUILT_IN[in_place.__name__] = Entry(in_place, kind, fits, checkers)
+
+        @functools.wraps(in_place)
+        def operator(*args: Any, **options: Any) -> Any:
+            return _PURE[kind](entry, *args, **options)
+
+        in_place.__qualname__ += ".__wrapped__"  # Where pickle will find it.
+        return operator
+
+    return published
 
 
 def kernel_seed(rng: "Generator") -> int:
@@ -63,59 +86,81 @@ def kernel_seed(rng: "Generator") -> int:
 
 
 def resolved(kind: str, given: str | Operator | None, space: Space) -> Operator:
-    """The operator for a name, a function or None, once it is known to fit `space`."""
-    encoded = encoding(space)
-    if given is None:
-        given = _DEFAULTS[kind][encoded]
+    """The in-place form of an operator that is given by name, as a function, or not at all."""
     kin = {name: entry for name, entry in BUILT_IN.items() if entry.kind == kind}
-    if isinstance(given, str):
-        given = kin[checks.one_of(kind, given, kin)].function
+    if given is None or isinstance(given, str):
+        name = _DEFAULTS[kind][encoding(space)] if given is None else given
+        return kin[checks.one_of(kind, name, kin)].checked(space, {})
     function = given.func if isinstance(given, partial) else checks.function(kind, given)
-    if function is _GUARDS[kind]:
-        return given
     name = getattr(function, "__name__", None) or brief(function)
-    entry = BUILT_IN.get(name)
-    if entry is None or entry.function is not function:
-        return partial(_GUARDS[kind], given, f"the {kind} {name}")
-    fitting = [other for other in kin if encoded in kin[other].fits]
-    if name not in fitting:
-        raise ValueError(
-            f"{name} is not a {kind} that fits a space of {encoded}: use {', '.join(fitting)}"
-        )
-    options = {
-        key: entry.options[checks.one_of(f"an option of {name}", key, entry.options)](key, value)
-        for key, value in getattr(given, "keywords", {}).items()
-    }
-    return partial(function, **options)
+    if name in BUILT_IN and BUILT_IN[name].in_place is getattr(function, "__wrapped__", None):
+        return kin[checks.one_of(kind, name, kin)].checked(space, getattr(given, "keywords", {}))
+    return partial(_OWN[kind], given, f"the {kind} {name}")
+
+
+def _pure_selection(entry: Entry, costs: Any, count: int, rng: "Generator", **options: Any) -> Any:
+    costs = np.fmin(costs, np.inf, dtype=float)
+    if costs.ndim != 1 or len(costs) == 0:
+        raise ValueError(f"costs must hold one number for each member, not shape {costs.shape}")
+    return entry.checked(None, options)(costs, checks.whole("count", count), rng)
+
+
+def _pure_crossover(
+    entry: Entry, first: Any, second: Any, space: Any, rng: "Generator", **options: Any
+) -> tuple[Array, Array]:
+    space = as_space(space)
+    cross = entry.checked(space, options)
+    first = _kept_in(space, first, len(first), "the first parents")
+    second = _kept_in(space, second, len(first), "the second parents")
+    cross(first, second, space, rng)
+    return first, second
+
+
+def _pure_mutation(
+    entry: Entry, genes: Any, rate: float, space: Any, rng: "Generator", **options: Any
+) -> Array:
+    space = as_space(space)
+    mutate = entry.checked(space, options)
+    mutants = _kept_in(space, genes, len(genes), "the genes")
+    mutate(mutants, checks.number("rate", rate, 0, 1), space, rng)
+    return mutants
 
 
 def _own_selection(own: Operator, name: str, costs: Floats, count: int, rng: "Generator") -> Ints:
-    chosen = np.asarray(own(costs.copy(), count, rng))
+    chosen = np.asarray(own(costs, count, rng))
     whole = chosen.shape == (count,) and chosen.dtype.kind in "iu"
     if not whole or chosen.min() < 0 or chosen.max() >= len(costs):
         raise ValueError(
             f"{name} must return {count} indices from 0 to {len(costs) - 1}, not {brief(chosen)}"
         )
     # Parents pair up, and escape crossover, by position.
-    return rng.permutation(chosen)
+    return rng.permutation(chosen.astype(np.int64))
 
 
 def _own_crossover(
     own: Operator, name: str, first: Array, second: Array, space: Space, rng: "Generator"
-) -> tuple[Array, ...]:
+) -> None:
     children = own(_widened(first), _widened(second), space, rng)
     if not isinstance(children, tuple | list) or len(children) != 2:
         raise ValueError(f"{name} must return two arrays of children, not {brief(children)}")
-    return tuple(_kept_in(space, each, first.shape, name) for each in children)
+    first[:], second[:] = (
+        _kept_in(space, each, len(first), f"the result of {name}") for each in children
+    )
 
 
 def _own_mutation(
     own: Operator, name: str, genes: Array, rate: float, space: Space, rng: "Generator"
-) -> Array:
-    return _kept_in(space, own(_widened(genes), rate, space, rng), genes.shape, name)
+) -> None:
+    mutants = own(_widened(genes), rate, space, rng)
+    genes[:] = _kept_in(space, mutants, len(genes), f"the result of {name}")
 
 
-_GUARDS: dict[str, Operator] = {
+_PURE: dict[str, Operator] = {
+    "selection": _pure_selection,
+    "crossover": _pure_crossover,
+    "mutation": _pure_mutation,
+}
+_OWN: dict[str, Operator] = {
     "selection": _own_selection,
     "crossover": _own_crossover,
     "mutation": _own_mutation,
@@ -127,13 +172,13 @@ def _widened(genes: Array) -> Array:
     return genes.astype(np.result_type(genes, np.int64))
 
 
-def _kept_in(space: Space, result: Any, shape: tuple[int, ...], name: str) -> Array:
-    genes = np.asarray(result)
+def _kept_in(space: Space, given: Any, count: int, what: str) -> Array:
+    """A copy that kernels can trust: clipped and rounded into a box, or checked permutations."""
+    genes, shape = np.asarray(given), (count, space.size)
     if genes.shape != shape or genes.dtype.kind not in "fiub" or np.isnan(genes).any():
-        raise ValueError(f"{name} must return {shape} numbers and no NaN, not {brief(result)}")
+        raise ValueError(f"{what} must have shape {shape} and no NaN, not {brief(given)}")
     if isinstance(space, Box):
-        return copied(space.snapped(genes), space)
-    broken = (np.sort(genes, axis=1) != np.arange(space.size)).any(axis=1)
-    if broken.any():
-        raise ValueError(f"{name} returned {brief(genes[broken][0])}, which is no permutation")
-    return copied(genes, space)
+        genes = space.snapped(genes)
+    elif (broken := (np.sort(genes, axis=1) != np.arange(space.size)).any(axis=1)).any():
+        raise ValueError(f"{what} must be permutations, and {brief(genes[broken][0])} is not one")
+    return genes.astype(gene_type(space), order="C")

@@ -1,20 +1,21 @@
 """Crossover: two arrays of children, row by row, from two arrays of parents.
 
+Each is written in place, and `built_in` makes it return the children.
+
 Blend is Eshelman and Schaffer's (1993), simulated binary Deb and Agrawal's (1995), order
 Davis's (1985), and partially mapped Goldberg and Lingle's (1985).
 """
 
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from streamopt.core import checks, draws
 from streamopt.core.arrays import Array, Bools, Floats, read_only
 from streamopt.core.compilation import kernel, rule
-from streamopt.core.spaces import Box, Permutation, Space
-from streamopt.genetic.genes import copied, limits, snapped
+from streamopt.core.spaces import Box, Permutation
+from streamopt.genetic.genes import limits, snapped
 from streamopt.genetic.operators.catalogue import (
     BOXES,
     NUMBERS,
@@ -26,25 +27,19 @@ from streamopt.genetic.operators.catalogue import (
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-Children: TypeAlias = tuple[Array, Array]
-
 _QUANTILES = 2048
 
 
 @built_in("crossover", BOXES)
-def one_point(first: ArrayLike, second: ArrayLike, space: Box, rng: "Generator") -> Children:
+def one_point(first: Array, second: Array, space: Box, rng: "Generator") -> None:
     """Exchange the genes after one cut."""
-    children = _copies(first, second, space)
-    _exchange_segments(*children, kernel_seed(rng), True)
-    return children
+    _exchange_segments(first, second, kernel_seed(rng), True)
 
 
 @built_in("crossover", BOXES)
-def two_point(first: ArrayLike, second: ArrayLike, space: Box, rng: "Generator") -> Children:
+def two_point(first: Array, second: Array, space: Box, rng: "Generator") -> None:
     """Exchange the genes between two cuts."""
-    children = _copies(first, second, space)
-    _exchange_segments(*children, kernel_seed(rng), False)
-    return children
+    _exchange_segments(first, second, kernel_seed(rng), False)
 
 
 @kernel
@@ -61,12 +56,10 @@ def _exchange_segments(first: Array, second: Array, seed: int, to_the_end: bool)
 
 
 @built_in("crossover", BOXES)
-def uniform(first: ArrayLike, second: ArrayLike, space: Box, rng: "Generator") -> Children:
+def uniform(first: Array, second: Array, space: Box, rng: "Generator") -> None:
     """Exchange each gene with a chance of one half."""
-    first, second = _copies(first, second, space)
     words = rng.bit_generator.random_raw(first.size // 64 + 1)
     _exchange_where(first.ravel(), second.ravel(), np.unpackbits(words.view(np.uint8)))
-    return first, second
 
 
 @kernel
@@ -78,28 +71,26 @@ def _exchange_where(first: Array, second: Array, coins: Array) -> None:
 
 
 @built_in("crossover", NUMBERS, alpha=partial(checks.number, low=0, high=1e6))
-def blend(
-    first: ArrayLike, second: ArrayLike, space: Box, rng: "Generator", alpha: float = 0.5
-) -> Children:
+def blend(first: Array, second: Array, space: Box, rng: "Generator", alpha: float = 0.5) -> None:
     """Draw each gene between the parents', or up to `alpha` times their distance beyond."""
-    parents = np.array(uniform(first, second, space, rng))
-    shares = rng.uniform(-alpha, 1 + alpha, parents.shape) * ~space.categorical
+    shares = rng.uniform(-alpha, 1 + alpha, (2, *first.shape))
+    half = second / 2 - first / 2
+    shares = np.where(space.categorical, shares[0] > 0.5, shares)
     with np.errstate(over="ignore"):
-        children = space.snapped(parents + 2 * shares * (parents[::-1] / 2 - parents / 2))
-    return children[0], children[1]
+        first += shares[0] * half * 2
+        second -= shares[1] * half * 2
+    first[:], second[:] = space.snapped(first), space.snapped(second)
 
 
 @built_in("crossover", NUMBERS, eta=partial(checks.number, low=0))
 def simulated_binary(
-    first: ArrayLike, second: ArrayLike, space: Box, rng: "Generator", eta: float = 15.0
-) -> Children:
+    first: Array, second: Array, space: Box, rng: "Generator", eta: float = 15.0
+) -> None:
     """Exchange half the genes, and spread half about the parents' mean.
 
     A higher `eta` keeps them nearer to the parents. Choices are only exchanged.
     """
-    first, second = _copies(first, second, space)
     _spread(first, second, kernel_seed(rng), _stretches(eta), *limits(space))
-    return first, second
 
 
 @lru_cache(maxsize=8)
@@ -141,11 +132,9 @@ def _spread(
 
 
 @built_in("crossover", PERMUTATIONS)
-def order(first: ArrayLike, second: ArrayLike, space: Permutation, rng: "Generator") -> Children:
+def order(first: Array, second: Array, space: Permutation, rng: "Generator") -> None:
     """Keep a segment of one parent, and go on from its end in the other parent's order."""
-    first, second = _copies(first, second, space)
-    _reorder(_as_indices(first), _as_indices(second), kernel_seed(rng))
-    return first, second
+    _reorder(first.view(np.uint32), second.view(np.uint32), kernel_seed(rng))
 
 
 @kernel
@@ -175,13 +164,9 @@ def _reorder(first: Array, second: Array, seed: int) -> None:
 
 
 @built_in("crossover", PERMUTATIONS)
-def partially_mapped(
-    first: ArrayLike, second: ArrayLike, space: Permutation, rng: "Generator"
-) -> Children:
+def partially_mapped(first: Array, second: Array, space: Permutation, rng: "Generator") -> None:
     """Exchange a segment, and move each displaced item to where its replacement was."""
-    first, second = _copies(first, second, space)
-    _map_segments(_as_indices(first), _as_indices(second), kernel_seed(rng))
-    return first, second
+    _map_segments(first.view(np.uint32), second.view(np.uint32), kernel_seed(rng))
 
 
 @kernel
@@ -206,19 +191,6 @@ def _adopt(child: Array, donor: Array, begin: int, end: int, places: Array) -> N
         place, displaced = places[donor[j]], child[j]
         child[j], child[place] = donor[j], displaced
         places[displaced] = place
-
-
-def _copies(first: ArrayLike, second: ArrayLike, space: Space) -> Children:
-    first = copied(first, space)
-    return first, copied(second, space, len(first))
-
-
-def _as_indices(orders: Array) -> Array:
-    """An unsigned view, with which a kernel can index safely and at full speed."""
-    indices = orders.view(np.uint32)
-    if indices.max(initial=0) >= orders.shape[1]:
-        raise ValueError(f"parents must be permutations of 0 ... {orders.shape[1] - 1}")
-    return indices
 
 
 @rule

@@ -9,7 +9,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from streamopt.core import checks, draws
 from streamopt.core.arrays import Floats, Ints
@@ -21,9 +20,9 @@ if TYPE_CHECKING:
 
 
 @built_in("selection", ANY_SPACE, size=partial(checks.whole, least=1))
-def tournament(costs: ArrayLike, count: int, rng: "Generator", size: int = 3) -> Ints:
+def tournament(costs: Floats, count: int, rng: "Generator", size: int = 3) -> Ints:
     """Each parent is the best of `size` members drawn with replacement."""
-    return _winners(_as_costs(costs), count, size, kernel_seed(rng))
+    return _winners(costs, count, size, kernel_seed(rng))
 
 
 @kernel
@@ -40,7 +39,7 @@ def _winners(costs: Floats, count: int, size: int, seed: int) -> Ints:
 
 
 @built_in("selection", ANY_SPACE)
-def roulette(costs: ArrayLike, count: int, rng: "Generator") -> Ints:
+def roulette(costs: Floats, count: int, rng: "Generator") -> Ints:
     """Each parent is drawn with a chance in proportion to its fitness.
 
     Where no cost is positive, as when maximising scores, fitness is the score. Otherwise it is
@@ -50,36 +49,27 @@ def roulette(costs: ArrayLike, count: int, rng: "Generator") -> Ints:
 
 
 @built_in("selection", ANY_SPACE)
-def stochastic_universal(costs: ArrayLike, count: int, rng: "Generator") -> Ints:
+def stochastic_universal(costs: Floats, count: int, rng: "Generator") -> Ints:
     """Roulette with evenly spaced pointers, so each member gets its share to within one."""
     return rng.permutation(_spun(_fitness(costs), (rng.random() + np.arange(count)) / count))
 
 
 @built_in("selection", ANY_SPACE, pressure=partial(checks.number, low=1, high=2))
-def rank(costs: ArrayLike, count: int, rng: "Generator", pressure: float = 2.0) -> Ints:
+def rank(costs: Floats, count: int, rng: "Generator", pressure: float = 2.0) -> Ints:
     """Chances fall evenly with rank, from `pressure` times the mean. Ties share their ranks."""
-    _, level, ties = np.unique(_as_costs(costs), return_inverse=True, return_counts=True)
+    _, level, ties = np.unique(costs, return_inverse=True, return_counts=True)
     places = (np.cumsum(ties) - (ties + 1) / 2)[level] / max(len(level) - 1, 1)
     return _spun(pressure - 2 * (pressure - 1) * places, rng.random(count))
 
 
 @built_in("selection", ANY_SPACE, share=partial(checks.number, low=0, high=1))
-def truncation(costs: ArrayLike, count: int, rng: "Generator", share: float = 0.5) -> Ints:
+def truncation(costs: Floats, count: int, rng: "Generator", share: float = 0.5) -> Ints:
     """Parents come evenly from the best `share` of the members. Chance breaks ties."""
-    costs = _as_costs(costs)
     best = np.lexsort((rng.random(len(costs)), costs))[: max(1, round(share * len(costs)))]
     return best[rng.integers(len(best), size=count)]
 
 
-def _as_costs(given: ArrayLike) -> Floats:
-    costs: Floats = np.fmin(given, math.inf, dtype=float)
-    if costs.ndim != 1 or len(costs) == 0:
-        raise ValueError(f"costs must hold one number for each member, not shape {costs.shape}")
-    return costs
-
-
-def _fitness(given: ArrayLike) -> Floats:
-    costs = _as_costs(given)
+def _fitness(costs: Floats) -> Floats:
     valid, best = costs < math.inf, costs.min()
     worst = costs.max(where=valid, initial=best)
     if best == worst or best == -math.inf:

@@ -6,12 +6,13 @@ gives time to every scale of energy that the problem has, and none to the gaps b
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
+from streamopt.annealing.walker import Rates
 from streamopt.core.arrays import Floats
 from streamopt.core.record import Record
 from streamopt.core.stream import Steering, Stream
@@ -26,29 +27,27 @@ _LONGEST_QUENCH = 36
 
 def sizes_of(changes: Floats) -> Floats:
     """The sizes of the changes that tell of the problem: not zero, rounding noise or infinite."""
-    sizes = np.abs(changes[np.isfinite(changes) & (changes != 0)])
+    sizes: Floats = np.abs(changes[np.isfinite(changes) & (changes != 0)])
     if len(sizes) == 0:
         return sizes
     upper_quartile = np.partition(sizes, 3 * len(sizes) // 4)[3 * len(sizes) // 4]
-    return sizes[sizes >= 1e-11 * upper_quartile]
+    return np.extract(sizes >= 1e-11 * upper_quartile, sizes)
 
 
-def temperatures_for(rates: Sequence[float] | Floats, snapshot: Any) -> Floats:
-    """The temperatures that would accept these shares of the snapshot's moves, if all led up."""
+def temperatures_for(snapshot: Any, rates: Rates, count: int) -> list[float]:
+    """Temperatures from hot to cold that would accept `rates` of the latest moves, if all led up."""
     sizes = sizes_of(snapshot.changes)
     if len(sizes) == 0:
         # On a plateau any temperature will do.
-        return np.full(
-            len(rates), abs(snapshot.energy) if 0 < abs(snapshot.energy) < math.inf else 1.0
-        )
-    unit = sizes.min()
-    octaves, counts = np.unique(
-        np.rint(8 * np.log2(np.minimum(sizes, 1e100 * float(unit)) / unit)) / 8, return_counts=True
-    )
-    grid = np.arange(-5, octaves[-1] + 5, 0.5)
-    accepted = np.exp(-np.exp2(np.minimum(octaves - grid[:, None], 6))) @ counts / len(sizes)
-    found: Floats = unit * np.exp2(np.interp(np.log(rates), np.log(accepted), grid))
-    return found
+        return [abs(snapshot.energy) if 0 < abs(snapshot.energy) < math.inf else 1.0] * count
+    unit = float(sizes.min())
+    ratios = np.minimum(sizes, 1e100 * unit) / unit
+    octaves, counts = np.unique(np.rint(8 * np.log2(ratios)) / 8, return_counts=True)
+    weights = counts * np.exp2(octaves) if rates.by_size else counts
+    grid = np.arange(-5, octaves[-1] + 5, 0.25)
+    accepted = np.exp(-np.exp2(np.minimum(octaves - grid[:, None], 6))) @ weights / weights.sum()
+    wanted = np.linspace(math.log(rates.hot), math.log(rates.cold), count)
+    return [unit * 2**octave for octave in np.interp(wanted, np.log(accepted), grid).tolist()]
 
 
 @attrs.frozen(slots=False)
@@ -96,7 +95,7 @@ class Cycle(Record):
         energy = sum(chain.energy + chain.violation for chain in snapshot.chains)
         if not math.isclose(energy, self.energy, rel_tol=1e-14):
             return self.changed(energy=energy, changed_at=iteration)
-        return self if iteration - self.changed_at < 2 * self.pace else None
+        return self if iteration - self.changed_at < self.length / 16 else None
 
 
 class Automatic(Steering):
@@ -108,7 +107,7 @@ class Automatic(Steering):
     def controls(self) -> str:
         return "temperature"
 
-    def adjust(self, snapshot: Any, useful_rates: tuple[float, float]) -> Any:
+    def adjust(self, snapshot: Any, rates: Rates) -> Any:
         raise NotImplementedError
 
     def wrap(self, inner: Stream[Any]) -> tuple[Callable[[Any], Any], Callable[[], Any]]:
@@ -127,13 +126,13 @@ class Automatic(Steering):
 class CoolingCycles(Automatic):
     """Cooling cycles, each as long as all before it, and each calibrated where the last froze."""
 
-    def adjust(self, snapshot: Any, useful_rates: tuple[float, float]) -> Any:
+    def adjust(self, snapshot: Any, rates: Rates) -> Any:
         memory, iteration = snapshot.memory, snapshot.iteration
         held = memory.get("cycle")
         cycle = held and held.followed(snapshot)
         if cycle is None:
-            rungs = temperatures_for(np.geomspace(*useful_rates, _RUNGS), snapshot)
-            cycle = Cycle(iteration, max(iteration, _FIRST_CYCLE), tuple(rungs.tolist()))
+            rungs = temperatures_for(snapshot, rates, _RUNGS)
+            cycle = Cycle(iteration, max(iteration, _FIRST_CYCLE), tuple(rungs))
         if cycle is not held:
             memory = memory.set("cycle", cycle)
         return snapshot.changed(temperature=cycle.temperature(iteration), memory=memory)

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from streamopt.annealing.metropolis import Function, sweeper
+from streamopt.annealing.metropolis import Function, sweeper, within
 from streamopt.annealing.moves import DeltaWalker
 from streamopt.annealing.walker import Chain, Key
 from streamopt.core.arrays import Array, Floats, Ints
-from streamopt.core.compilation import kernel
-from streamopt.core.draws import new_source, uniform
+from streamopt.core.compilation import kernel, rule
+from streamopt.core.draws import bits, new_source
 from streamopt.core.problem import Problem
 from streamopt.core.randomness import drawing
 from streamopt.core.spaces import Space
@@ -19,9 +19,14 @@ from streamopt.core.spaces import Space
 _source = kernel(new_source)
 
 
+@rule(forceinline=True, _nrt=False)
+def _accepts(rise: float, source: Array) -> bool:
+    return within(rise, bits(source) >> np.uint64(11))
+
+
 def compiled_sweep(name: str, propose: Function, delta: Function, apply: Function) -> Any:
     """The sweep over three rules, which draw from `core.draws`, as a method-free kernel."""
-    sweep = sweeper(propose, delta, apply, uniform)
+    sweep = sweeper(propose, delta, apply, _accepts)
     sweep.__qualname__ = f"{name}_sweep"  # Numba names its cache files and symbols by this.
     return staticmethod(kernel(sweep))
 

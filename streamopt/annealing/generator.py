@@ -1,25 +1,32 @@
 """The `rng` that a user's moves get. Imported on first use, as it loads `numpy.random`."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from itertools import chain
+from math import floor
 from typing import Any
 
 import numpy as np
 
+from streamopt.annealing.walker import Key
+from streamopt.core.randomness import drawing
+
 WIDEST = 2**32
 """Up to this many integers, scaling a 53-bit uniform draw has a bias below 2**-21."""
+
+_idle: "list[QuickGenerator]" = []
 
 
 class QuickGenerator(np.random.Generator):
     """A NumPy `Generator` whose single draws come from blocks, and so cost far less."""
 
-    def __init__(self, source: np.random.Generator) -> None:
-        super().__init__(source.bit_generator)
-        self.draw = chain.from_iterable(iter(lambda: source.random(256).tolist(), None)).__next__
+    __slots__ = ("draw",)
+    draw: Callable[[], float]
 
-    def random(self, size: Any = None, *args: Any, **options: Any) -> Any:
-        if size is None and not args and not options:
+    def random(self, size: Any = None, dtype: Any = None, out: Any = None) -> Any:
+        if size is None and dtype is None and out is None:
             return self.draw()
-        return super().random(size, *args, **options)
+        return super().random(size, dtype or np.float64, out)
 
     def integers(
         self,
@@ -31,11 +38,38 @@ class QuickGenerator(np.random.Generator):
     ) -> Any:
         if high is None:
             low, high = 0, low
-        if type(low) is type(high) is int and dtype is None:
-            width = high - low + endpoint
+        if type(low) is int and type(high) is int and dtype is None:
+            width, draw = high - low + 1 if endpoint else high - low, self.draw
             if 0 < width <= WIDEST:
                 if size is None:
-                    return low + int(self.draw() * width)
+                    return low + floor(draw() * width)
                 if type(size) is int and 0 < size <= 8:
-                    return np.array([low + int(self.draw() * width) for _ in range(size)])
+                    return _several(draw, low, width, size)
         return super().integers(low, high, size, np.int64 if dtype is None else dtype, endpoint)
+
+
+def _several(draw: Callable[[], float], low: int, width: int, size: int) -> Any:
+    # Inside `integers`, this comprehension would turn its locals into slower cells.
+    return np.array([low + floor(draw() * width) for _ in range(size)])
+
+
+@contextlib.contextmanager
+def lent(key: Key) -> Iterator[QuickGenerator]:
+    """The generator for one sweep. It runs on SFC64, which is several times faster than Philox."""
+    try:
+        rng = _idle.pop()
+    except IndexError:
+        rng = QuickGenerator(np.random.SFC64(0))
+    with drawing(*key) as source:
+        words = source.bit_generator.random_raw(4)
+    rng.bit_generator.state = {
+        "bit_generator": "SFC64",
+        "state": {"state": words},
+        "has_uint32": 0,
+        "uinteger": 0,
+    }
+    rng.draw = chain.from_iterable(iter(lambda: rng.random(128).tolist(), None)).__next__
+    try:
+        yield rng
+    finally:
+        _idle.append(rng)

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from streamopt.annealing.metropolis import Function
-from streamopt.annealing.moves import quick
+from streamopt.annealing.moves import generator
 from streamopt.annealing.neighbours import whole_sweeper
-from streamopt.annealing.walker import Chain, Key, Swept, Walker
+from streamopt.annealing.walker import Chain, Key, Rates, Swept, Walker
 from streamopt.core.arrays import Array, Floats
 from streamopt.core.compilation import is_compiled
 from streamopt.core.problem import Problem
@@ -127,8 +127,8 @@ class InSpace(Walker):
         sign, kinds = settings[2], _COORDINATE + self.space.size
         tried, taken = np.zeros((2, kinds), np.int64) if compiled else ([0] * kinds, [0] * kinds)
         point = chain.genes.copy(), sign * chain.energy, chain.violation
-        with drawing(*key) as source:
-            context, rng = self.context(chain, compiled), quick(source, compiled)
+        context = self.context(chain, compiled)
+        with generator(key, sweeper) as rng:
             *points, changes, failures = sweeper(point, context, rng, tried, taken, settings)
         end, best = (
             chain.changed(
@@ -166,7 +166,7 @@ class InBox(InSpace):
     """A walker for any `Problem` over a box."""
 
     neighbour = staticmethod(_in_box)
-    useful_rates = (0.4, 0.003)
+    useful_rates = Rates(0.4, 0.003)
     space: Box
 
     def __init__(self, problem: Problem, x0: Any) -> None:

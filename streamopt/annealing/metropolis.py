@@ -8,22 +8,35 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from streamopt.core.compilation import rule
+
 Function: TypeAlias = Callable[..., Any]
 
 SAMPLE = 2048
 """How many of the latest energy changes are kept, for schedules to read. A power of two."""
 
 _LARGEST = sys.float_info.max
+_RISES = np.append(math.inf, -np.log(np.arange(1, 1025) / 1024))
+
+
+@rule(forceinline=True, _nrt=False)
+def within(rise: float, word: Any) -> bool:
+    """`word / 2**53 < exp(-rise)` in compiled code: a table decides all but one in a thousand."""
+    at = word >> np.uint64(43)
+    surely = _RISES[at + np.uint64(1)]
+    return bool(rise < _RISES[at] and (rise <= surely or word * 2.0**-53 < math.exp(-rise)))
 
 
 def sweeper(
     propose: Function,
     delta: Function,
     apply: Function,
-    uniform: Function,
+    accepts: Function,
     reapply: Function | None = None,
 ) -> Function:
-    """The sweep for one kind of move. `uniform(rng)` draws from [0, 1).
+    """The sweep for one kind of move. `accepts(rise, rng)` is true with chance exp(-rise).
 
     The sweep tries `count` moves on `state`, whose cost is `cost`. A cost is an energy times
     `sign`. If it passes below `record`, the accepted moves up to its lowest point are made again
@@ -51,9 +64,7 @@ def sweeper(
             move = propose(state, rng)
             change = sign * float(delta(state, move))
             changes[turn & (SAMPLE - 1)] = change
-            rise, draw = change * coldness, uniform(rng)
-            # x**3 * exp(-x) < 1.35 for all x, so most rejections need no exp. NaN is rejected.
-            if draw * rise * rise * rise < 1.35 and (rise <= 0 or draw < math.exp(-rise)):
+            if accepts(change * coldness, rng):
                 apply(state, move)
                 accepted += 1
                 cost += change

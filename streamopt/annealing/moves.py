@@ -5,12 +5,13 @@ import functools
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from math import exp
 from typing import Any
 
 import attrs
 import numpy as np
 
-from streamopt.annealing.metropolis import SAMPLE, Function, sweeper
+from streamopt.annealing.metropolis import SAMPLE, Function, sweeper, within
 from streamopt.annealing.states import copied, locked, size_of
 from streamopt.annealing.walker import Chain, Key, Swept, Walker
 from streamopt.core import checks
@@ -21,11 +22,15 @@ from streamopt.core.randomness import drawing
 from streamopt.core.record import brief
 
 
+def _own_start(start: Any) -> Any:
+    return start if callable(start) else copied(start)
+
+
 @attrs.frozen(slots=False, eq=False, kw_only=True)
 class OwnStates(Walker):
     """What `Moves` and `Neighbours` share: a user's own state and its energy."""
 
-    _start: Any = attrs.field(converter=lambda start: start if callable(start) else copied(start))
+    _start: Any = attrs.field(converter=_own_start)
     energy: Callable[[Any], float]
     copy: Callable[[Any], Any] = copied
 
@@ -146,26 +151,31 @@ class Moves(OwnStates, DeltaWalker):
         state, spare = self.copy(state), self.copy(state)
         functions = self.propose, self.delta, self.apply
         sweep = _compiled_sweep(*functions) if self.compiled else _python_sweep(*functions)
-        with drawing(*key) as source:
-            rng = quick(source, is_compiled(self.propose))
+        with generator(key, self.propose) as rng:
             sample = changes if self.compiled else changes.data
             return state, spare, sweep(state, spare, rng, sample, *settings)
 
 
-def quick(source: Any, compiled: bool) -> Any:
-    """The `rng` for a user's moves, which draws from the generator `source`."""
-    from streamopt.annealing.generator import QuickGenerator
+def generator(key: Key, user: Function) -> contextlib.AbstractContextManager[Any]:
+    """Lend the `rng` for one sweep, fit for the function `user`."""
+    from streamopt.annealing.generator import lent
 
-    if compiled:
+    if is_compiled(user):
         import streamopt.annealing.compiled_generator  # noqa: F401
-    return QuickGenerator(source)
+    return lent(key)
 
 
-def uniform_for(compiled: bool) -> Function:
-    """A sweep's `uniform`, for the `rng` that `quick` gives."""
-    if compiled:
-        return jit(lambda rng: rng.random(), cache=False, forceinline=True)
-    return lambda rng: rng.draw()
+def acceptor(compiled: bool) -> Function:
+    """A sweep's `accepts`, for the `rng` of `generator`. Both forms make the same decisions."""
+
+    def accepts(rise: float, rng: Any) -> bool:
+        draw = rng.draw()
+        return rise <= 0.0 or draw < exp(-rise)
+
+    def accepts_compiled(rise: float, rng: Any) -> bool:
+        return within(rise, np.uint64(np.int64(rng.random() * 2.0**53)))
+
+    return jit(accepts_compiled, cache=False, forceinline=True) if compiled else accepts
 
 
 def _python_sweep(propose: Function, delta: Function, apply: Function) -> Function:
@@ -173,9 +183,9 @@ def _python_sweep(propose: Function, delta: Function, apply: Function) -> Functi
         with contextlib.suppress(Exception):  # The spare's energy will show that this failed.
             apply(spare, move)
 
-    return sweeper(propose, delta, apply, uniform_for(False), reapply)
+    return sweeper(propose, delta, apply, acceptor(False), reapply)
 
 
 @functools.lru_cache(maxsize=64)
 def _compiled_sweep(propose: Function, delta: Function, apply: Function) -> Function:
-    return jit(sweeper(propose, delta, apply, uniform_for(True)), cache=False)
+    return jit(sweeper(propose, delta, apply, acceptor(True)), cache=False)

@@ -8,11 +8,10 @@ import attrs
 import numpy as np
 
 from streamopt.annealing.metropolis import SAMPLE, Function, sweeper
-from streamopt.annealing.moves import OwnStates, quick, uniform_for
+from streamopt.annealing.moves import OwnStates, acceptor, generator
 from streamopt.annealing.states import locked
 from streamopt.annealing.walker import Chain, Key, Swept
 from streamopt.core.compilation import is_compiled, jit
-from streamopt.core.randomness import drawing
 from streamopt.core.ranking import outranks
 from streamopt.core.record import same
 
@@ -61,7 +60,7 @@ def whole_sweeper(neighbour: Function, evaluate: Function, compiled: bool) -> Fu
         return jit(function, cache=False) if compiled else function
 
     neighbour, evaluate = ready(neighbour), ready(evaluate)
-    sweep = ready(sweeper(ready(propose), ready(delta), ready(apply), uniform_for(compiled)))
+    sweep = ready(sweeper(ready(propose), ready(delta), ready(apply), acceptor(compiled)))
 
     def whole_sweep(
         point: Any, context: Any, rng: Any, tried: Any, taken: Any, settings: Any
@@ -100,8 +99,7 @@ class Neighbours(OwnStates):
         def run(guarded: bool) -> Swept:
             tried, taken = np.zeros((2, 1), np.int64)
             point = self.copy(chain.state), sign * chain.energy, 0.0
-            with drawing(*key) as source:
-                rng = quick(source, is_compiled(self.neighbour))
+            with generator(key, self.neighbour) as rng:
                 *points, changes, failures = self._sweeper(guarded)(
                     point, 0, rng, tried, taken, (count, temperature, sign)
                 )
@@ -120,8 +118,8 @@ class Neighbours(OwnStates):
 
     def _changes_its_argument(self, state: Any, key: Key) -> bool:
         given = self.copy(state)
-        with drawing(*key) as source:
-            candidate = self.neighbour(given, quick(source, is_compiled(self.neighbour)))
+        with generator(key, self.neighbour) as rng:
+            candidate = self.neighbour(given, rng)
         if candidate is None and state is not None:
             raise TypeError("neighbour must return the new state, but it returned None")
         return not same(given, state)

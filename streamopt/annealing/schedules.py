@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamopt.annealing.automatic import sizes_of, temperatures_for
+from streamopt.annealing.walker import Rates
 from streamopt.core import checks
 from streamopt.pipeline.schedules import Schedule, as_schedule
 
@@ -32,7 +33,7 @@ class adaptive(Schedule):
             raise TypeError(f"adaptive needs an annealer, not {snapshot.run.algorithm}")
         target = checks.number("target", self.target.advance(snapshot, None)[0], 0, 1)
         changes, sizes = snapshot.changes, sizes_of(snapshot.changes)
-        temperature = remembered or self.start or temperatures_for([0.5], snapshot).item()
+        temperature = remembered or self.start or temperatures_for(snapshot, Rates(), 1)[0]
         if remembered and len(sizes):
             # The rate that the latest moves would have now: less noisy than the one they had.
             rises = np.clip(np.nan_to_num(changes, nan=math.inf), 0, 700 * temperature)

@@ -18,7 +18,7 @@ from streamopt.annealing.simulated import (
     chain_count,
     settings,
 )
-from streamopt.annealing.walker import Chain
+from streamopt.annealing.walker import Chain, Rates
 from streamopt.core import checks
 from streamopt.core.randomness import Seed, drawing, resolve_seed
 from streamopt.core.ranking import outranks
@@ -58,11 +58,10 @@ class CalibratedLadder(Automatic):
     Its first chain only descends, and so polishes what the others pass down.
     """
 
-    def adjust(self, snapshot: TemperingSnapshot, useful_rates: tuple[float, float]) -> Any:
+    def adjust(self, snapshot: TemperingSnapshot, rates: Rates) -> Any:
         if snapshot.iteration & (snapshot.iteration - 1):
             return snapshot
-        rates = np.geomspace(*useful_rates, len(snapshot.chains))[-2::-1]
-        rungs = temperatures_for(rates, snapshot).tolist()
+        rungs = temperatures_for(snapshot, rates, len(snapshot.chains))[-2::-1]
         return snapshot.at([max(rungs[0] * _DESCENT, math.ulp(0)), *rungs])
 
 

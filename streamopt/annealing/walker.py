@@ -50,18 +50,30 @@ class Swept(NamedTuple):
     failures: int = 0
 
 
+class Rates(NamedTuple):
+    """The shares of uphill moves that are accepted at the two ends of a cooling cycle.
+
+    With `by_size` each move counts in proportion to its rise, so that a few loose parts of a
+    problem cannot pass for the whole.
+    """
+
+    hot: float = 0.4
+    cold: float = 1e-4
+    by_size: bool = False
+
+
 class Walker(ABC):
     """One way of moving through one problem's states.
 
     Attributes:
         moves: The default number of moves at each temperature.
-        useful_rates: The shares of uphill moves accepted at the two ends of a cooling cycle.
+        useful_rates: The range in which cooling slowly pays.
         compiled: Whether a sweep releases the GIL.
         start_evaluations: What the first state adds to `evaluations`.
     """
 
     moves: int
-    useful_rates = (0.4, 1e-4)
+    useful_rates = Rates()
     compiled = False
     start_evaluations = 0
 

@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 
 from streamopt.annealing.built_in import BuiltIn, BuiltInMoves, compiled_sweep
+from streamopt.annealing.walker import Rates
 from streamopt.core import checks
 from streamopt.core.arrays import Array, Floats, Ints, digest
 from streamopt.core.compilation import kernel, rule
@@ -86,7 +87,7 @@ class _QueenMoves(BuiltInMoves):
         self.space = Permutation(n) if swapping else Box([Integer(0, n - 1)] * n)
         self.values, self.constants = (0, n - 1), (swapping,)
         self.moves = max(10 * n, 1000)
-        self.useful_rates = 0.3 / n, 0.003 / n
+        self.useful_rates = Rates(0.3 / n, 0.003 / n)
 
     def opened(self, solution: Ints) -> tuple[Array, ...]:
         lines = np.zeros(5 * len(solution), np.int32)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamopt.annealing.built_in import BuiltIn, BuiltInMoves, compiled_sweep
+from streamopt.annealing.walker import Rates
 from streamopt.core.arrays import Array, Floats, Ints, digest
 from streamopt.core.compilation import kernel, rule
 from streamopt.core.draws import below
@@ -50,27 +51,28 @@ def _add_row(local: Floats, couplings: Any, site: Any, amount: float) -> None:
 @rule(forceinline=True, _nrt=False)
 def _propose(state: Any, source: Array) -> Any:
     """The sites in turn. One is skipped now and then, or a chain could cycle for ever."""
-    n, cursor = len(state[0]), state[2]
-    site = cursor[0] + 1
+    n, cursor = len(state[0]), state[3]
+    site = cursor[0]
     if site >= cursor[1]:
         site = (site + (site < n or below(source, 8) == 0)) % n
-        cursor[1] = min(site + 1 + below(source, min(2 * n, 256)), n)
-    cursor[0] = site
+        cursor[1] = min(site + 1 + below(source, min(2 * n, 1024)), n)
+    cursor[0] = site + 1
     return np.uint64(site)
 
 
 @rule(forceinline=True, _nrt=False)
 def _delta(state: Any, site: Any) -> Any:
-    values, local, _, _, both = state
-    return (both - 2 * values[site]) * local[site]
+    _, flips, local, _, _ = state
+    return flips[site] * local[site]
 
 
 @rule(forceinline=True, _nrt=False)
 def _apply(state: Any, site: Any) -> None:
-    values, local, _, couplings, both = state
-    change = both - 2 * values[site]
-    values[site] += change
-    _add_row(local, couplings, site, float(change))
+    values, flips, local, _, couplings = state
+    flip = flips[site]
+    values[site] += int(flip)
+    flips[site] = -flip
+    _add_row(local, couplings, site, flip)
 
 
 @kernel
@@ -89,19 +91,20 @@ def _fill(values: Ints, local: Floats, couplings: Any) -> float:
 class _Flips(BuiltInMoves):
     kernel = compiled_sweep("flips", _propose, _delta, _apply)
     can_maximize = True
-    useful_rates = (0.1, 0.001)
+    useful_rates = Rates(0.04, 0.0007, by_size=True)
 
     def __init__(self, couplings: Any, fields: Floats, low: int) -> None:
         n = len(fields)
         self.space, self.values = Spins(n) if low else Bits(n), (low, 1)
-        self.moves = max(25 * n, 5000)
+        self.moves = max(30 * n, 5000)
         self.fields, self.couplings = fields, _by_rows(couplings)
-        self.constants = self.couplings, low + 1
+        self.constants = (self.couplings,)
 
     def opened(self, solution: Ints) -> tuple[Array, ...]:
         local = self.fields.copy()
         _fill(solution, local, self.couplings)
-        return solution, local, np.array([-1, -1])
+        flips = float(sum(self.values)) - 2 * solution  # What a flip would add to each value.
+        return solution, flips, local, np.zeros(2, np.int64)
 
     def energies(self, rows: Ints) -> Floats:
         return np.array([_fill(row, self.fields.copy(), self.couplings) for row in rows])

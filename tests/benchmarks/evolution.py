@@ -207,7 +207,9 @@ def bbob(n, instances=(1, 2, 3)):
         )
         ratios.append(own / others)
         print(f"  f{function:<3} streamopt {own:>8.0f}   pycma {others:>8.0f}   {ratios[-1]:.2f}")
-    print(f"  geometric mean {statistics.geometric_mean(ratios):.2f} of pycma's (target: at most 1)")
+    print(
+        f"  geometric mean {statistics.geometric_mean(ratios):.2f} of pycma's (target: at most 1)"
+    )
 
 
 def bbob_10(options):

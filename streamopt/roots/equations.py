@@ -47,17 +47,15 @@ class Equations:
             values = np.empty_like(x)
             self.loops[order](values, x, where, self._columns)
         elif elementwise:
-            args = [arg[where] if isinstance(arg, np.ndarray) else arg for arg in self.args]
+            args = [_part(arg, where) for arg in self.args]
             values = self._call(order, x.copy(), args)
         else:
             everywhere = self.inside.copy()
             everywhere[where] = x
             args = [a.reshape(self.shape) if isinstance(a, np.ndarray) else a for a in self.args]
             values = self._call(order, everywhere.reshape(self.shape), args).reshape(-1)[where]
-        if order == 0 and isinstance(self.target, np.ndarray):
-            values -= self.target[where]
-        elif order == 0 and self.target:
-            values -= self.target
+        if order == 0 and (isinstance(self.target, np.ndarray) or self.target):
+            values -= _part(self.target, where)
         return values
 
     def probe(self) -> tuple[bool, int]:
@@ -110,6 +108,15 @@ class Equations:
         if values.dtype.kind == "c" and x.dtype.kind != "c":
             values = np.where(values.imag == 0, values.real, np.nan)
         return values.astype(x.dtype, order="C")  # A copy, since f may reuse its output.
+
+
+def _part(value: Any, where: Ints) -> Any:
+    """The items of an array at `where`, which is sorted one way or the other."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if where[-1] - where[0] == len(where) - 1:
+        return value[where[0] : where[-1] + 1]
+    return value.take(where, mode="wrap") if value.flags.c_contiguous else value[where]
 
 
 @functools.lru_cache(maxsize=64)

@@ -11,72 +11,65 @@ import numpy as np
 from streamopt.core import checks
 from streamopt.core.arrays import Array, digest, read_only
 from streamopt.core.record import brief
-from streamopt.core.snapshot import Run
 from streamopt.roots.batch import BatchSearch
 from streamopt.roots.equations import Equations
 from streamopt.roots.scalar import ScalarSearch
-from streamopt.roots.state import EPS, INF, NAN, TINY, Rules, Tolerances
+from streamopt.roots.state import EPS, INF, NAN, TINY, Method, Tolerances
 
 Function = Callable[..., Any]
 
 RTOL = 4 * EPS
 
-_PLAIN = frozenset({float, int})
+_PLAIN = frozenset({float, int, np.float64})
 _NAMES = ("a", "b", "x0", "x1")
 
 
 def tolerances(xtol: float, rtol: float, ftol: float) -> Tolerances:
     """The checked tolerances, no finer than the spacing of floats."""
-    if xtol == ftol == 0.0 and rtol is RTOL:
-        return TINY, RTOL, 0.0
-    return (
-        max(checks.number("xtol", xtol, 0.0), TINY),
-        max(checks.number("rtol", rtol, 0.0), EPS),
-        checks.number("ftol", ftol, 0.0),
-    )
+    floats = type(xtol) is type(rtol) is type(ftol) is float
+    if not (floats and xtol >= 0.0 and rtol >= 0.0 and ftol >= 0.0):
+        xtol = checks.number("xtol", xtol, low=0.0)
+        rtol = checks.number("rtol", rtol, low=0.0)
+        ftol = checks.number("ftol", ftol, low=0.0)
+    return xtol or TINY, rtol if rtol > EPS else EPS, ftol
 
 
 def between(
-    run: Run, rules: Rules, f: Function, a: Any, b: Any, args: Any, target: Any, tol: Tolerances
+    method: Method, f: Function, a: Any, b: Any, args: Any, target: Any, tol: Tolerances
 ) -> ScalarSearch | BatchSearch:
-    """`search` from a bracket alone, which is quick to set up for two plain numbers."""
-    if (
-        type(a) in _PLAIN
-        and type(b) in _PLAIN
-        and type(target) in _PLAIN
-        and type(args) is tuple
-        and -INF < a + b + target < INF
-        and callable(f)
-        and (not args or _PLAIN.issuperset(map(type, args)))
-    ):
-        bound = _bound(f, args, target) if args or target else f
-        return ScalarSearch(run, rules, bound, (), (float(a), float(b), NAN, NAN), tol)
-    return search(run, rules, (f,), (a, b, None, None), args, target, tol)
+    """`search` from a bracket alone, which is quick to set up for plain numbers."""
+    if type(a) in _PLAIN and type(b) in _PLAIN and type(target) in _PLAIN and type(args) is tuple:
+        a, b = float(a), float(b)
+        if math.isfinite(a + b + target) and callable(f):
+            if not (args or target):
+                return ScalarSearch(method, f, (), (a, b, NAN, NAN), tol)
+            if _PLAIN.issuperset(map(type, args)):
+                return ScalarSearch(method, _bound(f, args, target), (), (a, b, NAN, NAN), tol)
+    return search(method, (f,), (numeric("a", a), numeric("b", b), None, None), args, target, tol)
 
 
 def search(
-    run: Run,
-    rules: Rules,
+    method: Method,
     functions: tuple[Function, ...],
     starts: tuple[Any, ...],
     args: Any,
     target: Any,
     tol: Tolerances,
 ) -> ScalarSearch | BatchSearch:
-    """The settings for f and its derivatives, from `(a, b, x0, x1)`, of which some are None."""
+    """The settings for f and its derivatives. Each of `(a, b, x0, x1)` is `numeric` or None."""
     for name, function in zip(("f", "fprime", "fprime2"), functions, strict=False):
         checks.function(name, function)
-    given = {n: numeric(n, x) for n, x in zip(_NAMES, starts, strict=True) if x is not None}
+    given = {name: x for name, x in zip(_NAMES, starts, strict=True) if x is not None}
     target = numeric("target", target)
     args = tuple(map(_argument, args if isinstance(args, tuple | list) else (args,)))
     is_complex = any(map(_is_complex, (*given.values(), target)))
-    if is_complex and rules.bracketed:
+    if is_complex and method.bracketed:
         raise TypeError("a bracket is real: for complex roots use newton or secant, with none")
     if np.ndarray in map(type, (*given.values(), target, *args)):
-        return _batch(run, rules, functions, given, args, target, tol, is_complex)
+        return _batch(method, functions, given, args, target, tol, is_complex)
 
     for name, value in (*given.items(), ("target", target)):
-        is_a_limit = name in ("a", "b") and not rules.evaluates_ends
+        is_a_limit = name in ("a", "b") and not method.evaluates_ends
         if value != value or not (cmath.isfinite(value) or is_a_limit):
             advice = ": so.grow_bracket finds a bracket from one guess" if len(name) == 1 else ""
             raise ValueError(f"{name} must be finite, not {value!r}{advice}")
@@ -84,7 +77,7 @@ def search(
     a, b, x0, x1 = (kind(given.get(name, NAN)) for name in _NAMES)
     derivatives = tuple(_bound(derivative, args, 0) for derivative in functions[1:])
     f = _bound(functions[0], args, target)
-    return ScalarSearch(run, rules, f, derivatives, (a, b, x0, x1), tol)
+    return ScalarSearch(method, f, derivatives, (a, b, x0, x1), tol)
 
 
 def numeric(name: str, value: Any) -> Any:
@@ -103,8 +96,11 @@ def numeric(name: str, value: Any) -> Any:
 
 
 def _argument(value: Any) -> Any:
-    """An array or a list as a private array, in double precision. Anything else as it is."""
-    if not (isinstance(value, list | range) or hasattr(value, "__array__")) or callable(value):
+    """An array or a list of numbers as a private array, in double precision. Anything else as it is."""
+    if isinstance(value, list | range):
+        if value and not isinstance(value[0], numbers.Number | list):
+            return value
+    elif not hasattr(value, "__array__") or callable(value):
         return value
     array = np.asarray(value)
     if array.dtype.kind in "fc":
@@ -119,12 +115,14 @@ def _is_complex(value: Any) -> bool:
 def _bound(f: Function, args: tuple[Any, ...], target: Any) -> Function:
     if target:
         return lambda x: f(x, *args) - target
+    if len(args) == 1:  # Unpacking would cost more than a cheap f does.
+        (arg,) = args
+        return lambda x: f(x, arg)
     return (lambda x: f(x, *args)) if args else f
 
 
 def _batch(
-    run: Run,
-    rules: Rules,
+    method: Method,
     functions: tuple[Function, ...],
     given: dict[str, Any],
     args: tuple[Any, ...],
@@ -156,5 +154,5 @@ def _batch(
     # A sample tells data sets apart, and reading all would cost as much as an iteration.
     arrays = (each for each in (*columns, target) if isinstance(each, np.ndarray))
     data = digest(*(each[:: count // 1024 + 1] for each in arrays if not each.dtype.hasobject))
-    run = run.changed(space=f"{kind.__name__} batch of shape {shape}", data=data)
-    return BatchSearch(run, rules, equations, (flat(a), flat(b), flat(x0), flat(x1)), tol)
+    run = method.run.changed(space=f"{kind.__name__} batch of shape {shape}", data=data)
+    return BatchSearch(run, method, equations, (flat(a), flat(b), flat(x0), flat(x1)), tol)

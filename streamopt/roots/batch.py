@@ -15,7 +15,7 @@ from streamopt.roots.blocks import Block, Task, run_tasks
 from streamopt.roots.equations import Equations
 from streamopt.roots.kernels import report_all
 from streamopt.roots.snapshots import RootBatchSnapshot, RootSnapshot
-from streamopt.roots.state import REPORTED, SLOTS, Rules, Starts, Tolerances
+from streamopt.roots.state import REPORTED, SLOTS, Method, Starts, Tolerances
 
 BLOCK = 2**15
 
@@ -27,7 +27,7 @@ class BatchSearch(Algorithm[RootSnapshot]):
     snapshot_type: ClassVar[type[RootSnapshot]] = RootBatchSnapshot
 
     run: Run
-    rules: Rules
+    method: Method
     equations: Equations
     starts: Starts
     tolerances: Tolerances
@@ -61,7 +61,7 @@ class BatchSearch(Algorithm[RootSnapshot]):
         self, task: Callable[[Block], Task], states: Array | None, elementwise: bool, spent: int
     ) -> RootSnapshot:
         """The snapshot after `task` on each block. With no `states`, each has its own, briefly."""
-        equations, rules = self.equations, self.rules
+        equations, method = self.equations, self.method
         count, kind = equations.inside.size, equations.inside.dtype
         estimates, lengths = np.empty((2, count), kind), np.empty((4, count))
         codes = np.empty(count, np.uint8)
@@ -69,9 +69,9 @@ class BatchSearch(Algorithm[RootSnapshot]):
 
         def reported(part: slice) -> Task:
             own = np.empty((len(codes[part]), SLOTS), kind) if states is None else states[part]
-            block = Block(rules, equations, self.tolerances, part, own, elementwise)
+            block = Block(method, equations, self.tolerances, part, own, elementwise)
             yield from task(block)
-            outputs = rules.bracketed, estimates, lengths, codes
+            outputs = method.bracketed, estimates, lengths, codes
             yield lambda: totals.append((block.evaluations, *report_all(own, part.start, *outputs)))
 
         size = BLOCK if elementwise else count

@@ -14,7 +14,7 @@ from streamopt.core.arrays import Array
 from streamopt.core.threads import map_blocks, thread_count
 from streamopt.roots.equations import Equations
 from streamopt.roots.kernels import kernels_of
-from streamopt.roots.state import COUNT, Rules, Starts, Tolerances, X
+from streamopt.roots.state import COUNT, Method, Starts, Tolerances, X
 
 Task: TypeAlias = Iterator[Callable[[], object]]
 
@@ -27,14 +27,14 @@ class Block:
 
     def __init__(
         self,
-        rules: Rules,
+        method: Method,
         equations: Equations,
         tolerances: Tolerances,
         part: slice,
         states: Array,
         elementwise: bool,
     ) -> None:
-        self.rules, self.equations, self.tolerances = rules, equations, tolerances
+        self.method, self.equations, self.tolerances = method, equations, tolerances
         self.part, self.states, self.elementwise = part, states, elementwise
         self.where = np.arange(part.start, part.stop)
         self.x, self._zeros = np.zeros((2, len(states)), states.dtype)
@@ -44,9 +44,9 @@ class Block:
         """Fill `states` for iteration 0."""
         a, b, x0, x1 = (each[self.part].copy() for each in starts)
         fa = fb = self._zeros
-        if self.rules.evaluates_ends:
+        if self.method.evaluates_ends:
             fa, fb = self._evaluate(0, a), self._evaluate(0, b)
-        yield from self._run(kernels_of(self.rules).begin, (a, b, x0, x1), fa, fb)
+        yield from self._run(kernels_of(self.method).begin, (a, b, x0, x1), fa, fb)
         while len(self.where) and self.states[self.where[0] - self.part.start, COUNT].real < 0:
             yield from self.advance()
 
@@ -65,7 +65,7 @@ class Block:
     def advance(self) -> Task:
         given = len(self.equations.functions)
         values = (self._evaluate(k, self.x) if k < given else self._zeros for k in range(3))
-        return self._run(kernels_of(self.rules).advance, *values)
+        return self._run(kernels_of(self.method).advance, *values)
 
     def _evaluate(self, order: int, x: Array) -> Array:
         if order == 0:
@@ -85,7 +85,7 @@ class Block:
 
 
 def run_tasks(tasks: Sequence[Task], compiled: bool) -> None:
-    """Run every task to its end. Unless the functions are `compiled`, only this thread calls them."""
+    """Run every task to its end. Only this thread calls functions that are not `compiled`."""
     if compiled:
         map_blocks(_run_alone, tasks)
     elif len(tasks) > 1 and thread_count() > 1:

@@ -28,7 +28,7 @@ from streamopt.roots.state import (
     Tolerances,
 )
 
-PATIENCE = 100.0
+PATIENCE = 100
 """Steps after which `split` chooses every point. It closes any bracket in under 90 more."""
 
 WIDE, TIGHT = 2.0**-20, 2.0**-40
@@ -42,9 +42,9 @@ def enclose(starts: Starts, fa: float, fb: float, tolerances: Tolerances) -> Sta
     size_a, size_b = abs(fa), abs(fb)
     if size_b > size_a or fb != fb:
         a, fa, size_a, b, fb, size_b = b, fb, size_b, a, fa, size_a
-    count = -1.0
+    count = -1
     if x != x:
-        x, count = 0.5 * a + 0.5 * b, 0.0
+        x, count = 0.5 * a + 0.5 * b, 0
     code = RUNNING
     if size_b <= tolerances[2]:
         code, a, fa = CONVERGED, b, fb
@@ -55,7 +55,7 @@ def enclose(starts: Starts, fa: float, fb: float, tolerances: Tolerances) -> Sta
     elif abs(a - b) <= 4.0 * EPS * abs(b) + TINY:
         code = CONVERGED
     height = size_a + size_b if size_a < INF else size_b if size_b < INF else 0.0
-    return code, x, b, fb, a, fa, NAN, count, 0.0, height, height, NAN
+    return code, x, b, fb, a, fa, NAN, count, 0, height, height, NAN
 
 
 @rule
@@ -80,17 +80,17 @@ def narrow(
         return _sidestep(state)
     _, a, c, fc, b, fb, _, count, improved, height, level, hole = state
     xtol, rtol, ftol = tolerances
-    count += 1.0
+    count += 1
     moved = abs(a - c)
     if (fa < 0.0) != (fc < 0.0):
         b, c = c, b
         fb, fc = fc, fb
-    residual = abs(fa)
-    if residual <= ftol:
-        if residual == 0.0:
+    size_a, size_b = abs(fa), abs(fb)
+    if size_a <= ftol:
+        if size_a == 0.0:
             b, fb = a, fa
         return CONVERGED, a, a, fa, b, fb, moved, count, count, height, level, hole
-    if residual <= abs(fb):
+    if size_a <= size_b:
         best, f_best, improved = a, fa, count
         other, f_other = b, fb
     else:
@@ -103,7 +103,7 @@ def narrow(
     size, width = abs(best), upper - lower
     tolerance = xtol + rtol * size
     if width > WIDE * size:
-        level = abs(fa - fb)
+        level = size_a + size_b
 
     code, x = RUNNING, NAN
     if width <= tolerance:
@@ -116,7 +116,7 @@ def narrow(
             x = lower + margin
         elif x > upper - margin:
             x = upper - margin
-    if code == RUNNING and not lower < x < upper:
+    if not lower < x < upper and code == RUNNING:
         x = split(lower, upper, count, hole)
     return code, x, best, f_best, other, f_other, moved, count, improved, height, level, hole
 
@@ -132,7 +132,7 @@ def split(lower: float, upper: float, count: float, hole: float) -> float:
         near, far = lower, upper
     else:
         near, far = upper, lower
-    if count < 6.0 or abs(far) < 8.0 * abs(near) + 8.0 * TINY:
+    if count < 6 or abs(far) < 8.0 * abs(near) + 8.0 * TINY:
         return near + 0.5 * (far - near)
     geometric = math.sqrt(abs(far)) * math.sqrt(max(abs(near), TINY))
     return math.copysign(max(geometric, abs(far) * 0.5 ** (count * count // 16.0)), far)
@@ -141,7 +141,7 @@ def split(lower: float, upper: float, count: float, hole: float) -> float:
 @rule
 def _judge(
     a: float, fa: float, b: float, fb: float, c: float, fc: float, height: float, level: float
-) -> float:
+) -> int:
     """What a bracket within the tolerance holds. In doubt it runs on, to adjacent floats."""
     rise, width = abs(fa - fb), abs(a - b)
     tight = width <= TIGHT * abs(a)
@@ -157,7 +157,7 @@ def _judge(
     if rise == INF or rise > 1024.0 * level:
         return POLE
     # Rounding errors in f make stairs or noise, while the sides of a true jump slope smoothly.
-    smooth = 0.0 < abs(rise - level) < rise / 1024.0
+    smooth = 0.0 < abs(rise - level) < rise / 64.0
     if tight and not smooth and rise <= 2.0**-23 * height:
         return CONVERGED
     return POLE if rise > 1024.0 * height or abs(fa) > 1.001 * abs(fc) else JUMP
@@ -165,13 +165,15 @@ def _judge(
 
 @rule
 def _sidestep(state: State) -> State:
-    """Go round one NaN, such as sin(x) / x has at 0. A second one ends the search."""
+    """Go round a lone NaN, such as sin(x) / x has at 0. One at another point ends the search."""
     code, x, best, f_best, other, f_other, moved, count, improved, height, level, hole = state
-    beside = 0.5 * x + 0.5 * best
-    if hole != hole and beside != x and beside != best:
+    end = best if abs(x - best) >= abs(x - other) else other
+    beside, rise = 0.5 * x + 0.5 * end, abs(f_best - f_other)
+    closed = beside == x or beside == end
+    if (hole != hole or hole == x) and not closed:
         hole, x = x, beside
-    elif abs(f_best - f_other) > 1024.0 * height:
+    elif rise > 1024.0 * height:
         code = POLE
     else:
-        code = NAN_VALUE
-    return code, x, best, f_best, other, f_other, moved, count + 1.0, improved, height, level, hole
+        code = JUMP if closed and 2.0 * rise > level else NAN_VALUE
+    return code, x, best, f_best, other, f_other, moved, count + 1, improved, height, level, hole

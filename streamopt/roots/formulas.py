@@ -9,6 +9,7 @@ returns a point, or NaN to leave the choice to `split`. Each uses only ratios of
 so that their scale cannot make it underflow or overflow.
 """
 
+import math
 from typing import Any
 
 from streamopt.core.compilation import rule
@@ -53,13 +54,20 @@ def chandrupatla_point(
     a: float, fa: float, b: float, fb: float, c: float, fc: float,
     best: float, f_best: float, moved: float, margin: float, count: float, slopes: Slopes,
 ) -> float:
-    """Inverse quadratic interpolation, if that parabola is monotonic from b to c."""
+    """Interpolate x as a parabola in f, or else f as one in x, if it is monotonic from b to c.
+
+    Steps start from the better end, to keep the digits of a root far smaller than the other.
+    """
     run, rise = c - b, fc - fb
-    phi = (fa - fb) / rise
-    bend, limit = phi - (a - b) / run, phi - phi * phi
+    xi, phi = (a - b) / run, (fa - fb) / rise
+    bend, limit = phi - xi, phi - phi * phi
     if -limit < bend < limit:
-        # A step from the better end keeps the digits of a root that is far smaller than the other.
         return best - f_best / rise * run * (1.0 + bend / limit * ((f_best - fb - fc) / rise))
+    limit = xi - xi * xi
+    if -limit < bend < limit:
+        bend, share = bend / limit, f_best / rise
+        slope = 1.0 + bend * (1.0 - 2.0 * ((best - b) / run))
+        return best - 2.0 * share * run / (slope + math.sqrt(abs(slope * slope + 4.0 * bend * share)))
     return NAN
 
 
@@ -68,9 +76,9 @@ def newton_point(
     a: float, fa: float, b: float, fb: float, c: float, fc: float,
     best: float, f_best: float, moved: float, margin: float, count: float, slopes: Slopes,
 ) -> float:
-    """Newton's point if it is inside and the steps are shrinking, or else Chandrupatla's."""
+    """Newton's point if it is inside and the steps shrink well, or else Chandrupatla's."""
     step: float = newton_step(a, fa, a, NAN, slopes)
-    if 0.0 <= step / (a - b) < 1.0 and (count == 0.0 or abs(step) <= 0.5 * abs(a - c)):
+    if 0.0 <= step / (a - b) < 1.0 and (count == 0 or abs(step) <= 0.65 * abs(a - c)):
         return a - step
     return chandrupatla_point(a, fa, b, fb, c, fc, best, f_best, moved, margin, count, slopes)
 

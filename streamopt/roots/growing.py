@@ -21,7 +21,7 @@ from streamopt.roots.state import (
 )
 
 LARGEST = sys.float_info.max
-MOST_STEPS = 400.0
+MOST_STEPS = 512
 
 
 @rule
@@ -30,21 +30,23 @@ def plant(starts: Starts, fa: float, fb: float, tolerances: Tolerances) -> State
     low, high, x0, x1 = starts
     low, high = max(low, -LARGEST), min(high, LARGEST)
     ahead, behind = (high, low) if x1 < x0 else (low, high)
-    return RUNNING, x0, x0, NAN, x0, NAN, abs(x1 - x0), -1.0, 0.0, x0, ahead, behind
+    return RUNNING, x0, x0, NAN, x0, NAN, abs(x1 - x0), -1, 0, x0, ahead, behind
 
 
 @rule
 def grow(state: State, fx: float, slopes: Slopes, choose: None, tolerances: Tolerances) -> State:
     """Take in the value at `x`. A NaN becomes that side's limit."""
     code, x, edge, f_edge, other, f_other, stride, count, _, guess, limit, other_limit = state
-    count += 1.0
-    if count == 0.0:
+    count += 1
+    if count == 0:
         f_other = fx
-    if fx == 0.0 and (count == 0.0 or abs(f_edge) > 1e-290):
+    if fx != fx:
+        code, limit = (NAN_VALUE if count == 0 else RUNNING), (edge if x == limit else x)
+    elif fx == 0.0 and (count == 0 or (x == limit and abs(x) < LARGEST)):
         code, edge, f_edge, other, f_other = CONVERGED, x, fx, x, fx
-    elif fx != fx or fx == 0.0:
-        code, limit = (NAN_VALUE if count == 0.0 else RUNNING), 0.5 * x + 0.5 * edge
-    elif count > 0.0 and (fx < 0.0) != (f_edge < 0.0):
+    elif fx == 0.0:  # This may be an underflow: keep the sign, and look beyond.
+        edge, f_edge = x, math.copysign(0.0, f_edge)
+    elif count > 0 and math.copysign(1.0, fx) != math.copysign(1.0, f_edge):
         code, other, f_other = CONVERGED, x, fx
     else:
         edge, f_edge = x, fx
@@ -55,7 +57,11 @@ def grow(state: State, fx: float, slopes: Slopes, choose: None, tolerances: Tole
         if edge == limit or count >= MOST_STEPS:
             code = NO_SIGN_CHANGE
         # Doubling is careful near the guess, and growing faster later reaches any magnitude.
-        reach = max(stride, abs(edge - guess) * 2.0 ** (1.0 + count // 24.0))
+        reach = max(stride, abs(edge - guess) * 2.0 ** (1.0 + count // 16))
         x = guess + math.copysign(reach, limit - edge)
-        x = min(x, limit) if limit > edge else max(x, limit)
+        if not min(edge, limit) < x < max(edge, limit):
+            # f may be singular at a limit, so that point comes last.
+            x = 0.5 * edge + 0.5 * limit
+            if x == edge or count >= MOST_STEPS - 4:
+                x = limit
     return code, x, edge, f_edge, other, f_other, stride, count, count, guess, limit, other_limit

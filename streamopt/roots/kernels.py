@@ -8,7 +8,7 @@ import numpy as np
 
 from streamopt.core.arrays import Array, Floats, Ints
 from streamopt.core.compilation import kernel, rule
-from streamopt.roots.state import RUNNING, Rules, State, Tolerances, report
+from streamopt.roots.state import RUNNING, Method, State, Tolerances, report
 
 
 class Kernels(NamedTuple):
@@ -22,8 +22,8 @@ class Kernels(NamedTuple):
 
 
 @functools.cache
-def kernels_of(rules: Rules) -> Kernels:
-    begin, advance, choose, _, _ = rules
+def kernels_of(method: Method) -> Kernels:
+    begin, advance, choose = method.begin, method.advance, method.choose
 
     def begin_all(
         states: Array,

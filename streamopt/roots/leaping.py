@@ -2,9 +2,10 @@
 
 A small step alone proves nothing: f must change sign across it, or the steps must be closing in.
 
-`f_other` holds an earlier point, by which a cycle is recognised. The state's own numbers are:
+`f_other` holds the anchor: the start, then every 32nd point. A return to it is a cycle.
+The state's own numbers are:
 
-- `height`: abs(f) at the start.
+- `height`: abs(f) at the start, or the lesser at two starts.
 - `outward`: about how many steps in a row have led away from zero without shrinking.
 - `setbacks`: how many steps have failed to lower abs(f).
 """
@@ -31,8 +32,10 @@ from streamopt.roots.state import (
     Tolerances,
 )
 
+ANCHOR_STEPS = 32
+FARTHEST = 1e307  # Beyond it, Python's abs of a complex number may raise.
 MOST_SETBACKS = 60.0
-MOST_STEPS = 2000.0
+MOST_STEPS = 2000
 """Enough to follow a multiple root at zero until f underflows."""
 
 
@@ -40,41 +43,50 @@ MOST_STEPS = 2000.0
 def launch(starts: Starts, fa: Any, fb: Any, tolerances: Tolerances) -> State:
     """The state before `x0` is evaluated. `x1`, if given, waits in `other`."""
     _, _, x0, x1 = starts
-    count = -2.0 if x1 == x1 else -1.0
-    return RUNNING, x0, NAN, NAN, x1, NAN, NAN, count, 0.0, NAN, 0.0, 0.0
+    count = -2 if x1 == x1 else -1
+    return RUNNING, x0, NAN, NAN, x1, x0, NAN, count, 0, NAN, 0.0, 0.0
 
 
 @rule(forceinline=True)
 def leap(state: State, fx: Any, slopes: Slopes, choose: Chooser, tolerances: Tolerances) -> State:
     """Take in the value at `x`, which becomes the estimate."""
     _, x, last, f_last, waiting, anchor, _, _, _, _, _, _ = state
-    before, count, improved = state[6].real, state[7].real + 1.0, state[8].real
+    before, count, improved = state[6].real, state[7].real + 1, state[8].real
     height, outward, setbacks = state[9].real, state[10].real, state[11].real
     xtol, rtol, ftol = tolerances
     size, moved, residual, previous = abs(x), abs(x - last), abs(fx), abs(f_last)
-    if height != height:
-        height = residual
+    if count <= 0:
+        height = previous if previous < residual else residual
     elif residual < previous:
-        improved = max(count, 0.0)
+        improved = count
     else:
         setbacks += 1.0
     outward = outward + 1.0 if size > abs(last) and moved >= 0.9 * before else 0.5 * outward
 
+    if previous == 0.0:  # This was the look beyond a doubtful zero.
+        code = DIVERGED if residual == 0.0 else CONVERGED
+        return code, x, last, f_last, last, anchor, before, count, improved, height, 0.0, 0.0
     if residual <= ftol:
+        code = CONVERGED if size < INF else DIVERGED
         # Far out on a tail, such as that of exp(-x), f rounds to zero with no root in sight.
-        faded = outward >= 3.0 and moved > size / 2.0**20 and previous <= height / 2.0**40
-        code = DIVERGED if faded and residual == 0.0 else CONVERGED
-        other = x if residual == 0.0 else last
-        return code, x, x, fx, other, anchor, moved, count, improved, height, outward, setbacks
+        leapt = moved > size / 2.0**20 and (size > abs(last) or not moved <= 4.0 * before)
+        sloping = slopes[0] != 0.0 and previous > height / 2.0**20
+        if code == CONVERGED and residual == 0.0 and count > 0 and leapt and not sloping:
+            code = RUNNING
+        beyond, other = x + 16.0 * (x - last), (x if residual == 0.0 else last)
+        return code, beyond, x, fx, other, anchor, moved, count, improved, height, 0.0, 0.0
 
-    step = x - waiting if count < 0.0 else choose(x, fx, last, f_last, slopes)
+    step = x - waiting if count < 0 else choose(x, fx, last, f_last, slopes)
     length, tolerance = abs(step), xtol + rtol * size
     code = RUNNING
-    if not (residual < INF and size < INF):
+    if not (residual < INF and size < FARTHEST):
         code = NAN_VALUE if residual != residual else DIVERGED
     elif moved <= tolerance or moved <= size / 1024.0:
         crossed = (fx / f_last).real < 0.0
-        if _settled(crossed, size, before, moved, length, tolerance, residual, previous, height):
+        near_start = count <= ANCHOR_STEPS and abs(x - anchor) <= size / 2.0**16
+        stuck = setbacks >= 8.0 and (near_start or residual <= height / 4096.0)
+        steps, values = (before, moved, length), (previous, residual, height)
+        if _settled(crossed, stuck, size, tolerance, steps, values):
             code = CONVERGED
             if previous < residual:
                 x, fx, last = last, f_last, x
@@ -88,9 +100,9 @@ def leap(state: State, fx: Any, slopes: Slopes, choose: Chooser, tolerances: Tol
     if code > CONVERGED and outward >= 3.0 and residual != height:
         code = DIVERGED
 
-    if count % 16.0 == 2.0:
+    if count > 0 and count % ANCHOR_STEPS == 0:
         anchor = x
-    following = waiting if count < 0.0 else x - step
+    following = waiting if count < 0 else x - step
     if following == x:  # Move by one float, so that f can show whether this is a root.
         following = x - (step / length if length > 0.0 else 1.0) * (0.625 * EPS * size + TINY)
     return code, following, x, fx, last, anchor, moved, count, improved, height, outward, setbacks
@@ -99,21 +111,23 @@ def leap(state: State, fx: Any, slopes: Slopes, choose: Chooser, tolerances: Tol
 @rule
 def _settled(
     crossed: bool,
+    stuck: bool,
     size: float,
-    before: float,
-    moved: float,
-    length: float,
     tolerance: float,
-    residual: float,
-    previous: float,
-    height: float,
+    steps: tuple[float, float, float],
+    values: tuple[float, float, float],
 ) -> bool:
-    """Whether a small step ended at a root. `before`, `moved` and `length` are steps in a row."""
+    """Whether a small step ended at a root, given the lengths of it and the steps either side."""
+    (before, moved, length), (previous, residual, height) = steps, values
     if crossed:
         if moved <= tolerance and (moved <= 4.0 * EPS * size or moved < before):
             return residual <= height or moved <= 4.0 * EPS * size
         # The rounding errors of f can keep the steps above the tolerance for ever.
-        if residual >= previous and (moved <= size / 2.0**42 or residual <= height / 2.0**20):
+        if residual >= previous and (
+            moved <= size / (2.0**20 if stuck else 2.0**42)
+            or (moved <= size / 2.0**16 and residual <= height / 2.0**20)
+            or residual <= 16.0 * EPS * height
+        ):
             return True
     if moved <= tolerance and length < moved <= before:
         # Slow steps may lead to a multiple root, or only to a minimum of abs(f) above zero.

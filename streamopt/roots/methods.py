@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
+from streamopt.core import checks
+from streamopt.core.compilation import is_compiled
 from streamopt.core.snapshot import Run
 from streamopt.core.stream import Stream
 from streamopt.roots import formulas
@@ -13,15 +16,16 @@ from streamopt.roots.bracketing import enclose, enclose_by_secant, narrow
 from streamopt.roots.growing import grow, plant
 from streamopt.roots.leaping import launch, leap
 from streamopt.roots.snapshots import RootSnapshot
-from streamopt.roots.state import INF, NAN, Rules
+from streamopt.roots.state import INF, NAN, Method
 
-_BISECTION = Run("bisection"), Rules(enclose, narrow, formulas.bisection_point)
-_BRENT = Run("brent"), Rules(enclose_by_secant, narrow, formulas.brent_point)
-_CHANDRUPATLA = Run("chandrupatla"), Rules(enclose, narrow, formulas.chandrupatla_point)
-_SAFE_NEWTON = Run("newton in a bracket"), Rules(enclose, narrow, formulas.newton_point)
-_NEWTON = Run("newton"), Rules(launch, leap, formulas.newton_step, False, bracketed=False)
-_SECANT = Run("secant"), Rules(launch, leap, formulas.secant_step, False, bracketed=False)
-_GROWTH = Run("grow_bracket"), Rules(plant, grow, None, evaluates_ends=False)
+_BISECTION = Method(Run("bisection"), enclose, narrow, formulas.bisection_point)
+_BRENT = Method(Run("brent"), enclose_by_secant, narrow, formulas.brent_point)
+_CHANDRUPATLA = Method(Run("chandrupatla"), enclose, narrow, formulas.chandrupatla_point)
+_SAFE_NEWTON = Method(Run("newton in a bracket"), enclose, narrow, formulas.newton_point)
+_NEWTON = Method(Run("newton"), launch, leap, formulas.newton_step, False, bracketed=False)
+_SECANT = Method(Run("secant"), launch, leap, formulas.secant_step, False, bracketed=False)
+_ESTIMATED_NEWTON = attrs.evolve(_SECANT, run=_NEWTON.run)
+_GROWTH = Method(Run("grow_bracket"), plant, grow, None, evaluates_ends=False)
 
 
 def find_root(
@@ -58,8 +62,7 @@ def find_root(
     >>> find_root(lambda x, c: x * x - c, 0, 5, args=([4, 9, -1],)).best
     array([ 2.,  3., nan])
     """
-    run, rules = _CHANDRUPATLA
-    return between(run, rules, f, a, b, args, target, tolerances(xtol, rtol, ftol)).finish()
+    return between(_CHANDRUPATLA, f, a, b, args, target, tolerances(xtol, rtol, ftol)).finish()
 
 
 def bisection(
@@ -78,8 +81,7 @@ def bisection(
     One evaluation a step gains one bit, whatever f is.
     The arguments are those of `find_root`.
     """
-    run, rules = _BISECTION
-    return between(run, rules, f, a, b, args, target, tolerances(xtol, rtol, ftol)).stream(None)
+    return between(_BISECTION, f, a, b, args, target, tolerances(xtol, rtol, ftol)).stream(None)
 
 
 def brent(
@@ -98,8 +100,7 @@ def brent(
     One evaluation a step, with order 1.6 to 1.8 at a simple root.
     The arguments are those of `find_root`.
     """
-    run, rules = _BRENT
-    return between(run, rules, f, a, b, args, target, tolerances(xtol, rtol, ftol)).stream(None)
+    return between(_BRENT, f, a, b, args, target, tolerances(xtol, rtol, ftol)).stream(None)
 
 
 def chandrupatla(
@@ -118,8 +119,7 @@ def chandrupatla(
     One evaluation a step, with order up to 1.8 at a simple root.
     The arguments are those of `find_root`.
     """
-    run, rules = _CHANDRUPATLA
-    return between(run, rules, f, a, b, args, target, tolerances(xtol, rtol, ftol)).stream(None)
+    return between(_CHANDRUPATLA, f, a, b, args, target, tolerances(xtol, rtol, ftol)).stream(None)
 
 
 def newton(
@@ -154,12 +154,12 @@ def newton(
     functions = (f,) if fprime is None else (f, fprime) if fprime2 is None else (f, fprime, fprime2)
     x0, tol = numeric("x0", x0), tolerances(xtol, rtol, ftol)
     if bracket is not None:
-        (run, rules), starts = _SAFE_NEWTON, (*_around("bracket", bracket, x0), x0, None)
+        method, starts = _SAFE_NEWTON, (*_around("bracket", bracket, x0), x0, None)
     elif fprime is None:
-        run, rules, starts = _NEWTON[0], _SECANT[1], (None, None, x0, _beside(x0, 2.0**-20))
+        method, starts = _ESTIMATED_NEWTON, (None, None, x0, _beside(x0, 2.0**-20))
     else:
-        (run, rules), starts = _NEWTON, (None, None, x0, None)
-    return search(run, rules, functions, starts, args, target, tol).stream(None)
+        method, starts = _NEWTON, (None, None, x0, None)
+    return search(method, functions, starts, args, target, tol).stream(None)
 
 
 def secant(
@@ -180,8 +180,9 @@ def secant(
         x0: The first start, real or complex.
         x1: The second; by default close beside `x0`.
     """
-    starts = None, None, x0, _second(numeric("x0", x0), x1, 2.0**-13)
-    return search(*_SECANT, (f,), starts, args, target, tolerances(xtol, rtol, ftol)).stream(None)
+    x0 = numeric("x0", x0)
+    starts = None, None, x0, _second(x0, x1, 2.0**-13)
+    return search(_SECANT, (f,), starts, args, target, tolerances(xtol, rtol, ftol)).stream(None)
 
 
 def grow_bracket(
@@ -196,7 +197,7 @@ def grow_bracket(
     """Search on both sides of a guess for `(lower, upper)` across which f - target changes sign.
 
     Args:
-        f: As for `find_root`, like `args` and `target`. The search stays where f is not NaN.
+        f: As for `find_root`, like `args` and `target`. The search stays where f is defined.
         x0: The guess.
         x1: The first point to try after it, which sets the scale; by default a sixteenth away.
         limits: Points that the search does not pass.
@@ -210,11 +211,24 @@ def grow_bracket(
     x0 = numeric("x0", x0)
     low, high = _around("limits", limits, x0)
     starts = np.minimum(low, high), np.maximum(low, high), x0, _second(x0, x1, 1 / 16)
-    final = search(*_GROWTH, (f,), starts, args, target, tolerances(0.0, RTOL, 0.0)).finish()
+    defined = f if is_compiled(f) else _nan_outside_domain(checks.function("f", f), x0)
+    final = search(_GROWTH, (defined,), starts, args, target, tolerances(0.0, RTOL, 0.0)).finish()
     if isinstance(final.best, float):
         return final.lower, final.upper
     failed = np.isnan(final.best)
     return np.where(failed, NAN, final.lower), np.where(failed, NAN, final.upper)
+
+
+def _nan_outside_domain(f: Function, x0: Any) -> Function:
+    def defined(x: Any, *args: Any) -> Any:
+        try:
+            return f(x, *args)
+        except ValueError:  # As from math.log, where NumPy gives NaN.
+            if isinstance(x, float) and x != x0:
+                return NAN
+            raise
+
+    return defined
 
 
 def _beside(x0: Any, share: float) -> Any:

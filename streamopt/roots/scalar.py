@@ -9,72 +9,88 @@ import numpy as np
 
 from streamopt.core.record import assembled, brief
 from streamopt.core.snapshot import Failed, Run
-from streamopt.core.status import CONVERGED, RUNNING
 from streamopt.core.stream import Algorithm
 from streamopt.roots.snapshots import RootSnapshot
-from streamopt.roots.state import NAN, STATUSES, Rules, Starts, State, Tolerances, report
+from streamopt.roots.state import (
+    CODE,
+    CONVERGED,
+    COUNT,
+    IMPROVED,
+    NAN,
+    STATUSES,
+    Method,
+    Starts,
+    State,
+    Tolerances,
+    X,
+    report,
+)
 
 Function = Callable[[Any], Any]
 
 _BLANK = vars(RootSnapshot())
 _NO_SLOPES = (0.0, 0.0)
+_STOPPED_BY = [(str(status),) for status in STATUSES]
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen
 class ScalarSearch(Algorithm[RootSnapshot]):
     """The settings of a search for one root. `f` has its `args` and `target` bound in."""
 
     snapshot_type: ClassVar[type[RootSnapshot]] = RootSnapshot
 
-    run: Run
-    rules: Rules
+    method: Method
     f: Function
     derivatives: tuple[Function, ...]
     starts: Starts
     tolerances: Tolerances
 
     def describe(self, seed: int | None) -> Run:
-        return self.run
+        return self.method.run
 
     def first(self, seed: None) -> RootSnapshot:
-        return self._snapshot(*self._begin())
+        fields = _BLANK.copy()
+        state, fields["evaluations"] = self._begin()
+        fields["run"] = self.method.run
+        return _showing(state, fields, self.method.bracketed)
 
     def step(self, snapshot: RootSnapshot) -> RootSnapshot:
         fields = snapshot.__dict__.copy()
-        state = fields["state"]
-        _, advance, choose, _, bracketed = self.rules
-        x = state[1]
+        method, state = self.method, fields["state"]
+        advance, x = method.advance, state[X]
         slopes = self._slopes(x) if self.derivatives else _NO_SLOPES
-        state = advance(state, _value(self.f, x), slopes, choose, self.tolerances)
+        state = advance(state, _value(self.f, x), slopes, method.choose, self.tolerances)
         fields["iteration"] += 1
         fields["evaluations"] += 1
-        return _showing(fields, state, bracketed)
+        return _showing(state, fields, method.bracketed)
 
     def finish(self) -> RootSnapshot:
         """What `solve` gives on the stream of a method with no derivatives, but directly."""
+        method, f, tolerances = self.method, self.f, self.tolerances
+        advance, choose = method.advance, method.choose
         state, evaluations = self._begin()
-        _, advance, choose, _, _ = self.rules
-        f, tolerances = self.f, self.tolerances
-        while not state[0]:
-            state = advance(state, _value(f, state[1]), _NO_SLOPES, choose, tolerances)
-        final = self._snapshot(state, evaluations, int(state[7]))
-        final.__dict__["stopped_by"] = (str(final.status),)
-        if final.status is not CONVERGED:
-            raise Failed(f"{self.run.algorithm} failed: {final.failure(False)}", final)
+        while not state[CODE]:
+            state = advance(state, _value(f, state[X]), _NO_SLOPES, choose, tolerances)
+        fields = _BLANK.copy()
+        fields["iteration"], fields["evaluations"] = state[COUNT], evaluations + state[COUNT]
+        fields["run"], fields["stopped_by"] = method.run, _STOPPED_BY[state[CODE]]
+        final = _showing(state, fields, method.bracketed)
+        if state[CODE] != CONVERGED:
+            raise Failed(f"{method.run.algorithm} failed: {final.failure(False)}", final)
         return final
 
     def _begin(self) -> tuple[State, int]:
         """The state at iteration 0, and the evaluations that it took."""
-        begin, advance, choose, evaluates_ends, _ = self.rules
-        f, starts, tolerances = self.f, self.starts, self.tolerances
-        if evaluates_ends:
-            fa, fb = _value(f, starts[0], ()), _value(f, starts[1], ())
-            state, evaluations = begin(starts, fa, fb, tolerances), 2
-        else:
-            state, evaluations = begin(starts, NAN, NAN, tolerances), 0
-        while state[7] < 0.0 and not state[0]:
-            x = state[1]
-            state = advance(state, _value(f, x, ()), self._slopes(x), choose, tolerances)
+        method, f, starts, tolerances = self.method, self.f, self.starts, self.tolerances
+        fa, fb, evaluations = NAN, NAN, 0
+        if method.evaluates_ends:
+            fa, fb, evaluations = _value(f, starts[0], ()), _value(f, starts[1], ()), 2
+        state = method.begin(starts, fa, fb, tolerances)
+        while state[COUNT] < 0 and not state[CODE]:
+            x = state[X]
+            state = method.advance(
+                state, _value(f, x, ()), self._slopes(x), method.choose, tolerances
+            )
             evaluations += 1
         return state, evaluations
 
@@ -82,14 +98,8 @@ class ScalarSearch(Algorithm[RootSnapshot]):
         given = self.derivatives
         return _value(given[0], x) if given else 0.0, _value(given[1], x) if given[1:] else 0.0
 
-    def _snapshot(self, state: State, evaluations: int, iteration: int = 0) -> RootSnapshot:
-        fields = _BLANK.copy()
-        fields["run"], fields["iteration"] = self.run, iteration
-        fields["evaluations"] = evaluations + iteration
-        return _showing(fields, state, self.rules.bracketed)
 
-
-def _showing(fields: dict[str, Any], state: State, bracketed: bool) -> RootSnapshot:
+def _showing(state: State, fields: dict[str, Any], bracketed: bool) -> RootSnapshot:
     (
         fields["best"],
         fields["best_value"],
@@ -98,8 +108,9 @@ def _showing(fields: dict[str, Any], state: State, bracketed: bool) -> RootSnaps
         fields["step_size"],
         fields["error"],
     ) = report(state, bracketed)
-    fields["state"], fields["best_iteration"] = state, int(state[8])
-    fields["status"] = STATUSES[int(state[0])] if state[0] else RUNNING
+    fields["state"] = state
+    fields["best_iteration"] = state[IMPROVED]
+    fields["status"] = STATUSES[state[CODE]]
     return assembled(RootSnapshot, fields)
 
 

@@ -17,9 +17,12 @@ A state is `(code, x, best, f_best, other, f_other, moved, count, improved, ...)
 import math
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
+
+import attrs
 
 from streamopt.core.compilation import rule
+from streamopt.core.snapshot import Run
 from streamopt.core.status import Status
 
 State: TypeAlias = tuple[Any, ...]
@@ -32,7 +35,7 @@ Tolerances: TypeAlias = tuple[float, float, float]
 Chooser: TypeAlias = Callable[..., Any]
 
 SLOTS = 12
-X, COUNT = 1, 7
+CODE, X, COUNT, IMPROVED = 0, 1, 7, 8
 
 EPS = sys.float_info.epsilon
 TINY = math.ulp(0.0)
@@ -51,14 +54,16 @@ STATUSES = (
     Status.ZERO_DERIVATIVE,
     Status.NO_PROGRESS,
 )
-RUNNING, CONVERGED, NO_SIGN_CHANGE, POLE, JUMP, NAN_VALUE = 0.0, 1.0, 2.0, 3.0, 4.0, 5.0
-DIVERGED, CYCLE, ZERO_DERIVATIVE, NO_PROGRESS = 6.0, 7.0, 8.0, 9.0
+RUNNING, CONVERGED, NO_SIGN_CHANGE, POLE, JUMP, NAN_VALUE = range(6)
+DIVERGED, CYCLE, ZERO_DERIVATIVE, NO_PROGRESS = range(6, 10)
 
 
-class Rules(NamedTuple):
+@attrs.frozen(eq=False)
+class Method:
     """One method, as the drivers see it.
 
     Attributes:
+        run: The record that names it in snapshots.
         begin: Makes the first state from the starts, f(a), f(b) and the tolerances.
         advance: Makes the next state from a state, f(x), the slopes, `choose` and the tolerances.
         choose: The formula for the next point, which is all that sets like methods apart.
@@ -66,6 +71,7 @@ class Rules(NamedTuple):
         bracketed: Whether `best` and `other` are the ends of a bracket.
     """
 
+    run: Run
     begin: Callable[[Starts, Any, Any, Tolerances], State]
     advance: Callable[[State, Any, Slopes, Any, Tolerances], State]
     choose: Chooser | None
@@ -79,13 +85,13 @@ REPORTED = ("best", "best_value", "lower", "upper", "step_size", "error")
 @rule(forceinline=True)
 def report(state: State, bracketed: bool) -> tuple[Any, ...]:
     """The snapshot's `REPORTED` fields."""
-    code, _, best, f_best, other, _, moved, _, _, _, _, _ = state
+    best, other = state[2], state[4]
     if not bracketed:
         lower = upper = NAN
     elif best.real < other.real:
         lower, upper = best, other
     else:
         lower, upper = other, best
-    if code.real > CONVERGED:
-        return NAN, NAN, lower, upper, moved, NAN
-    return best, f_best, lower, upper, moved, abs(best - other)
+    if state[0].real > CONVERGED:
+        return NAN, NAN, lower, upper, state[6], NAN
+    return best, state[3], lower, upper, state[6], abs(best - other)

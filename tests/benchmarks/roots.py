@@ -31,8 +31,10 @@ def evaluations(options):
 
     def scipy(method):
         return lambda case: (
-            method(case["f"], *case["bracket"], case["args"], maxiter=500, full_output=True)
-        )[1].function_calls
+            (method(case["f"], *case["bracket"], case["args"], maxiter=500, full_output=True))[
+                1
+            ].function_calls
+        )
 
     methods = {
         "streamopt": ours,

@@ -14,7 +14,7 @@ from streamopt.core.record import brief
 from streamopt.roots.batch import BatchSearch
 from streamopt.roots.equations import Equations
 from streamopt.roots.scalar import ScalarSearch
-from streamopt.roots.state import EPS, INF, NAN, TINY, Method, Tolerances
+from streamopt.roots.state import EPS, NAN, TINY, Method, Tolerances
 
 Function = Callable[..., Any]
 
@@ -96,7 +96,7 @@ def numeric(name: str, value: Any) -> Any:
 
 
 def _argument(value: Any) -> Any:
-    """An array or a list of numbers as a private array, in double precision. Anything else as it is."""
+    """An array or a list of numbers as a private array, never float32. All else stays as it is."""
     if isinstance(value, list | range):
         if value and not isinstance(value[0], numbers.Number | list):
             return value

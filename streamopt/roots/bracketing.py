@@ -169,7 +169,7 @@ def _sidestep(state: State) -> State:
     code, x, best, f_best, other, f_other, moved, count, improved, height, level, hole = state
     end = best if abs(x - best) >= abs(x - other) else other
     beside, rise = 0.5 * x + 0.5 * end, abs(f_best - f_other)
-    closed = beside == x or beside == end
+    closed = beside in (x, end)
     if (hole != hole or hole == x) and not closed:
         hole, x = x, beside
     elif rise > 1024.0 * height:

@@ -67,7 +67,8 @@ def chandrupatla_point(
     if -limit < bend < limit:
         bend, share = bend / limit, f_best / rise
         slope = 1.0 + bend * (1.0 - 2.0 * ((best - b) / run))
-        return best - 2.0 * share * run / (slope + math.sqrt(abs(slope * slope + 4.0 * bend * share)))
+        slope = 0.5 * (slope + math.sqrt(abs(slope * slope + 4.0 * bend * share)))
+        return best - share * run / slope
     return NAN
 
 

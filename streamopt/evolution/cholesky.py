@@ -11,6 +11,9 @@ import numpy as np
 from streamopt.core.arrays import Floats
 from streamopt.core.compilation import kernel, rule
 
+WORST_CONDITION = 1e14
+"""Past this ratio of axes, the shortest is lost in the rounding of the longest."""
+
 _MOST_SHRINKAGE = 0.75
 """One update takes at most this share of the variance in any direction."""
 

@@ -20,13 +20,10 @@ from streamopt.core.snapshot import Run
 from streamopt.core.status import CONVERGED, Status
 from streamopt.core.stream import Stream
 from streamopt.evolution import choices
-from streamopt.evolution.cholesky import refreshed
+from streamopt.evolution.cholesky import WORST_CONDITION, refreshed
 from streamopt.evolution.cma_update import adapted, learning_rates, rank_weights, sampled
 from streamopt.evolution.frame import DEVIATION, Frame, box_problem
 from streamopt.evolution.generation import EvolutionSnapshot, progress, with_migrants
-
-_WORST_CONDITION = 1e14
-"""Past this ratio of axes, the shortest is lost in the rounding of the longest."""
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -36,7 +33,6 @@ class CMASnapshot(EvolutionSnapshot):
     Attributes:
         mean: The genes around which the next generation is drawn.
         sigma: The step size: the deviation of the widest coordinate.
-        offspring: The size of the next generation.
         scales: Each gene's deviation over `sigma`, negated by each mirroring at a bound.
             It is 0 for fixed coordinates and choices, which the arrays below leave out.
         factor: The Cholesky factor of the correlations; empty in a diagonal search.
@@ -51,7 +47,6 @@ class CMASnapshot(EvolutionSnapshot):
 
     mean: Floats
     sigma: float
-    offspring: int
     scales: Floats = attrs.field(repr=False)
     factor: Floats = attrs.field(repr=False)
     condition: float = attrs.field(default=1.0, repr=False)
@@ -100,8 +95,7 @@ class CMAES(PopulationMethod[CMASnapshot]):
         checks.fits_in_memory("this population", 32 * count * size, "use a smaller one")
         if not self.diagonal:
             checks.fits_in_memory("a full covariance", 48 * size**2, "give diagonal=True")
-        object.__setattr__(self, "frame", frame)
-        object.__setattr__(self, "offspring", count)
+        vars(self).update(frame=frame, offspring=count)
 
     def restarted(self, growth: float = 1.0, narrowing: float = 1.0) -> Self:
         """Settings for a new run with population and sigma scaled, from anywhere in the box."""
@@ -114,16 +108,15 @@ class CMAES(PopulationMethod[CMASnapshot]):
 
     def initial(self, run: Run) -> CMASnapshot:
         frame = self.frame
-        sigma = float(frame.limits[:, DEVIATION].max(initial=0)) or 1.0
         scales = np.zeros(frame.box.size)
-        scales[frame.free] = frame.limits[:, DEVIATION] / sigma
+        scales[frame.free] = frame.free_limits[:, DEVIATION] / frame.sigma
         correlated = 0 if self.diagonal or len(frame.free) < 2 else len(frame.free)
         return CMASnapshot(
             iteration=-1,
             run=run,
             population=np.empty((0, frame.box.size)),
             mean=frame.starts(run.seed, 1)[0],
-            sigma=sigma,
+            sigma=frame.sigma,
             offspring=self.offspring,
             scales=scales,
             factor=np.eye(correlated),
@@ -137,7 +130,7 @@ class CMAES(PopulationMethod[CMASnapshot]):
         mean, scales = (s.mean, s.scales) if frame.complete else self._free_part(s)
         seed: Any = s.run.seed
         genes, draws = sampled(
-            seed, s.iteration, s.offspring, mean, s.sigma, scales, s.factor, frame.limits
+            seed, s.iteration, s.offspring, mean, s.sigma, scales, s.factor, frame.free_limits
         )
         if not frame.complete:
             genes = frame.filled(np.tile(s.mean, (s.offspring, 1)), genes)
@@ -158,7 +151,7 @@ class CMAES(PopulationMethod[CMASnapshot]):
         generation = s.iteration + 2
         mean, sigma, scales, paths, pending, spread, standing = adapted(
             values, violations, sign, extra, generation,
-            mean, s.sigma, scales, s.factor, s.condition, s.paths, s.pending, frame.limits,
+            mean, s.sigma, scales, s.factor, s.condition, s.paths, s.pending, frame.free_limits,
         )  # fmt: skip
         changes = progress(s, *standing)
         if len(pending) and generation % _refresh_interval(len(pending), s.offspring) == 0:
@@ -176,7 +169,7 @@ class CMAES(PopulationMethod[CMASnapshot]):
             odds = choices.learned(s.odds, genes[good][:, frame.box.categorical], weights)
             changes["odds"], mean[frame.box.categorical] = odds, odds.argmax(axis=1)
         # Either every axis is too short to matter, or rounding has swallowed the shortest.
-        if spread < max(1.0, s.condition / 100) or s.condition > _WORST_CONDITION:
+        if spread < max(1.0, s.condition / 100) or s.condition > WORST_CONDITION:
             changes["status"] = CONVERGED
         elif sigma > frame.runaway:
             changes["status"] = Status.DIVERGED

@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from streamopt.core import checks
-from streamopt.core.arrays import Array, Bools, Floats
+from streamopt.core.arrays import Array, Floats
 from streamopt.core.compilation import kernel, rule
 from streamopt.core.draws import below, new_source, normal, uniform
 from streamopt.core.population import PopulationMethod
@@ -21,11 +21,21 @@ from streamopt.core.ranking import best_first, outranks, ranked
 from streamopt.core.snapshot import Run
 from streamopt.core.status import CONVERGED
 from streamopt.core.stream import Stream
-from streamopt.evolution.frame import Frame, box_problem, require_box
+from streamopt.evolution.frame import (
+    CHOICE,
+    HIGH,
+    LOW,
+    WHOLE,
+    Frame,
+    any_option,
+    box_problem,
+    require_box,
+    rounded,
+)
 from streamopt.evolution.generation import (
     EvolutionSnapshot,
+    collapsed,
     progress,
-    resolution,
     standing,
     with_migrants,
 )
@@ -67,8 +77,7 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
         usual = min(max(40, 10 * box.size), 300)
         count = usual if self.population is None else checks.whole("population", self.population, 4)
         checks.fits_in_memory("this population", 56 * count * box.size, "use a smaller one")
-        object.__setattr__(self, "frame", Frame(self.name, self.problem, self.x0, None))
-        object.__setattr__(self, "offspring", count)
+        vars(self).update(frame=Frame(self.name, self.problem, self.x0, None), offspring=count)
 
     def restarted(self, growth: float = 1.0, narrowing: float = 1.0) -> Self:
         """Settings for a new run with the population scaled. It always spans the whole box."""
@@ -79,20 +88,18 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
         return DifferentialSnapshot(
             iteration=-1,
             run=run,
+            offspring=self.offspring,
             population=genes,
             archive=genes,
             successes=np.full((_HISTORY, 2), 0.5),
         )
 
     def propose(self, snapshot: DifferentialSnapshot) -> tuple[Array, Any]:
-        s, box = snapshot, self.frame.box
+        s = snapshot
         if s.iteration < 0:
             return s.population.copy(), None
         seed: Any = s.run.seed
-        return _trials(
-            seed, s.iteration, s.population, s.archive, s.successes,
-            box.low, box.high, box.discrete, box.categorical,
-        )  # fmt: skip
+        return _trials(seed, s.iteration, s.population, s.archive, s.successes, self.frame.limits)
 
     def select(
         self,
@@ -102,7 +109,7 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
         values: Floats,
         violations: Floats,
     ) -> dict[str, Any]:
-        s, box, sign = snapshot, self.frame.box, self.problem.sign
+        s, sign = snapshot, self.problem.sign
         if s.iteration < 0:
             order = ranked(values, violations, sign)
             return {
@@ -115,7 +122,7 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
             s.population, s.values, s.violations, s.archive, s.successes,
         )  # fmt: skip
         changes = progress(s, *stands, patience=30)
-        if _collapsed(genes, box.low, box.high):
+        if collapsed(genes, genes, self.frame.limits, True):
             changes["status"] = CONVERGED
         changes.update(
             population=genes, values=values, violations=violations,
@@ -138,10 +145,7 @@ def _trials(
     population: Floats,
     archive: Floats,
     successes: Floats,
-    low: Floats,
-    high: Floats,
-    discrete: Bools,
-    categorical: Bools,
+    limits: Floats,
 ) -> tuple[Floats, Floats]:
     """A rival for each member, and the scale factor and crossover rate that made it."""
     (count, size), source = population.shape, new_source(seed, iteration, 0)
@@ -164,24 +168,24 @@ def _trials(
             gene = population[k, i]
             away = population[other, i] if other < count else archive[other - count, i]
             donor = gene + scale * (population[leader, i] - gene + (population[one, i] - away))
-            if discrete[i]:
-                donor = _whole(source, donor, low[i], high[i], categorical[i], size)
-            elif not low[i] <= donor <= high[i]:
+            if limits[i, WHOLE]:
+                donor = _whole(source, donor, limits, i)
+            elif not limits[i, LOW] <= donor <= limits[i, HIGH]:
                 # Halfway to the bound: this reaches a face, but does not pile members up on it.
-                donor = gene / 2 + (low[i] if donor < low[i] else high[i]) / 2
+                donor = gene / 2 + limits[i, LOW if donor < gene else HIGH] / 2
             crossed = (uniform(source) < crossover) | (i == certain)
             trials[k, i] = donor if crossed else gene
     return trials, controls
 
 
 @rule(_nrt=False)
-def _whole(
-    source: Array, donor: float, low: float, high: float, categorical: bool, size: int
-) -> float:
+def _whole(source: Array, donor: float, limits: Floats, i: int) -> float:
     """`donor` rounded at random, and now and then moved, since no difference revives a value."""
-    if uniform(source) * size < 0.2:
-        donor = uniform(source) * (high + 1) - 0.5 if categorical else donor + normal(source)
-    return min(max(float(np.floor(donor + uniform(source))), low), high)
+    if uniform(source) * len(limits) < 0.2:
+        if limits[i, CHOICE]:
+            return any_option(source, limits, i)
+        donor += normal(source)
+    return rounded(donor + uniform(source) - 0.5, limits, i)
 
 
 @kernel
@@ -231,19 +235,6 @@ def _survivors(
             genes[place, i] = trials[k, i] if replaced[k] else members[k, i]
     stands = standing(values, violations, sign, order)
     return genes, sorted_values, sorted_violations, archive, successes, stands
-
-
-@kernel
-def _collapsed(genes: Floats, low: Floats, high: Floats) -> bool:
-    """Whether the members differ, but by no more than rounding."""
-    differ = False
-    for k in range(1, len(genes)):
-        for i in range(len(low)):
-            distance = abs(genes[k, i] - genes[0, i])
-            if distance > resolution(genes[0, i], high[i] / 4 - low[i] / 4):
-                return False
-            differ |= distance > 0
-    return differ
 
 
 def differential_evolution(

@@ -7,32 +7,37 @@ corner thus becomes a smooth one. The idea is that of Hansen's box transformatio
 
 import math
 from collections.abc import Mapping
+from operator import truediv
 from typing import Any
 
 import numpy as np
 
 from streamopt.core import checks
-from streamopt.core.arrays import Floats
+from streamopt.core.arrays import Array, Floats
 from streamopt.core.compilation import rule
+from streamopt.core.draws import below
 from streamopt.core.problem import Problem, as_problem
 from streamopt.core.randomness import drawing
 from streamopt.core.spaces import Box
 
-LOW, HIGH, MARGIN, DEVIATION, WHOLE = range(5)
-"""The columns of `Frame.limits`. DEVIATION is the initial one, and WHOLE marks an integer."""
+LOW, HIGH, MARGIN, DEVIATION, WHOLE, CHOICE = range(6)
+"""The columns of `Frame.limits`. DEVIATION is the initial one. WHOLE marks integers and choices."""
 
 _FAR = 1e307
 """Stands in for an infinite bound, so that no step overflows."""
 
 
 class Frame:
-    """The genes that Gaussian steps move: all but choices and fixed coordinates.
+    """A box with a start and a step size, in the form that kernels take.
 
     Attributes:
         origin: The genes of `x0`, or None for a random start.
-        free: The indices of the genes that move.
+        limits: A row for each gene.
+        free: The indices of the genes that steps move: all but choices and fixed coordinates.
         complete: Whether that is all of them.
-        limits: A row for each gene that moves.
+        free_limits: Their rows of `limits`.
+        sigma: Their widest initial deviation.
+        reach: How many times its initial deviation a step needs to span half the box.
         runaway: The deviation past which a search has diverged.
     """
 
@@ -47,8 +52,13 @@ class Frame:
         margins = np.where(box.discrete, 0.0, deviations / 50)
         self.free = np.flatnonzero((box.low < box.high) & ~box.categorical)
         self.complete = len(self.free) == box.size
-        self.limits = np.column_stack([low, high, margins, deviations, box.discrete])[self.free]
-        self.runaway = math.inf if box.bounded else min(1e40 * float(deviations.max()), _FAR / 100)
+        columns = [low, high, margins, deviations, box.discrete, box.categorical]
+        self.limits = np.column_stack(columns)
+        self.free_limits = self.limits[self.free]
+        self.sigma = float(deviations[self.free].max(initial=0)) or 1.0
+        widths = (high - low)[self.free].tolist()
+        self.reach = max(map(truediv, widths, (2 * deviations[self.free]).tolist()), default=1.0)
+        self.runaway = math.inf if box.bounded else min(1e40 * self.sigma, _FAR / 100)
 
     @property
     def restart_point(self) -> Any:
@@ -57,7 +67,7 @@ class Frame:
 
     def deviations(self, times: float) -> Floats:
         """A `sigma` that is `times` the initial one."""
-        return self.filled(np.ones(self.box.size), times * self.limits[:, DEVIATION])
+        return self.filled(np.ones(self.box.size), times * self.free_limits[:, DEVIATION])
 
     def filled(self, genes: Floats, free: Floats) -> Floats:
         """`genes`, with its free genes overwritten."""
@@ -145,3 +155,9 @@ def rounded(gene: float, limits: Floats, i: int) -> float:
     if limits[i, WHOLE]:
         gene = np.rint(min(max(gene, limits[i, LOW] + 0.5), limits[i, HIGH] - 0.5))
     return gene
+
+
+@rule(_nrt=False)
+def any_option(source: Array, limits: Floats, i: int) -> float:
+    """A uniform draw for the choice that gene `i` is."""
+    return float(below(source, int(limits[i, HIGH]) + 1))

@@ -8,10 +8,11 @@ import attrs
 import numpy as np
 
 from streamopt.core.arrays import Array, Floats, Ints
-from streamopt.core.compilation import rule
+from streamopt.core.compilation import kernel, rule
 from streamopt.core.ranking import outranks, ranked
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.status import CONVERGED
+from streamopt.evolution.frame import DEVIATION, WHOLE
 from streamopt.pipeline.stopping import Rule, max_evaluations
 
 RESOLUTION = 1e-14
@@ -26,6 +27,7 @@ class EvolutionSnapshot(SearchSnapshot):
     """The snapshot of an evolution strategy.
 
     Attributes:
+        offspring: The number of candidates that the next step evaluates.
         population: Genes, one row for each member.
         values: The objective at each member.
         violations: How far each member breaks the constraints.
@@ -36,6 +38,7 @@ class EvolutionSnapshot(SearchSnapshot):
 
     saved_as: ClassVar[str] = "evolution"
 
+    offspring: int
     population: Floats = attrs.field(factory=lambda: np.empty((0, 0)))
     values: Floats = attrs.field(factory=lambda: np.empty(0))
     violations: Floats = attrs.field(factory=lambda: np.empty(0), repr=False)
@@ -44,8 +47,8 @@ class EvolutionSnapshot(SearchSnapshot):
     flat_generations: int = attrs.field(default=0, repr=False)
 
     def default_rule(self) -> Callable[[Self], bool]:
-        count, size = self.population.shape
-        patience = 100 + int(100 * size**1.5 / max(count, 1))
+        count, size = self.offspring, self.population.shape[1]
+        patience = 100 + int(max(2000, 100 * size**1.5) / count)
         stagnant = Rule(
             f"stagnant({patience})",
             lambda s: s.iteration - s.record_iteration >= patience,
@@ -78,6 +81,19 @@ def resolution(gene: float, first_deviation: float) -> float:
 @rule
 def _tie(one: float, other: float) -> bool:
     return one == other or abs(one - other) < RESOLUTION * abs(one)
+
+
+@kernel
+def collapsed(genes: Floats, centre: Floats, limits: Floats, whole_too: bool) -> bool:
+    """Whether all genes are within rounding of the first row of `centre`, and some are real."""
+    real = False
+    for k in range(len(genes)):
+        for i in range(len(limits)):
+            if whole_too or not limits[i, WHOLE]:
+                if abs(genes[k, i] - centre[0, i]) > resolution(centre[0, i], limits[i, DEVIATION]):
+                    return False
+                real |= not limits[i, WHOLE] and limits[i, DEVIATION] > 0
+    return real
 
 
 def progress(

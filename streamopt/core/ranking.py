@@ -26,7 +26,9 @@ def outranks(cost: float, violation: float, other_cost: float, other_violation: 
 def best_first(values: Floats, violations: Floats, sign: float) -> Ints:
     """Indices from the best to the worst. Ties keep their order."""
     count = len(values)
-    order, merged = np.arange(count), np.empty(count, np.int64)
+    order, merged = np.empty(count, np.int64), np.empty(count, np.int64)
+    for place in range(count):
+        order[place] = place
     # A merge sort of its own, since Numba's takes no comparison and is slow to compile.
     width = 1
     while width < count:

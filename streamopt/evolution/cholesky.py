@@ -35,27 +35,32 @@ def solve(factor: Floats, rows: Floats, row: int) -> None:
 
 
 @kernel(fastmath=True)
-def refreshed(factor: Floats, change: Floats) -> tuple[Floats, Floats, float]:
+def refreshed(factor: Floats, change: Floats, scales: Floats, paths: Floats) -> Floats:
     """The factor of A (I + change) A', with `change` shortened if it would remove too much.
 
-    Returns it with rows of unit length, then their former lengths, then its condition.
+    Its rows have unit length. In place, their former lengths move into `scales`, the rows of
+    `paths` keep to the units of `scales`, and `change` is cleared.
     """
     size = len(factor)
-    root, product = np.empty((size, size)), np.zeros((size, size))
+    root, product = np.empty((size, size)), np.empty((size, size))
     share = 1.0
     while not _decompose(change, share / _MOST_SHRINKAGE, root) and share > 1e-9:
         share *= 0.8
     _decompose(change, share, root)
-    lengths = np.empty(size)
     for i in range(size):
+        for j in range(size):
+            product[i, j] = change[i, j] = 0.0
         for k in range(i + 1):
             weight = factor[i, k]
             for j in range(k + 1):
                 product[i, j] += weight * root[k, j]
-        lengths[i] = length = math.sqrt(dot(product, i, product, i, i + 1))
+        length = math.sqrt(dot(product, i, product, i, i + 1))
         for j in range(i + 1):
             product[i, j] /= length
-    return product, lengths, _condition(product)
+        scales[i] *= length
+        for row in range(len(paths)):
+            paths[row, i] /= length
+    return product
 
 
 @rule(fastmath=True, _nrt=False)
@@ -71,30 +76,33 @@ def _decompose(change: Floats, share: float, root: Floats) -> bool:
     return True
 
 
-@rule(fastmath=True)
-def _condition(factor: Floats) -> float:
+@kernel(fastmath=True)
+def condition_of(factor: Floats) -> float:
     """The ratio of the longest axis to the shortest, estimated from below by power iteration."""
     size = len(factor)
-    axes = np.empty((3, size))
-    long, short, spare = 0, 1, 2
+    long, short, image = np.empty(size), np.empty(size), np.empty(size)
     for i in range(size):
-        axes[long, i] = axes[short, i] = 1.0 + i % 3
-    ratio = 1.0
+        long[i] = short[i] = 1.0 + i % 3
+    before = after = 1.0
     for _ in range(3):
-        for axis in range(2):
-            length = math.sqrt(dot(axes, axis, axes, axis, size))
-            for i in range(size):
-                axes[axis, i] /= length
-        # Multiply the long axis by A'A and the short one by its inverse, both in place.
-        for i in range(size - 1, -1, -1):
-            axes[spare, i] = dot(factor, i, axes, long, i + 1)
-            axes[long, i] = 0.0
-        for i in range(size - 1, -1, -1):
-            stretched, shrunk = axes[spare, i], axes[short, i] / factor[i, i]
+        # Multiply the long axis by A'A, and the short one by the inverse of AA'.
+        for i in range(size):
+            stretched = solved = 0.0
+            for j in range(i):
+                stretched += factor[i, j] * long[j]
+                solved += factor[i, j] * short[j]
+            image[i] = stretched + factor[i, i] * long[i]
+            short[i] = (short[i] - solved) / factor[i, i]
+        for i in range(size):
+            long[i] = 0.0
             for j in range(i + 1):
-                axes[long, j] += stretched * factor[i, j]
-                axes[short, j] -= shrunk * factor[i, j]
-            axes[short, i] = shrunk
-        solve(factor, axes, short)
-        ratio = dot(axes, long, axes, long, size) * dot(axes, short, axes, short, size)
-    return math.sqrt(math.sqrt(ratio))
+                long[j] += image[i] * factor[i, j]
+        long_square = short_square = 0.0
+        for i in range(size - 1, -1, -1):
+            short[i] = shrunk = short[i] / factor[i, i]
+            for j in range(i):
+                short[j] -= shrunk * factor[i, j]
+            long_square += long[i] * long[i]
+            short_square += shrunk * shrunk
+        before, after = after, long_square * short_square
+    return math.sqrt(math.sqrt(after / before))

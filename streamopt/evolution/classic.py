@@ -19,10 +19,11 @@ from streamopt.core.ranking import best_first
 from streamopt.core.snapshot import Run
 from streamopt.core.status import CONVERGED, Status
 from streamopt.core.stream import Stream
-from streamopt.evolution.cholesky import WORST_CONDITION, refreshed
+from streamopt.evolution.cholesky import WORST_CONDITION, condition_of, refreshed
 from streamopt.evolution.frame import Frame, box_problem
 from streamopt.evolution.generation import (
     EvolutionSnapshot,
+    Standing,
     collapsed,
     progress,
     standing,
@@ -146,7 +147,7 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
             genes, strategies, values, violations, self.problem.sign, self.parents, steps,
             s.population, s.strategies, s.values, s.violations, rivals,
         )  # fmt: skip
-        changes = progress(s, *stands, patience=10 + (300 + 30 * genes.shape[1]) // len(genes))
+        changes = progress(s, stands, patience=10 + (300 + 30 * genes.shape[1]) // len(genes))
         changes.update(
             population=population, values=values, violations=violations,
             strategies=strategies, sigma=s.sigma * largest,
@@ -207,7 +208,7 @@ def _survivors(
     parent_values: Floats,
     parent_violations: Floats,
     rivals: int,
-) -> tuple[Floats, Floats, Floats, Floats, Ints, float, tuple[float, float, bool]]:
+) -> tuple[Floats, Floats, Floats, Floats, Ints, float, Standing]:
     """The best of the children and the first `rivals` parents. A child wins a tie.
 
     Returns their columns; their indices, children first; the largest step size of the best,
@@ -246,9 +247,10 @@ def _learned(factor: Floats, draws: Floats, parents: int) -> dict[str, Any]:
     size = len(factor)
     memory = 1 + size * (size + 1) / (2 * parents)
     change = (draws.T @ draws - len(draws) * np.eye(size)) / (parents * memory)
-    unit_rows, lengths, condition = refreshed(factor, change)
+    lengths = np.ones(size)
+    unit_rows = refreshed(factor, change, lengths, np.empty((0, size)))
     changes: dict[str, Any] = {"factor": unit_rows * (lengths / lengths.max())[:, None]}
-    return changes if condition < WORST_CONDITION else changes | {"status": CONVERGED}
+    return changes if condition_of(unit_rows) < WORST_CONDITION else changes | {"status": CONVERGED}
 
 
 def evolution_strategy(

@@ -4,7 +4,6 @@ Hansen (2016), "The CMA evolution strategy: a tutorial"; Akimoto and Hansen (202
 acceleration for covariance matrix adaptation evolution strategies".
 """
 
-import functools
 import math
 from typing import Any, ClassVar, Self
 
@@ -20,8 +19,9 @@ from streamopt.core.snapshot import Run
 from streamopt.core.status import CONVERGED, Status
 from streamopt.core.stream import Stream
 from streamopt.evolution import choices
-from streamopt.evolution.cholesky import WORST_CONDITION, refreshed
-from streamopt.evolution.cma_update import adapted, learning_rates, rank_weights, sampled
+from streamopt.evolution.cholesky import WORST_CONDITION, condition_of, refreshed
+from streamopt.evolution.cma_rates import FACTOR, SIGMA, rates_for
+from streamopt.evolution.cma_update import adapted, sampled
 from streamopt.evolution.frame import DEVIATION, Frame, box_problem
 from streamopt.evolution.generation import EvolutionSnapshot, progress, with_migrants
 
@@ -148,36 +148,33 @@ class CMAES(PopulationMethod[CMASnapshot]):
     ) -> dict[str, Any]:
         s, frame, sign = snapshot, self.frame, self.problem.sign
         mean, scales = (s.mean, s.scales) if frame.complete else self._free_part(s)
+        weights, rates, least_whole, interval = rates_for(len(mean), len(values))
         generation = s.iteration + 2
-        mean, sigma, scales, paths, pending, spread, standing = adapted(
+        mean, sigma, scales, paths, pending, spread, stands = adapted(
             values, violations, sign, extra, generation,
-            mean, s.sigma, scales, s.factor, s.condition, s.paths, s.pending, frame.free_limits,
+            mean, s.sigma, scales, s.factor, s.condition, s.paths, s.pending,
+            frame.free_limits, weights, rates, least_whole,
         )  # fmt: skip
-        changes = progress(s, *standing)
-        if len(pending) and generation % _refresh_interval(len(pending), s.offspring) == 0:
-            factor, lengths, condition = refreshed(s.factor, pending)
-            scales *= lengths
-            paths[1:] /= lengths
-            pending.fill(0.0)
-            changes["factor"], changes["condition"] = factor, condition
+        changes = progress(s, stands)
+        if generation % interval == 0 and len(pending):
+            changes["factor"] = factor = refreshed(s.factor, pending, scales, paths[FACTOR:])
+            changes["condition"] = condition_of(factor)
         if not frame.complete:
             mean = frame.filled(s.mean.copy(), mean)
             scales = frame.filled(s.scales.copy(), scales)
-        if len(s.odds):
-            good = ranked(values, violations, sign)[: len(values) // 2]
-            weights = rank_weights(len(values))[0][: len(good)]
-            odds = choices.learned(s.odds, genes[good][:, frame.box.categorical], weights)
-            changes["odds"], mean[frame.box.categorical] = odds, odds.argmax(axis=1)
+            if len(s.odds):
+                options = genes[ranked(values, violations, sign)][:, frame.box.categorical]
+                changes["odds"] = odds = choices.learned(s.odds, options, weights[SIGMA])
+                mean[frame.box.categorical] = odds.argmax(axis=1)
         # Either every axis is too short to matter, or rounding has swallowed the shortest.
-        if spread < max(1.0, s.condition / 100) or s.condition > WORST_CONDITION:
+        if spread < 1 or spread < s.condition / 100 or s.condition > WORST_CONDITION:
             changes["status"] = CONVERGED
         elif sigma > frame.runaway:
             changes["status"] = Status.DIVERGED
-        changes.update(
-            population=genes, values=values, violations=violations,
-            mean=mean, sigma=sigma, scales=scales, paths=paths, pending=pending,
-        )  # fmt: skip
-        return changes
+        return {
+            "population": genes, "values": values, "violations": violations, "mean": mean,
+            "sigma": sigma, "scales": scales, "paths": paths, "pending": pending, **changes,
+        }  # fmt: skip
 
     def admit(
         self, snapshot: CMASnapshot, genes: Array, values: Floats, violations: Floats
@@ -194,13 +191,6 @@ class CMAES(PopulationMethod[CMASnapshot]):
     def _free_part(self, snapshot: CMASnapshot) -> tuple[Floats, Floats]:
         free = self.frame.free
         return read_only(snapshot.mean[free]), read_only(snapshot.scales[free])
-
-
-@functools.lru_cache(maxsize=256)
-def _refresh_interval(size: int, count: int) -> int:
-    """Generations between updates of the factor, in which it would change by about 1 / size."""
-    path, good, _, _ = learning_rates(size, (size + 1) / 2, count, *rank_weights(count)[1:])
-    return max(1, int(1 / (size * (path + good))))
 
 
 def cma_es(

@@ -34,6 +34,7 @@ from streamopt.evolution.frame import (
 )
 from streamopt.evolution.generation import (
     EvolutionSnapshot,
+    Standing,
     collapsed,
     progress,
     standing,
@@ -121,7 +122,7 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
             genes, values, violations, extra, sign,
             s.population, s.values, s.violations, s.archive, s.successes,
         )  # fmt: skip
-        changes = progress(s, *stands, patience=30)
+        changes = progress(s, stands, patience=30)
         if collapsed(genes, genes, self.frame.limits, True):
             changes["status"] = CONVERGED
         changes.update(
@@ -200,7 +201,7 @@ def _survivors(
     member_violations: Floats,
     archive: Floats,
     successes: Floats,
-) -> tuple[Floats, Floats, Floats, Floats, Floats, tuple[float, float, bool]]:
+) -> tuple[Floats, Floats, Floats, Floats, Floats, Standing]:
     """Each member or its rival, sorted; the new archive and successes; the `standing`."""
     count, size = members.shape
     values, violations = np.empty(count), np.empty(count)

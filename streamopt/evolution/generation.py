@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import attrs
 import numpy as np
@@ -17,6 +17,9 @@ from streamopt.pipeline.stopping import Rule, max_evaluations
 
 RESOLUTION = 1e-14
 """Numbers this close, relative to their size, differ only by rounding."""
+
+Standing: TypeAlias = tuple[float, float, bool]
+"""A generation's median cost and violation, and whether its best 70% tie."""
 
 _CREEP = 1e-10
 """A relative gain that is too small to count as progress."""
@@ -58,11 +61,8 @@ class EvolutionSnapshot(SearchSnapshot):
 
 
 @rule(_nrt=False)
-def standing(
-    values: Floats, violations: Floats, sign: float, order: Ints
-) -> tuple[float, float, bool]:
-    """The median member's cost and violation, and whether the best 70% of members tie."""
-    best, middle, most = order[0], order[len(order) // 2], order[int(0.7 * len(order))]
+def standing(values: Floats, violations: Floats, sign: float, order: Ints) -> Standing:
+    best, middle, most = order[0], order[len(order) // 2], order[7 * len(order) // 10]
     if not sign * values[best] < math.inf:
         flat = True
     elif violations[most] > 0:
@@ -96,10 +96,9 @@ def collapsed(genes: Floats, centre: Floats, limits: Floats, whole_too: bool) ->
     return real
 
 
-def progress(
-    snapshot: EvolutionSnapshot, cost: float, violation: float, flat: bool, patience: int = 10
-) -> dict[str, Any]:
-    """The changes that a generation's `standing` brings. Staying flat is convergence."""
+def progress(snapshot: EvolutionSnapshot, stands: Standing, patience: int = 10) -> dict[str, Any]:
+    """The changes that a generation's standing brings. Staying flat is convergence."""
+    cost, violation, flat = stands
     if outranks(cost + _CREEP * abs(cost), violation * (1 + _CREEP), *snapshot.record):
         iteration = snapshot.iteration + 1
         return {"record": (cost, violation), "record_iteration": iteration, "flat_generations": 0}

@@ -51,13 +51,7 @@ class GeneticAlgorithm(Breeder[GeneticSnapshot]):
         return self.population - (self.generational if self.elite is None else self.elite)
 
     def costs(self, snapshot: GeneticSnapshot) -> Floats:
-        costs: Floats = np.fmin(self.problem.sign * snapshot.values, math.inf)
-        violations = snapshot.violations
-        if not np.count_nonzero(violations):
-            return costs
-        # No penalty weight suits every scale, so selection sees places in the order instead.
-        differs = (costs[1:] != costs[:-1]) | (violations[1:] != violations[:-1])
-        return np.where(costs < math.inf, np.cumsum(np.concatenate([[True], differs])), math.inf)
+        return _selection_costs(snapshot.values, snapshot.violations, self.problem.sign)
 
     def replaced(
         self, snapshot: GeneticSnapshot, brood: Brood, values: Floats, violations: Floats
@@ -87,7 +81,21 @@ class GeneticAlgorithm(Breeder[GeneticSnapshot]):
         rows, values, violations = _fittest(
             rows, values, violations, snapshot.values, snapshot.violations, sign, count
         )
-        return {"population": genes.take(rows, axis=0), "values": values, "violations": violations}
+        return {"genes": genes.take(rows, axis=0), "values": values, "violations": violations}
+
+
+@kernel
+def _selection_costs(values: Floats, violations: Floats, sign: float) -> Floats:
+    """Costs, or places in the order if some member is infeasible: no penalty suits every scale."""
+    feasible, place = True, 0.0
+    for violation in violations:
+        feasible &= violation == 0
+    costs = np.empty(len(values))
+    for i in range(len(values)):
+        place += i == 0 or values[i] != values[i - 1] or violations[i] != violations[i - 1]
+        cost = sign * values[i]
+        costs[i] = (cost if feasible else place) if cost < math.inf else math.inf
+    return costs
 
 
 @kernel

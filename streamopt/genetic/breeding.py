@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats, Ints
+from streamopt.core.arrays import Array, Floats, Ints, read_only
 from streamopt.core.population import PopulationMethod
 from streamopt.core.randomness import drawing
 from streamopt.core.search import SearchSnapshot
@@ -21,6 +21,7 @@ from streamopt.genetic.genes import (
     gene_type,
     given_genes,
     mean_distance,
+    widened,
 )
 from streamopt.genetic.operators.catalogue import Operator, resolved
 from streamopt.pipeline.stopping import max_iterations, stalled
@@ -37,7 +38,7 @@ class GeneticSnapshot(SearchSnapshot):
     """A generation.
 
     Attributes:
-        population: The genes of each member, one to a row, from the best to the worst.
+        genes: `population` as it is stored, with bits and permutations in narrow integers.
         values: The objective at each member.
         violations: How far each member breaks the constraints.
         crossover_rate: The chance that a pair of parents is crossed.
@@ -50,7 +51,7 @@ class GeneticSnapshot(SearchSnapshot):
     saved_as: ClassVar[str] = "genetic"
     schedulable: ClassVar[tuple[str, ...]] = ("crossover_rate", "mutation_rate", "gene_rate")
 
-    population: Array
+    genes: Array
     values: Floats
     violations: Floats = attrs.field(repr=False)
     crossover_rate: float
@@ -60,9 +61,14 @@ class GeneticSnapshot(SearchSnapshot):
     radii: Floats = attrs.field(repr=False)
 
     @property
+    def population(self) -> Array:
+        """The genes of each member, one to a row, from the best to the worst."""
+        return self.genes if self.genes.dtype.kind == "f" else read_only(widened(self.genes))
+
+    @property
     def diversity(self) -> float:
         """The mean distance between two members, from 0 for clones to 1. Computed when read."""
-        return mean_distance(self.population, self.radii)
+        return mean_distance(self.genes, self.radii)
 
     def default_rule(self) -> Callable[[Self], bool]:
         genes = len(self.radii)
@@ -147,7 +153,7 @@ class Breeder(PopulationMethod[G], Generic[G]):
         snapshot: G = kind(
             iteration=-1,
             run=run,
-            population=np.empty((0, space.size), gene_type(space)),
+            genes=np.empty((0, space.size), gene_type(space)),
             values=np.empty(0),
             violations=np.empty(0),
             radii=gene_radii(space),
@@ -156,7 +162,7 @@ class Breeder(PopulationMethod[G], Generic[G]):
         return snapshot
 
     def propose(self, snapshot: G) -> tuple[Array, Brood]:
-        space, members = self.problem.space, len(snapshot.population)
+        space, members = self.problem.space, len(snapshot.genes)
         with drawing(snapshot.run.seed, snapshot.iteration) as rng:
             if members:
                 genes = self._bred(snapshot, rng)
@@ -176,9 +182,9 @@ class Breeder(PopulationMethod[G], Generic[G]):
         return changes
 
     def admit(self, snapshot: G, genes: Array, values: Floats, violations: Floats) -> G:
-        space, members = self.problem.space, len(snapshot.population)
+        space, members = self.problem.space, len(snapshot.genes)
         genes = space.snapped(genes) if isinstance(space, Box) else genes
-        genes = self._stacked(snapshot.population, genes)
+        genes = self._stacked(snapshot.genes, genes)
         new, _ = distinct_rows(genes, members)
         changes = self.joined(
             snapshot, genes, new, values[new - members], violations[new - members]
@@ -191,12 +197,12 @@ class Breeder(PopulationMethod[G], Generic[G]):
     def _bred(self, snapshot: G, rng: "Generator") -> Array:
         """The genes of the members, followed by those of their children."""
         select, cross, mutate = self._operators
-        space, members, count = self.problem.space, len(snapshot.population), self.offspring
+        space, members, count = self.problem.space, len(snapshot.genes), self.offspring
         crossover_rate, mutation_rate, gene_rate = _checked_rates(snapshot)
         pairs = (count + 1) // 2
         genes: Array = np.empty((members + 2 * pairs, space.size), gene_type(space))
         parents, children = genes[:members], genes[members:]
-        parents[:] = snapshot.population
+        parents[:] = snapshot.genes
         chosen = select(self.costs(snapshot), 2 * pairs, rng)
         parents.take(chosen, 0, children, "clip")  # The default mode would copy twice.
         # Parents come in random order, so chance need only say how many rows each operator gets:

@@ -9,12 +9,17 @@ from streamopt.core.compilation import kernel, rule
 from streamopt.core.draws import bits, new_source
 from streamopt.core.spaces import Bits, Box, Permutation, Space
 
-_NARROW_TYPES: dict[type, type] = {Bits: np.int8, Permutation: np.int32}
-
 
 def gene_type(space: Space) -> type:
-    """Breeding is mostly copying, so genes are as narrow as the space allows."""
-    return _NARROW_TYPES.get(type(space), np.float64)
+    """Breeding is mostly copying, so genes are held in a narrow type where the space allows."""
+    if type(space) is Permutation:
+        return np.uint16 if space.size <= 2**16 else np.uint32
+    return np.uint8 if type(space) is Bits else np.float64
+
+
+def widened(genes: Array) -> Array:
+    """A copy on which a user's arithmetic does not overflow."""
+    return genes.astype(np.result_type(genes, np.int64))
 
 
 def encoding(space: Space) -> str:

@@ -94,12 +94,12 @@ class NSGA2(Breeder[ParetoSnapshot]):
         self, snapshot: ParetoSnapshot, genes: Array, rows: Ints, values: Floats, violations: Floats
     ) -> dict[str, Any]:
         rows = np.concatenate([rows, np.arange(len(snapshot.values))])
-        values = _stacked(values, snapshot.values)
+        values = stacked_values(values, snapshot.values)
         violations = np.concatenate([violations, snapshot.violations])
         valid, costs = _valid(values), self.signs * values.reshape(len(values), -1)
         order, front = pareto_order(costs, np.where(valid, violations, math.nan), self.population)
         changes = {
-            "population": genes.take(rows[order], axis=0),
+            "genes": genes.take(rows[order], axis=0),
             "values": values.take(order, axis=0),
             "violations": violations[order],
         }
@@ -145,7 +145,7 @@ class NSGA2(Breeder[ParetoSnapshot]):
             after = after.changed(status=Status.NO_VALID_VALUE) if hopeless else after
         elif self._improved(before, after):
             after = after.changed(
-                best=after.front if len(after.front) else self._solutions(after.population[:1]),
+                best=after.front if len(after.front) else self._solutions(after.genes[:1]),
                 best_value=after.hypervolume,
                 violation=after.violations.item(0),
                 best_iteration=after.iteration,
@@ -179,12 +179,13 @@ class NSGA2(Breeder[ParetoSnapshot]):
                 raise ValueError(f"{name} has {len(given)} items, for {values.shape[1]} objectives")
 
 
-def _stacked(*batches: Floats) -> Floats:
-    if batches[0].ndim == batches[1].ndim:
+def stacked_values(*batches: Floats) -> Floats:
+    """Join batches. One that is empty, or failed throughout, may have no second axis."""
+    if len(widths := {each.shape[1:] for each in batches}) == 1:
         return np.concatenate(batches)
-    # A batch that is empty, or that failed throughout, hides the number of objectives.
-    width = max(each.shape[1:] for each in batches)
-    return np.concatenate([np.broadcast_to(each.T, (*width, len(each))).T for each in batches])
+    return np.concatenate(
+        [np.broadcast_to(each.T, (*max(widths), len(each))).T for each in batches]
+    )
 
 
 def _valid(values: Floats) -> Array:

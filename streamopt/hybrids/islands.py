@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from itertools import groupby
+from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import attrs
@@ -23,11 +24,10 @@ from streamopt.core.snapshot import Run
 from streamopt.core.status import CONVERGED, RUNNING, Status
 from streamopt.core.stream import Algorithm, Stream
 from streamopt.genetic.genes import distinct_rows
-from streamopt.genetic.nsga import ParetoSnapshot
+from streamopt.genetic.nsga import ParetoSnapshot, stacked_values
 from streamopt.pipeline.sinks import default_rule
 from streamopt.pipeline.stopping import Rule
 
-_MEMBERS = ("population", "values", "violations")
 _BEST = ("best", "best_value", "violation")
 
 
@@ -38,7 +38,7 @@ class IslandsSnapshot(SearchSnapshot):
     Attributes:
         islands: The snapshot of each island.
         pooled: For `nsga2` islands, the best members that any has shown, as one generation.
-            It has their joint `front` and `hypervolume`.
+            `front`, `front_values` and `hypervolume` are its own.
     """
 
     saved_as: ClassVar[str] = "islands"
@@ -46,14 +46,22 @@ class IslandsSnapshot(SearchSnapshot):
     islands: tuple[Any, ...] = attrs.field(default=(), repr=False)
     pooled: ParetoSnapshot | None = attrs.field(default=None, repr=False)
 
+    front = property(attrgetter("pooled.front"))
+    front_values = property(attrgetter("pooled.front_values"))
+    hypervolume = property(attrgetter("pooled.hypervolume"))
+
     @property
     def population(self) -> Array:
         """The genes of every member, island by island."""
-        return _joined(self.islands, "population")
+        return read_only(np.concatenate([each.population for each in self.islands]))
 
     @property
     def values(self) -> Floats:
-        return _joined(self.islands, "values")
+        return read_only(stacked_values(*(each.values for each in self.islands)))
+
+    @property
+    def violations(self) -> Floats:
+        return read_only(np.concatenate([each.violations for each in self.islands]))
 
     def default_rule(self) -> Callable[[Self], bool]:
         def all_done(snapshot: Self) -> bool:
@@ -122,7 +130,8 @@ class Islands(Algorithm[IslandsSnapshot]):
         new, _ = distinct_rows(np.concatenate([host.population, source.population[rows]]), members)
         if len(rows := rows[new - members]) == 0:
             return host
-        return island.algorithm.admit(host, *(getattr(source, name)[rows] for name in _MEMBERS))
+        migrants = source.population[rows], source.values[rows], source.violations[rows]
+        return island.algorithm.admit(host, *migrants)
 
     def _emigrants(self, source: Any) -> Ints:
         if not self.several_objectives:
@@ -161,16 +170,10 @@ class Islands(Algorithm[IslandsSnapshot]):
         size = sum(island.algorithm.population for island in self.ring)
         method = attrs.evolve(self.ring[0].algorithm, population=size)
         before = snapshot.pooled or method.initial(snapshot.run)
-        # An island with no valid value yet does not know how many objectives there are.
-        islands = [each for each in snapshot.islands if each.values.ndim == 2] or snapshot.islands
-        after = method.admit(before, *(_joined(islands, name) for name in _MEMBERS))
+        after = method.admit(before, snapshot.population, snapshot.values, snapshot.violations)
         pooled = method.scored(before, after.changed(iteration=snapshot.iteration))
         best = {name: getattr(pooled, name) for name in (*_BEST, "best_iteration")}
         return snapshot.changed(**best, pooled=pooled)
-
-
-def _joined(islands: Sequence[Any], field: str) -> Array:
-    return read_only(np.concatenate([getattr(each, field) for each in islands]))
 
 
 def islands(

@@ -3,6 +3,7 @@ from functools import partial
 import numpy as np
 
 import streamopt as so
+from streamopt.hybrids.islands import islands
 from streamopt.testing import Subject
 from tests.registry.shared import on_a_box, on_a_named_space
 
@@ -33,4 +34,42 @@ SUBJECTS = {
     "named": on_a_named_space(small),
     "bits": on_whole_numbers(partial(small, elite=2), so.Bits(9), lambda x: set(x) <= {0, 1}),
     "permutations": on_whole_numbers(small, so.Permutation(7), lambda x: sorted(x) == [*range(7)]),
+}
+
+
+def archipelago(*args, seed, **options):
+    members = small, scheduled, so.differential_evolution
+    return islands([member(*args, **options) for member in members], every=2, seed=seed)
+
+
+def trade_off(x):
+    return np.array([x[0] ** 2 + x[1], (x[0] - 2) ** 2 + x[1]])
+
+
+def on_two_objectives(join, **options):
+    def build(trial):
+        scale = trial.x_scale
+        objective = trial.spy(lambda x: trial.f_scale * trade_off(x / scale))
+        space = [(-5 * scale, 5 * scale), (0, scale)]
+        stream = so.nsga2(objective, space, population=11, seed=trial.seed, **options)
+        return join(stream, trial.seed)
+
+    def volume(front):
+        return so.hypervolume([trade_off(x) for x in front], options["reference"])
+
+    return Subject(
+        build,
+        value_of=volume if options else None,
+        inside=lambda x: abs(x[0]) <= 5 and 0 <= x[1] <= 1,
+        unscaled=None if options else lambda front, trial: front / trial.x_scale,
+    )
+
+
+SUBJECTS |= {
+    "nsga2": on_two_objectives(lambda stream, seed: stream),
+    "nsga2, with a reference": on_two_objectives(lambda stream, seed: stream, reference=[9, 9]),
+    "islands": on_a_box(archipelago, constrained=True, steps=5),
+    "islands of nsga2": on_two_objectives(
+        lambda stream, seed: islands([stream] * 2, every=1, seed=seed), reference=[9, 9]
+    ),
 }

@@ -11,7 +11,7 @@ from streamopt.core import checks
 from streamopt.core.arrays import Array, Floats, Ints
 from streamopt.core.record import brief
 from streamopt.core.spaces import Box, Space, as_space
-from streamopt.genetic.genes import encoding, gene_type
+from streamopt.genetic.genes import encoding, gene_type, widened
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -113,7 +113,7 @@ def _pure_crossover(
     first = _kept_in(space, first, len(first), "the first parents")
     second = _kept_in(space, second, len(first), "the second parents")
     cross(first, second, space, rng)
-    return first, second
+    return widened(first), widened(second)
 
 
 def _pure_mutation(
@@ -123,7 +123,7 @@ def _pure_mutation(
     mutate = entry.checked(space, options)
     mutants = _kept_in(space, genes, len(genes), "the genes")
     mutate(mutants, checks.number("rate", rate, 0, 1), space, rng)
-    return mutants
+    return widened(mutants)
 
 
 def _own_selection(own: Operator, name: str, costs: Floats, count: int, rng: "Generator") -> Ints:
@@ -140,7 +140,7 @@ def _own_selection(own: Operator, name: str, costs: Floats, count: int, rng: "Ge
 def _own_crossover(
     own: Operator, name: str, first: Array, second: Array, space: Space, rng: "Generator"
 ) -> None:
-    children = own(_widened(first), _widened(second), space, rng)
+    children = own(widened(first), widened(second), space, rng)
     if not isinstance(children, tuple | list) or len(children) != 2:
         raise ValueError(f"{name} must return two arrays of children, not {brief(children)}")
     first[:], second[:] = (
@@ -151,7 +151,7 @@ def _own_crossover(
 def _own_mutation(
     own: Operator, name: str, genes: Array, rate: float, space: Space, rng: "Generator"
 ) -> None:
-    mutants = own(_widened(genes), rate, space, rng)
+    mutants = own(widened(genes), rate, space, rng)
     genes[:] = _kept_in(space, mutants, len(genes), f"the result of {name}")
 
 
@@ -165,11 +165,6 @@ _OWN: dict[str, Operator] = {
     "crossover": _own_crossover,
     "mutation": _own_mutation,
 }
-
-
-def _widened(genes: Array) -> Array:
-    """A copy on which a user's arithmetic does not overflow."""
-    return genes.astype(np.result_type(genes, np.int64))
 
 
 def _kept_in(space: Space, given: Any, count: int, what: str) -> Array:

@@ -134,14 +134,14 @@ def _spread(
 @built_in("crossover", PERMUTATIONS)
 def order(first: Array, second: Array, space: Permutation, rng: "Generator") -> None:
     """Keep a segment of one parent, and go on from its end in the other parent's order."""
-    _reorder(first.view(np.uint32), second.view(np.uint32), kernel_seed(rng))
+    _reorder(first, second, kernel_seed(rng))
 
 
 @kernel
 def _reorder(first: Array, second: Array, seed: int) -> None:
     source = draws.new_source(seed, 0, 0)
     count, size = first.shape
-    missing, rests = np.empty((2, size), np.uint8), np.empty((2, size + 1), np.uint32)
+    missing, rests = np.empty((2, size), np.uint8), np.empty((2, size + 1), first.dtype)
     for i in range(count):
         begin, end = _segment(source, size)
         for j in range(size):
@@ -166,14 +166,14 @@ def _reorder(first: Array, second: Array, seed: int) -> None:
 @built_in("crossover", PERMUTATIONS)
 def partially_mapped(first: Array, second: Array, space: Permutation, rng: "Generator") -> None:
     """Exchange a segment, and move each displaced item to where its replacement was."""
-    _map_segments(first.view(np.uint32), second.view(np.uint32), kernel_seed(rng))
+    _map_segments(first, second, kernel_seed(rng))
 
 
 @kernel
 def _map_segments(first: Array, second: Array, seed: int) -> None:
     source = draws.new_source(seed, 0, 0)
     count, size = first.shape
-    places, segment = np.zeros(size, np.uint32), np.empty(size, np.uint32)
+    places, segment = np.zeros(size, np.uint32), np.empty(size, first.dtype)
     for i in range(count):
         begin, end = _segment(source, size)
         for j in range(begin, end):

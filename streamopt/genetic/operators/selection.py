@@ -33,7 +33,9 @@ def _winners(costs: Floats, count: int, size: int, seed: int) -> Ints:
         winner = draws.below(source, len(costs))
         for _ in range(size - 1):
             rival = draws.below(source, len(costs))
-            winner = rival if costs[rival] < costs[winner] else winner
+            winner += (rival - winner) * (
+                costs[rival] < costs[winner]
+            )  # A branch would mispredict.
         winners[i] = winner
     return winners
 

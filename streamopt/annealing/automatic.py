@@ -16,7 +16,6 @@ from streamopt.annealing.walker import Rates
 from streamopt.core.arrays import Floats
 from streamopt.core.record import Record
 from streamopt.core.stream import Steering, Stream
-from streamopt.pipeline.stopping import Rule, max_iterations
 
 _CALIBRATION_MOVES = 1000
 _FIRST_CYCLE = 8
@@ -35,7 +34,7 @@ def sizes_of(changes: Floats) -> Floats:
 
 
 def temperatures_for(snapshot: Any, rates: Rates, count: int) -> list[float]:
-    """Temperatures from hot to cold that would accept `rates` of the latest moves, if all led up."""
+    """Temperatures, hot to cold, that would accept `rates` of the latest moves if all led up."""
     sizes = sizes_of(snapshot.changes)
     if len(sizes) == 0:
         # On a plateau any temperature will do.
@@ -43,7 +42,11 @@ def temperatures_for(snapshot: Any, rates: Rates, count: int) -> list[float]:
     unit = float(sizes.min())
     ratios = np.minimum(sizes, 1e100 * unit) / unit
     octaves, counts = np.unique(np.rint(8 * np.log2(ratios)) / 8, return_counts=True)
-    weights = counts * np.exp2(octaves) if rates.by_size else counts
+    weights = counts * 1.0
+    if rates.by_size:
+        # Bounded both ways, so that neither outliers nor penalties hide the finer scales.
+        heft = np.exp2(np.minimum(octaves, octaves[np.cumsum(counts) >= 0.95 * len(sizes)][0]))
+        weights *= np.maximum(heft, heft @ counts / len(sizes) / 50)
     grid = np.arange(-5, octaves[-1] + 5, 0.25)
     accepted = np.exp(-np.exp2(np.minimum(octaves - grid[:, None], 6))) @ weights / weights.sum()
     wanted = np.linspace(math.log(rates.hot), math.log(rates.cold), count)
@@ -138,22 +141,16 @@ class CoolingCycles(Automatic):
         return snapshot.changed(temperature=cycle.temperature(iteration), memory=memory)
 
 
-def finished(start: Any) -> Rule:
-    """The default stop rule for a run that opens with `start`."""
+def stale(snapshot: Any) -> bool:
+    """Whether four fifths of a run of some length have brought no improvement."""
+    return bool(snapshot.iteration >= max(250, 5 * snapshot.best_iteration))
 
-    def stale(snapshot: Any) -> bool:
-        return bool(snapshot.iteration >= max(250, 5 * snapshot.best_iteration))
 
-    def cycles_done(snapshot: Any) -> bool:
-        at_an_end = snapshot.memory["cycle"].began == snapshot.iteration
-        return at_an_end and (snapshot.iteration >= 1500 or stale(snapshot))
-
-    def frozen(snapshot: Any) -> bool:
-        if snapshot.iteration - snapshot.best_iteration < 100:
-            return False
-        return bool(20 * snapshot.temperature <= sizes_of(snapshot.changes).min(initial=math.inf))
-
-    limit = max_iterations(10_000)
-    if "cycle" in start.memory:
-        return limit | Rule("cooling cycles done", cycles_done)
-    return limit | Rule("frozen", frozen)
+def cooled(snapshot: Any) -> bool:
+    """Whether enough automatic cycles have ended, or another schedule has frozen the chain."""
+    iteration, cycle = snapshot.iteration, snapshot.memory.get("cycle")
+    if cycle is not None and cycle.temperature(iteration) == snapshot.temperature:
+        return cycle.began == iteration and (iteration >= 1000 or stale(snapshot))
+    if iteration - snapshot.best_iteration < 100:
+        return False
+    return bool(20 * snapshot.temperature <= sizes_of(snapshot.changes).min(initial=math.inf))

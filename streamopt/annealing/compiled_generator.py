@@ -6,16 +6,14 @@ Numba's own `integers` allocates an array for each draw, and refuses `rng.intege
 # mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators, allow-subclassing-any
 import numpy as np
 from numba import types
-from numba.core.datamodel import default_manager
-from numba.core.imputils import impl_ret_borrowed
 from numba.core.typeconv import Conversion
 from numba.extending import (
-    intrinsic,
     lower_cast,
     overload_method,
     register_model,
     typeof_impl,
 )
+from numba.np.random.generator_core import NumPyRandomGeneratorTypeModel
 
 from streamopt.annealing.generator import WIDEST, QuickGenerator
 
@@ -32,18 +30,11 @@ class QuickGeneratorType(types.NumPyRandomGeneratorType):
 _PLAIN = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 _QUICK = QuickGeneratorType()
 
-register_model(QuickGeneratorType)(type(default_manager[_PLAIN]))
+register_model(QuickGeneratorType)(NumPyRandomGeneratorTypeModel)
 typeof_impl.register(QuickGenerator)(lambda value, context: _QUICK)
 lower_cast(QuickGeneratorType, types.NumPyRandomGeneratorType)(
     lambda context, builder, old, new, rng: rng
 )
-
-
-@intrinsic
-def _plain(context, rng):
-    return _PLAIN(rng), lambda target, builder, _, args: impl_ret_borrowed(
-        target, builder, _PLAIN, args[0]
-    )
 
 
 @overload_method(QuickGeneratorType, "integers", jit_options={"forceinline": True})
@@ -54,18 +45,19 @@ def _integers(rng, low, high=None, size=None, dtype=np.int64, endpoint=False):
     def from_zero(rng, low, high=None, size=None, dtype=np.int64, endpoint=False):
         return rng.integers(0, low, size, dtype, endpoint)
 
-    def several(rng, low, high=None, size=None, dtype=np.int64, endpoint=False):
-        return _plain(rng).integers(low, high, size, dtype, endpoint)
-
     def one(rng, low, high=None, size=None, dtype=np.int64, endpoint=False):
         width = np.int64(high) - np.int64(low) + endpoint
         if width <= 0:
-            raise ValueError("low >= high")
-        offset = np.int64(rng.random() * width)
-        if width > WIDEST:
-            offset = np.int64(
-                (np.uint64(offset) + np.uint64(rng.random() * WIDEST)) % np.uint64(width)
-            )
-        return dtype(np.int64(low) + offset)
+            raise ValueError("high must be above low, by less than 2**63")
+        offset = np.uint64(np.int64(rng.random() * width))
+        if width > WIDEST:  # A second draw fills in the low bits.
+            offset = (offset + np.uint64(rng.random() * WIDEST)) % np.uint64(width)
+        return dtype(np.int64(low) + np.int64(offset))
+
+    def several(rng, low, high=None, size=None, dtype=np.int64, endpoint=False):
+        drawn = np.empty(size, dtype)
+        for index in range(drawn.size):
+            drawn.flat[index] = rng.integers(low, high, None, dtype, endpoint)
+        return drawn
 
     return from_zero if absent(high) else one if absent(size) else several

@@ -26,10 +26,12 @@ _JUMP, _ALONG_TRAIL, _COORDINATE = range(3)
 
 _TRAIL = 24
 _TARGET_RATE = 0.35
+_FLOATS = np.finfo(float)
 _WIDEST = 1e300
 
 
 def _in_box(genes: Floats, context: Any, rng: Any) -> tuple[Floats, int]:
+    """Move along a difference of two points of the trail, or else along one coordinate."""
     steps, free, low, high, widths, discrete, categorical, trail, smooth, limits = context
     choice, size = rng.random(), 2 * rng.random() - 1
     if choice < 0.3 and len(trail) > 1:
@@ -64,14 +66,17 @@ def _in_order(genes: Array, context: Any, rng: Any) -> tuple[Array, int]:
     second = (first + 1 + int(rng.random() * (count - 1))) % count
     begin, end = min(first, second), max(first, second)
     choice, moved = rng.random(), genes.copy()
+    # `positive` copies, and compiles several seconds sooner than an assignment to a slice.
     if choice < 1 / 3:
         moved[begin], moved[end] = genes[end], genes[begin]
     elif choice < 2 / 3:
-        moved[begin : end + 1] = genes[begin : end + 1][::-1]
-    elif first < second:
-        moved[begin:end], moved[end] = genes[begin + 1 : end + 1], genes[begin]
+        np.positive(genes[begin : end + 1][::-1], moved[begin : end + 1])
     else:
-        moved[begin + 1 : end + 1], moved[begin] = genes[begin:end], genes[end]
+        forward = int(first < second)
+        np.positive(
+            genes[begin + forward : end + forward], moved[begin + 1 - forward : end + 1 - forward]
+        )
+        moved[second] = genes[first]
     return moved, _JUMP
 
 
@@ -85,7 +90,7 @@ class InSpace(Walker):
         if problem.objective is None:
             raise ValueError("annealing needs an objective")
         self.problem, self.space, self.objective = problem, problem.space, problem.objective
-        self.moves = max(25 * self.space.size, 50)
+        self.moves = max(12 * self.space.size, 80)
         self.dtype = _candidate_dtype(self.space)
         self.direct = self.objective.direct and not problem.constraints
         self.compiled = (
@@ -166,7 +171,7 @@ class InBox(InSpace):
     """A walker for any `Problem` over a box."""
 
     neighbour = staticmethod(_in_box)
-    useful_rates = Rates(0.4, 0.003)
+    useful_rates = Rates(0.25, 0.003)
     space: Box
 
     def __init__(self, problem: Problem, x0: Any) -> None:
@@ -174,16 +179,16 @@ class InBox(InSpace):
         box = self.space
         if x0 is None:
             box.require_bounds("give finite bounds, or x0")
-        low, high = (
-            np.maximum(box.low, -np.finfo(float).max),
-            np.minimum(box.high, np.finfo(float).max),
-        )
+        low, high = np.maximum(box.low, _FLOATS.min), np.minimum(box.high, _FLOATS.max)
         self._bounded = np.isfinite(box.low) & np.isfinite(box.high)
         self._widths = 2 * np.minimum(high / 2 - low / 2, _WIDEST)
         free = np.flatnonzero(low < high)
         self._free = free if len(free) else np.zeros(1, np.int64)
         self._limits = low, high
         self._smooth = 1.0 * ~box.discrete
+        self._leaves_trail = self._smooth[self._free].sum() > 1
+        self._least_steps = np.concatenate([[1, 1e-6], np.where(box.discrete, 0.5, _FLOATS.tiny)])
+        self._most_steps = np.concatenate([[1, 4], self._widths])
 
     def begin(self, x0: Any, key: Key) -> Chain:
         chain = super().begin(x0, key)
@@ -200,10 +205,8 @@ class InBox(InSpace):
 
     def adapted(self, chain: Chain, tried: Array, taken: Array) -> Chain:
         steps = chain.steps * np.exp(4 * (taken - _TARGET_RATE * tried) / (tried + 2))
-        steps[:_COORDINATE] = np.minimum(np.maximum(steps[:_COORDINATE], 1e-6), 4)
-        # A step too small to change a coordinate is always accepted, and so grows again.
-        steps[_COORDINATE:] = np.minimum(steps[_COORDINATE:], self._widths)
-        if np.count_nonzero(self._smooth[self._free]) < 2:
+        steps = np.minimum(np.maximum(steps, self._least_steps), self._most_steps)
+        if not self._leaves_trail or abs(chain.genes).max() > _WIDEST:
             return chain.changed(steps=steps)
         trail = np.concatenate([chain.trail[1 - _TRAIL :], chain.genes[None]])
         return chain.changed(steps=steps, trail=trail)

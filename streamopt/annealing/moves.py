@@ -21,6 +21,11 @@ from streamopt.core.objectives import as_objective
 from streamopt.core.randomness import drawing
 from streamopt.core.record import brief
 
+_SIGNATURES = (
+    "Moves calls propose(state, rng), delta(state, move) and apply(state, move), "
+    "and delta must return one number"
+)
+
 
 def _own_start(start: Any) -> Any:
     return start if callable(start) else copied(start)
@@ -92,7 +97,7 @@ class DeltaWalker(Walker):
             return _agree(chain.energy, found.energy, sign * cost, travelled, changes)
 
         state, spare, (cost, record, record_at, accepted, travelled) = run(count, record)
-        end = best = at(state)
+        end = best = at(state) if accepted else chain
         if record_at:
             best = at(spare)
             if not (agrees(end, cost) and agrees(best, record)):
@@ -102,7 +107,7 @@ class DeltaWalker(Walker):
             raise ValueError(
                 f"delta disagrees with energy: from {chain.energy!r}, the deltas of {accepted} "
                 f"accepted moves lead to {sign * cost!r}, but energy gives {end.energy!r}. delta "
-                "must be the energy after apply minus the energy before, and change nothing"
+                "must be the energy after apply minus that before, and apply must work in place"
             )
         return Swept(
             end, best if sign * best.energy < sign * end.energy else end, accepted, changes
@@ -148,12 +153,27 @@ class Moves(OwnStates, DeltaWalker):
         return all(map(is_compiled, (self.propose, self.delta, self.apply)))
 
     def run(self, state: Any, key: Key, changes: Floats, *settings: Any) -> tuple[Any, Any, Any]:
-        state, spare = self.copy(state), self.copy(state)
-        functions = self.propose, self.delta, self.apply
-        sweep = _compiled_sweep(*functions) if self.compiled else _python_sweep(*functions)
+        working = self.copy(state)
+        if self.compiled:
+            spare, sweep = self.copy(state), _compiled_sweep(self.propose, self.delta, self.apply)
+            with generator(key, self.propose) as rng:
+                return working, spare, sweep(working, spare, rng, changes, *settings)
+
+        lazy_spare = functools.cache(lambda: self.copy(state))
+
+        def reapply(spare: Function, move: Any) -> None:
+            with contextlib.suppress(Exception):  # The spare's energy will show that this failed.
+                self.apply(spare(), move)
+
+        sweep = sweeper(self.propose, self.delta, self.apply, acceptor(False), reapply)
         with generator(key, self.propose) as rng:
-            sample = changes if self.compiled else changes.data
-            return state, spare, sweep(state, spare, rng, sample, *settings)
+            try:
+                outcome = sweep(working, lazy_spare, rng, changes.data, *settings)
+            except TypeError as error:
+                if error.__traceback__.tb_next.tb_next is None:  # type: ignore[union-attr]
+                    error.add_note(_SIGNATURES)
+                raise
+        return working, lazy_spare() if outcome[2] else None, outcome
 
 
 def generator(key: Key, user: Function) -> contextlib.AbstractContextManager[Any]:
@@ -163,6 +183,13 @@ def generator(key: Key, user: Function) -> contextlib.AbstractContextManager[Any
     if is_compiled(user):
         import streamopt.annealing.compiled_generator  # noqa: F401
     return lent(key)
+
+
+def inner_jit(function: Function) -> Function:
+    """Compile a function that only compiled code calls: with no wrappers, that is much quicker."""
+    return jit(
+        function, cache=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )
 
 
 def acceptor(compiled: bool) -> Function:
@@ -175,15 +202,7 @@ def acceptor(compiled: bool) -> Function:
     def accepts_compiled(rise: float, rng: Any) -> bool:
         return within(rise, np.uint64(np.int64(rng.random() * 2.0**53)))
 
-    return jit(accepts_compiled, cache=False, forceinline=True) if compiled else accepts
-
-
-def _python_sweep(propose: Function, delta: Function, apply: Function) -> Function:
-    def reapply(spare: Any, move: Any) -> None:
-        with contextlib.suppress(Exception):  # The spare's energy will show that this failed.
-            apply(spare, move)
-
-    return sweeper(propose, delta, apply, acceptor(False), reapply)
+    return inner_jit(accepts_compiled) if compiled else accepts
 
 
 @functools.lru_cache(maxsize=64)

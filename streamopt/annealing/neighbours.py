@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from streamopt.annealing.metropolis import SAMPLE, Function, sweeper
-from streamopt.annealing.moves import OwnStates, acceptor, generator
+from streamopt.annealing.moves import OwnStates, acceptor, generator, inner_jit
 from streamopt.annealing.states import locked
 from streamopt.annealing.walker import Chain, Key, Swept
 from streamopt.core.compilation import is_compiled, jit
@@ -57,7 +57,7 @@ def whole_sweeper(neighbour: Function, evaluate: Function, compiled: bool) -> Fu
         walk[3][kind] += 1
 
     def ready(function: Function) -> Function:
-        return jit(function, cache=False) if compiled else function
+        return inner_jit(function) if compiled else function
 
     neighbour, evaluate = ready(neighbour), ready(evaluate)
     sweep = ready(sweeper(ready(propose), ready(delta), ready(apply), acceptor(compiled)))
@@ -71,7 +71,7 @@ def whole_sweeper(neighbour: Function, evaluate: Function, compiled: bool) -> Fu
         sweep(walk, walk, rng, [0.0] * min(count, SAMPLE), count, temperature, 1.0, 0.0, -math.inf)
         return points[_NOW], points[_BEST], np.array(changes)[1:], failures[0]
 
-    return ready(whole_sweep)
+    return jit(whole_sweep, cache=False) if compiled else whole_sweep
 
 
 @attrs.frozen(slots=False, eq=False, kw_only=True)
@@ -135,7 +135,7 @@ class Neighbours(OwnStates):
             return float(result) if isinstance(result, float | int) else self.as_energy(result), 0.0
 
         return whole_sweeper(
-            lambda state, _, rng: (neighbour(copy(state), rng), 0), evaluate, False
+            lambda state, _, rng: (copy(neighbour(copy(state), rng)), 0), evaluate, False
         )
 
 

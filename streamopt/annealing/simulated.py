@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import attrs
 import numpy as np
 
-from streamopt.annealing.automatic import CoolingCycles, finished
+from streamopt.annealing.automatic import CoolingCycles, cooled
 from streamopt.annealing.built_in import BuiltIn
 from streamopt.annealing.in_spaces import InBox, InSpace
 from streamopt.annealing.metropolis import SAMPLE
@@ -25,6 +25,7 @@ from streamopt.core.spaces import Box
 from streamopt.core.status import Status
 from streamopt.core.stream import Algorithm, Steering, Stream
 from streamopt.core.threads import map_blocks
+from streamopt.pipeline.stopping import max_iterations
 
 _LONGEST_SWEEP = 2**20
 """A longer step is cut into sweeps of this many moves, to bound memory and let Ctrl-C in."""
@@ -67,7 +68,7 @@ class AnnealingSnapshot(SearchSnapshot):
         return (self.temperature,) * len(self.chains)
 
     def default_rule(self) -> Callable[[Self], bool]:
-        return finished(self)
+        return max_iterations(10_000) | cooled
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -122,7 +123,7 @@ class SimulatedAnnealing(Algorithm[AnnealingSnapshot]):
     def swept(self, snapshot: AnnealingSnapshot, moves: int) -> AnnealingSnapshot:
         """The snapshot after each chain has tried `moves` moves."""
         chains, temperatures = snapshot.chains, snapshot.temperatures
-        lanes, seed = range(len(chains)), snapshot.run.seed or 0
+        lanes, seed, iteration = range(len(chains)), snapshot.run.seed or 0, snapshot.iteration
         best = held = chains[0].changed(
             state=snapshot.best, energy=snapshot.best_value, violation=snapshot.violation
         )
@@ -130,7 +131,7 @@ class SimulatedAnnealing(Algorithm[AnnealingSnapshot]):
         accepted = failures = 0
 
         def sweep(lane: int) -> Swept:
-            key = seed, snapshot.iteration, lane + done * len(lanes)
+            key = seed, iteration, lane + done * len(lanes)
             count, temperature = min(moves - done, _LONGEST_SWEEP), float(temperatures[lane])
             return self.walker.sweep(chains[lane], key, count, temperature, sign, record)
 
@@ -144,18 +145,18 @@ class SimulatedAnnealing(Algorithm[AnnealingSnapshot]):
                 best = self._better(each.best, best)
                 accepted += each.accepted
                 failures += each.failures
-        iteration, tried = snapshot.iteration + 1, moves * len(chains)
+        tried = moves * len(chains)
         hopeless = (
             not sign * best.energy < math.inf and snapshot.evaluations + tried >= INVALID_LIMIT
         )
         return snapshot.changed(
-            iteration=iteration,
+            iteration=iteration + 1,
             evaluations=snapshot.evaluations + tried,
             failures=snapshot.failures + failures,
             best=best.state,
             best_value=best.energy,
             violation=best.violation,
-            best_iteration=snapshot.best_iteration if best is held else iteration,
+            best_iteration=snapshot.best_iteration if best is held else iteration + 1,
             status=Status.NO_VALID_VALUE if hopeless else snapshot.status,
             acceptance=accepted / tried,
             chains=chains,

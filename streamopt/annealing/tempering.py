@@ -5,13 +5,13 @@ states, the even pairs and the odd pairs by turns.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
 
-from streamopt.annealing.automatic import Automatic, temperatures_for
+from streamopt.annealing.automatic import Automatic, stale, temperatures_for
 from streamopt.annealing.simulated import (
     AnnealingSnapshot,
     SimulatedAnnealing,
@@ -23,6 +23,7 @@ from streamopt.core import checks
 from streamopt.core.randomness import Seed, drawing, resolve_seed
 from streamopt.core.ranking import outranks
 from streamopt.core.stream import Steering, Stream
+from streamopt.pipeline.stopping import max_iterations
 
 _DEFAULT_CHAINS = 8
 _DESCENT = 2.0**-40
@@ -47,7 +48,10 @@ class TemperingSnapshot(AnnealingSnapshot):
     def temperatures(self) -> tuple[float, ...]:
         return tuple([self.temperature * ratio for ratio in self.ladder])
 
-    def at(self, temperatures: Sequence[float]) -> "TemperingSnapshot":
+    def default_rule(self) -> Callable[[Self], bool]:
+        return max_iterations(1000) | stale
+
+    def at(self, temperatures: Sequence[float]) -> Self:
         coldest = temperatures[0]
         return self.changed(temperature=coldest, ladder=tuple([t / coldest for t in temperatures]))
 

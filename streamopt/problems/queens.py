@@ -24,7 +24,7 @@ _MOST_TO_COUNT = 20
 
 @rule(forceinline=True, _nrt=False)
 def _place(lines: Array, n: int, column: int, row: int, count: int) -> Any:
-    """Add `count` queens (1 or -1) on a square, and return the change in attacking pairs.
+    """Add `count` queens (1 or -1) on a square, and return how many were on its lines.
 
     `lines` counts the queens on the n rows, the 2n rising diagonals and the 2n falling ones.
     """
@@ -33,7 +33,7 @@ def _place(lines: Array, n: int, column: int, row: int, count: int) -> Any:
     lines[row] += count
     lines[rising] += count
     lines[falling] += count
-    return met if count > 0 else 3 - met
+    return met
 
 
 @rule(forceinline=True, _nrt=False)
@@ -51,24 +51,34 @@ def _propose(state: Any, source: Array) -> tuple[int, int, int, int]:
 
 
 @rule(forceinline=True, _nrt=False)
-def _shift(state: Any, column: int, row: int) -> Any:
-    rows, lines, _ = state
-    change = _place(lines, len(rows), column, rows[column], -1)
-    rows[column] = row
-    return change + _place(lines, len(rows), column, row, 1)
-
-
-@rule(forceinline=True, _nrt=False)
-def _apply(state: Any, move: Any) -> Any:
-    return _shift(state, move[0], move[1]) + _shift(state, move[2], move[3])
+def _gain(lines: Array, n: int, column: int, old: int, new: int) -> Any:
+    """The change in pairs on the diagonals, if one queen alone went from row `old` to `new`."""
+    rising, falling = n + column, 4 * n + column
+    met = lines[rising + new] + lines[falling - new]
+    return met - (lines[rising + old] + lines[falling - old] - 2)
 
 
 @rule(forceinline=True, _nrt=False)
 def _delta(state: Any, move: Any) -> Any:
-    back = move[0], state[0][move[0]], move[2], state[0][move[2]]
-    change = _apply(state, move)
-    _apply(state, back)
-    return change
+    rows, lines, swapping = state
+    column, new, other, _ = move
+    n, old = len(rows), rows[column]
+    if new == old:
+        return 0
+    if not swapping:
+        return _gain(lines, n, column, old, new) + lines[new] - (lines[old] - 1)
+    # Two queens that share a diagonal before a swap share one after it too.
+    shared = abs(new - old) == abs(other - column)
+    return _gain(lines, n, column, old, new) + _gain(lines, n, other, new, old) + 2 * shared
+
+
+@rule(forceinline=True, _nrt=False)
+def _apply(state: Any, move: Any) -> None:
+    rows, lines, _ = state
+    for column, row in (move[:2], move[2:]):
+        _place(lines, len(rows), column, rows[column], -1)
+        rows[column] = row
+        _place(lines, len(rows), column, row, 1)
 
 
 @kernel

@@ -80,7 +80,7 @@ def _propose(state: Any, source: Array) -> Any:
     t3 = _at(near, entry)
     if (draw >> 10) & 255 == 0:
         t3 = np.uint32(below(source, n))  # So that no edge is out of reach.
-    if t3 == t1 or t3 == t2:
+    if (t3 == t1) | (t3 == t2):
         return t1, t2, t3, t3, t3, t3, _NO_MOVE
     at3 = np.int64(_at(places, t3))
     t4 = _at(order, _wrapped(at3 + (way if style == _SEGMENT_SWAP else -way), n))
@@ -230,7 +230,7 @@ def _between(distances: Any) -> _TourMoves:
     table = finite_array("distances", np.where(np.eye(len(distances), dtype=bool), 0, distances))
     count = max(min(_WIDTH, len(table) - 1), 1)
     np.fill_diagonal(table, np.inf)
-    near = np.array([np.argsort(row, style="stable")[:count].copy() for row in table])
+    near = np.array([np.argsort(row, kind="stable")[:count].copy() for row in table])
     np.fill_diagonal(table, 0)
     form = _SYMMETRIC if np.array_equal(table, table.T) else _DIRECTED
     return _TourMoves(table, form, near, np.arange(len(table)))

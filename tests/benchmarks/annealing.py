@@ -1,0 +1,265 @@
+"""Annealing against simanneal, dwave-samplers, SciPy and the known optima of TSPLIB."""
+
+import itertools
+import math
+import random
+import resource
+import time
+
+import numpy as np
+
+import streamopt as so
+from streamopt.problems import ising, queens, tour
+from tests.benchmarks.harness import compare, main
+
+OPTIMA = {
+    "berlin52": 7542,
+    "kroA100": 21282,
+    "pcb442": 50778,
+    "pr1002": 259045,
+    "pcb3038": 137694,
+    "usa13509": 19982859,
+}
+HOT, COLD = 300.0, 3.0
+
+
+def cities(options, name):
+    if options.data is None:
+        raise SystemExit("give --data, a folder with tsplib/*.tsp")
+    text = (options.data / "tsplib" / f"{name}.tsp").read_text()
+    numbers = text.split("NODE_COORD_SECTION")[1].replace("EOF", "").split()
+    return np.array(numbers, float).reshape(-1, 3)[:, 1:]
+
+
+def gap(name, points, order):
+    """The excess over the optimum, with each edge rounded as TSPLIB defines."""
+    assert sorted(order) == list(range(len(points)))
+    edges = np.linalg.norm(points[order] - points[np.roll(order, 1)], axis=1)
+    return np.floor(edges + 0.5).sum() / OPTIMA[name] - 1
+
+
+def length(distances, order):
+    return sum(distances[a][b] for a, b in itertools.pairwise([*order, order[0]]))
+
+
+def simanneal_on(points, moves):
+    """simanneal at its best: 2-opt with deltas, slice copies, lists and no progress output."""
+    from simanneal import Annealer
+
+    distances, n = [[math.dist(a, b) for b in points] for a in points], len(points)
+
+    class Salesman(Annealer):
+        copy_strategy, Tmax, Tmin, steps, updates = "slice", HOT, COLD, moves, 0
+
+        def move(self):
+            order = self.state
+            i, j = random.randrange(n), random.randrange(n)
+            if i > j:
+                i, j = j, i
+            a, b, c, d = order[i], order[i + 1 - n], order[j], order[j + 1 - n]
+            if i == j:
+                return 0.0
+            order[i + 1 : j + 1] = order[j:i:-1]
+            return distances[a][c] + distances[b][d] - distances[a][b] - distances[c][d]
+
+        def energy(self):
+            return length(distances, self.state)
+
+    def run():
+        random.seed(1)
+        order, _ = Salesman(list(range(n))).anneal()
+        return moves, f"{gap('pcb442', points, order):.1%} above the optimum after {moves:,} moves"
+
+    return run
+
+
+def two_opt(points, compiled):
+    """The peer's moves as `Moves`: over lists in Python, and the same over arrays compiled."""
+    n = len(points)
+    distances = np.linalg.norm(points[:, None] - points, axis=2)
+    distances = distances if compiled else distances.tolist()
+
+    def propose(order, rng):
+        i, j = rng.integers(n), rng.integers(n)
+        return (i, j) if i < j else (j, i)
+
+    def delta(order, move):
+        i, j = move
+        a, b, c, d = order[i], order[i + 1 - n], order[j], order[j + 1 - n]
+        if i == j:
+            return 0.0
+        return distances[a][c] + distances[b][d] - distances[a][b] - distances[c][d]
+
+    def apply(order, move):
+        i, j = move
+        order[i + 1 : j + 1] = order[j:i:-1]
+
+    functions = {"propose": propose, "delta": delta, "apply": apply}
+    if compiled:
+        import numba
+
+        functions = {name: numba.njit(function) for name, function in functions.items()}
+    start = np.arange(n) if compiled else list(range(n))
+    return so.Moves(start=start, energy=lambda order: length(distances, order), **functions)
+
+
+def annealed(problem, points, moves, cooled):
+    def run():
+        stream = so.simulated_annealing(problem, seed=1)
+        if cooled:
+            factor = (COLD / HOT) ** (stream.algorithm.moves / moves)
+            stream = so.cooling(so.geometric(HOT, factor))(stream)
+        final = so.solve(stream, so.max_evaluations(moves))
+        excess = gap("pcb442", points, final.best)
+        return final.evaluations, f"{excess:.1%} above the optimum after {moves:,} moves"
+
+    return run
+
+
+def against_simanneal(options, work, problem, moves, target, cooled=True):
+    points = cities(options, "pcb442")
+    ours = annealed(problem(points), points, moves, cooled)
+    peers = {"simanneal": simanneal_on(points, 300_000)}
+    compare(f"pcb442, {work}", ours, peers, target=target, repeats=3, unit="move")
+
+
+def built_in_tour(options):
+    against_simanneal(options, "problems.tour, default settings", tour, 10**7, 100, cooled=False)
+
+
+def python_moves(options):
+    against_simanneal(options, "the same Python moves", lambda p: two_opt(p, False), 300_000, 2)
+
+
+def compiled_moves(options):
+    against_simanneal(options, "the same moves, compiled", lambda p: two_opt(p, True), 10**7, 100)
+
+
+def spin_glass(options):
+    """The time until our mean energy is the one that the peer has after 2,000 sweeps."""
+    import dimod
+    from dwave.samplers import SimulatedAnnealingSampler
+    from scipy import sparse
+
+    n, runs, rng = 2000, 20, np.random.default_rng(11)
+    sites = np.arange(n).reshape(10, 10, 20)
+    graphs = {
+        "cubic lattice": np.hstack([[sites.flat, np.roll(sites, 1, a).flat] for a in range(3)]),
+        "random graph": rng.integers(n, size=(2, 3 * n)),
+    }
+    for graph, kind in itertools.product(graphs, ("±1", "Gaussian")):
+        ends = np.sort(graphs[graph], axis=0)
+        ends = np.unique(ends[:, ends[0] < ends[1]], axis=1)
+        weights = rng.normal(size=ends.shape[1])
+        weights = np.sign(weights) if kind == "±1" else weights
+        problem = ising(sparse.coo_array((weights, ends), shape=(n, n)))
+        model = dimod.BQM.from_numpy_vectors(np.zeros(n), (*ends, weights), 0, "SPIN")
+        goal = []
+
+        def peer(model=model, goal=goal):
+            sampler = SimulatedAnnealingSampler()
+            found = sampler.sample(model, num_reads=runs, num_sweeps=2000, seed=1).record.energy
+            goal[:] = [found.mean()]
+            return runs, f"mean energy {found.mean():.1f}"
+
+        def ours(problem=problem, goal=goal):
+            streams = [so.simulated_annealing(problem, seed=seed) for seed in range(runs)]
+            means = (
+                np.mean([each.best_value for each in row]) for row in zip(*streams, strict=True)
+            )
+            return runs, f"mean energy {next(mean for mean in means if mean <= goal[0]):.1f}"
+
+        peer()
+        work = f"2,000 spins, {graph}, {kind} couplings"
+        compare(work, ours, {"dwave-samplers": peer}, target=2, repeats=3)
+
+
+def tour_gap(options, name, moves, seed):
+    points, began = cities(options, name), time.process_time()
+    stream = so.simulated_annealing(tour(points), seed=seed)
+    excess = gap(name, points, so.solve(stream, so.max_evaluations(moves)).best)
+    print(f"  {name}, seed {seed}: {excess:.2%} in {time.process_time() - began:.1f} s", flush=True)
+    return excess
+
+
+def tsplib(options):
+    print("TSPLIB, default settings, 1e8 moves")
+    gaps = [tour_gap(options, name, 10**8, seed) for name in list(OPTIMA)[:4] for seed in (1, 2)]
+    print(f"  mean gap {np.mean(gaps):.2%} (target 1%), worst {max(gaps):.2%} (target 2%)")
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def usa13509(options):
+    """Run it alone, and with a warm compile cache, for a true figure of memory."""
+    import numba  # noqa: F401
+    import scipy.spatial  # noqa: F401
+
+    before = peak_megabytes()
+    print("usa13509, default settings, 1e9 moves (targets: 4%, 100 MB)")
+    tour_gap(options, "usa13509", 10**9, 1)
+    print(f"  {peak_megabytes() - before:.0f} MB beyond the imports")
+
+
+def many_queens(options):
+    import tracemalloc
+
+    so.solve(so.simulated_annealing(queens(8), seed=1), so.reached(0))
+    print("queens, default settings, mean of 3 seeds")
+    for n in (1000, 10_000, 100_000):
+        tracemalloc.start()
+        began = time.perf_counter()
+        streams = (so.simulated_annealing(queens(n), seed=seed) for seed in range(3))
+        ends = [so.solve(stream, so.reached(0)).best_value for stream in streams]
+        seconds, peak = (time.perf_counter() - began) / 3, tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(f"  n={n:<8,}{seconds:7.3f} s {peak / 1e6:6.1f} MB   attacking pairs {ends}")
+
+
+def continuous(options):
+    """The annealer's own cost: the objective's time is taken off both sides."""
+    from scipy.optimize import dual_annealing
+
+    def rastrigin(x):
+        return 10 * len(x) + float((x * x - 10 * np.cos(2 * np.pi * x)).sum())
+
+    def nearly_free(x):
+        return abs(x[0] - 1)
+
+    for size in (2, 10, 50):
+        box, budget = [(-5.12, 5.12)] * size, 20_000
+
+        def ours(function, seed=1, box=box, budget=budget):
+            stream = so.simulated_annealing(function, box, seed=seed)
+            final = so.solve(stream, so.max_evaluations(budget))
+            return final.evaluations, final.best_value
+
+        def peer(function, seed=1, box=box, budget=budget):
+            limits = {"maxfun": budget, "maxiter": budget, "no_local_search": True}
+            result = dual_annealing(function, box, rng=seed, **limits)
+            return result.nfev, result.fun
+
+        def timed(side):
+            quality = (
+                f"Rastrigin falls to {np.median([side(rastrigin, s)[1] for s in range(3)]):.2g}"
+            )
+            return lambda: (side(nearly_free)[0], quality)
+
+        work = f"a Python objective of almost no cost, {size} coordinates"
+        peers = {"dual_annealing": timed(peer)}
+        compare(work, timed(ours), peers, target=3, repeats=3, unit="evaluation")
+
+
+if __name__ == "__main__":
+    main(
+        built_in_tour,
+        python_moves,
+        compiled_moves,
+        spin_glass,
+        continuous,
+        many_queens,
+        tsplib,
+        usa13509,
+    )

@@ -27,7 +27,8 @@ _JUMP, _ALONG_TRAIL, _COORDINATE = range(3)
 _TRAIL = 24
 _TARGET_RATE = 0.35
 _FLOATS = np.finfo(float)
-_WIDEST = 1e300
+_WIDEST = 5e306
+"""Half the longest move: any more, and the growth of a step could overflow."""
 
 
 def _in_box(genes: Floats, context: Any, rng: Any) -> tuple[Floats, int]:

@@ -46,9 +46,12 @@ class BatchSearch(Algorithm[RootSnapshot]):
         return self._sweep(lambda block: block.begin(self.starts), states, *self.equations.probe())
 
     def step(self, snapshot: Any) -> RootSnapshot:
-        codes, states = snapshot.codes.reshape(-1), snapshot.state.copy()
+        before, codes = snapshot.state, snapshot.codes.reshape(-1)
         following = self._sweep(
-            lambda block: block.resume(codes), states, snapshot.elementwise, snapshot.evaluations
+            lambda block: block.resume(before, codes),
+            np.empty_like(before),
+            snapshot.elementwise,
+            snapshot.evaluations,
         )
         return following.changed(iteration=snapshot.iteration + 1, memory=snapshot.memory)
 

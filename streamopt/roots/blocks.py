@@ -50,11 +50,16 @@ class Block:
         while len(self.where) and self.states[self.where[0] - self.part.start, COUNT].real < 0:
             yield from self.advance()
 
-    def resume(self, codes: Array) -> Task:
-        """Take one step from `states` as they are."""
-        rows = np.flatnonzero(codes[self.part] == 0)
-        self.where, self.x = rows + self.part.start, self.states[rows, X]
-        if len(rows):
+    def resume(self, states: Array, codes: Array) -> Task:
+        """Take one step from the whole batch's earlier `states`."""
+
+        def load() -> None:
+            rows = np.flatnonzero(codes[self.part] == 0)
+            self.states[:] = states[self.part]
+            self.where, self.x = rows + self.part.start, self.states[rows, X]
+
+        yield load
+        if len(self.where):
             yield from self.advance()
 
     def finish(self, starts: Starts) -> Task:

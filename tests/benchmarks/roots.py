@@ -100,6 +100,10 @@ def orbits(count=1_000_000):
     return rng.uniform(0, TAU, count), rng.uniform(0, 0.9, count)
 
 
+def brackets(mean, eccentricity):
+    return {"[0, 2 pi]": (0, TAU), "[M - e, M + e]": (mean - eccentricity, mean + eccentricity)}
+
+
 def judged(solve, args):
     """A side for `compare`. Judging every hundredth root keeps that out of the time."""
 
@@ -114,17 +118,15 @@ def numpy_batch(options):
     import tracemalloc
 
     args = orbits()
-    compare(
-        "1e6 Kepler equations on [0, 2 pi], NumPy function",
-        judged(lambda: so.find_root(kepler, 0, TAU, args).best, args),
-        {
-            "elementwise.find_root": judged(
-                lambda: elementwise.find_root(kepler, (0, TAU), args=args).x, args
-            )
-        },
-        target=8,
-        repeats=3,
-    )
+    for name, ends in brackets(*args).items():
+        peer = judged(lambda ends=ends: elementwise.find_root(kepler, ends, args=args).x, args)
+        compare(
+            f"1e6 Kepler equations on {name}, NumPy function",
+            judged(lambda ends=ends: so.find_root(kepler, *ends, args).best, args),
+            {"elementwise.find_root": peer},
+            target=8,
+            repeats=3,
+        )
     tracemalloc.start()
     result = so.find_root(kepler, 0, TAU, args)
     kept, peak = tracemalloc.get_traced_memory()
@@ -152,18 +154,30 @@ def compiled_batch(options):
 
     args, compiled, mapped = orbits(), numba.njit(kepler), jax.jit(jax.vmap(optimistix_root))
     on_device = jax.device_put(args)
+    peers = {
+        "optimistix Newton": judged(lambda: mapped(*on_device), args),
+        "scipy array newton": judged(
+            lambda: optimize.newton(kepler, args[0], kepler_slope, args), args
+        ),
+    }
+    for name, ends in brackets(*args).items():
+        compare(
+            f"1e6 Kepler equations on {name}, compiled function (the peers start at M)",
+            judged(lambda ends=ends: so.find_root(compiled, *ends, args).best, args),
+            peers,
+            target=2,
+        )
+
+
+def newton_batch(options):
+    args = orbits()
     compare(
-        "1e6 Kepler equations, compiled function (the peers start at the mean anomaly)",
-        judged(lambda: so.find_root(compiled, 0, TAU, args).best, args),
-        {
-            "optimistix Newton": judged(lambda: mapped(*on_device), args),
-            "scipy array newton": judged(
-                lambda: optimize.newton(kepler, args[0], kepler_slope, args), args
-            ),
-        },
-        target=2,
+        "1e6 Kepler equations through solve(newton), every snapshot, NumPy function",
+        judged(lambda: so.solve(so.newton(kepler, args[0], kepler_slope, args)).best, args),
+        {"scipy": judged(lambda: optimize.newton(kepler, args[0], kepler_slope, args), args)},
+        repeats=3,
     )
 
 
 if __name__ == "__main__":
-    main(evaluations, one_root, numpy_batch, compiled_batch)
+    main(evaluations, one_root, numpy_batch, compiled_batch, newton_batch)

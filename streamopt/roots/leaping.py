@@ -97,7 +97,7 @@ def leap(state: State, fx: Any, slopes: Slopes, choose: Chooser, tolerances: Tol
             code = CYCLE
         elif setbacks >= MOST_SETBACKS or count >= MOST_STEPS:
             code = ZERO_DERIVATIVE if residual == previous == height else NO_PROGRESS
-    if code > CONVERGED and outward >= 3.0 and residual != height:
+    if code > CONVERGED and outward >= 3.0 and residual != height and size >= 1.001 * abs(anchor):
         code = DIVERGED
 
     if count > 0 and count % ANCHOR_STEPS == 0:

@@ -61,7 +61,7 @@ _CAUSES = {
     Status.NO_SIGN_CHANGE: "{ends}",
     Status.POLE: "f changes sign by growing without bound, not at a root: {ends}",
     Status.JUMP: "f changes sign without nearing zero (ftol= can accept that): {ends}",
-    Status.NAN_VALUE: "got NaN, or no real number, at x = {x!r}",
+    Status.NAN_VALUE: "NaN, an overflow or a value that is not real came up at x = {x!r}",
     Status.DIVERGED: "the steps ran away to x = {x!r}; start nearer, or give a bracket",
     Status.CYCLE: "the steps keep returning to f({x!r}) = {fx!r}; give a bracket",
     Status.ZERO_DERIVATIVE: "f is flat at f({x!r}) = {fx!r}; start elsewhere, or give a bracket",

@@ -1,6 +1,36 @@
 """Property-test streams, operators and models with Hypothesis. Needs the `testing` extra."""
 
-from streamopt.testing.laws import LAWS, check_law, check_laws
+from streamopt.core import checks as _checks
+
+with _checks.extra("testing", "streamopt.testing"):
+    import hypothesis as _hypothesis  # noqa: F401
+
+from streamopt.pipeline.observers import invariant
+from streamopt.testing import strategies
+from streamopt.testing.invariants import never_loses_likelihood, never_widens, never_worsens
+from streamopt.testing.laws import LAWS, check_law, check_laws, check_optimiser
+from streamopt.testing.machine import check_resuming, state_machine
+from streamopt.testing.models import check_delta, check_em
+from streamopt.testing.operators import check_crossover, check_mutation, check_selection
 from streamopt.testing.subjects import Subject, Trial
 
-__all__ = ["LAWS", "Subject", "Trial", "check_law", "check_laws"]
+__all__ = [
+    "LAWS",
+    "Subject",
+    "Trial",
+    "check_crossover",
+    "check_delta",
+    "check_em",
+    "check_law",
+    "check_laws",
+    "check_mutation",
+    "check_optimiser",
+    "check_resuming",
+    "check_selection",
+    "invariant",
+    "never_loses_likelihood",
+    "never_widens",
+    "never_worsens",
+    "state_machine",
+    "strategies",
+]

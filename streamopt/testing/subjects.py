@@ -1,15 +1,25 @@
 """How a stream is described to the laws."""
 
-import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
-from streamopt.core.ranking import outranks
+from streamopt.annealing.moves import OwnStates
+from streamopt.core import checks
+from streamopt.core.record import brief
 from streamopt.core.snapshot import Snapshot
+from streamopt.core.spaces import Space
 from streamopt.core.stream import Stream
+from streamopt.genetic.nsga import ParetoSnapshot
+from streamopt.roots.snapshots import RootSnapshot
+from streamopt.testing.invariants import never_widens
+from streamopt.testing.invariants import never_worsens as never_worsens
+
+Factory: TypeAlias = Callable[[Any], Stream[Any]]
+"""A function from a seed to a new stream."""
 
 
 @attrs.define
@@ -47,14 +57,6 @@ class Trial:
         return spied
 
 
-def never_worsens(before: Snapshot, after: Snapshot) -> bool:
-    """The invariant of an optimiser: no earlier best outranks a later one."""
-    sign = -1.0 if after.run.maximize else 1.0
-    return not outranks(
-        sign * before.best_value, before.violation, sign * after.best_value, after.violation
-    ) and (math.isnan(before.best_value) or not math.isnan(after.best_value))
-
-
 @attrs.frozen
 class Subject:
     """A stream factory, with what the laws must know to judge it. None skips a check.
@@ -79,3 +81,41 @@ class Subject:
     seeded: bool = True
     counts_points: bool = True
     steps: int = 12
+
+
+def as_subject(given: Subject | Factory, **known: Any) -> Subject:
+    """A `Subject` from `known` fields, and from what a factory's stream tells of itself."""
+    if isinstance(given, Subject):
+        return attrs.evolve(given, **known)
+    if isinstance(given, Stream):
+        raise TypeError("give a function from a seed to a new stream: lambda seed: ...")
+    stream = checks.function("the stream factory", given)(1)
+    if not isinstance(stream, Stream):
+        raise TypeError(
+            f"the factory must return a Stream, not {brief(stream)}: "
+            "leave out until and every other stage that only observes"
+        )
+    return Subject(lambda trial: given(trial.seed), **_inferred(stream) | known)
+
+
+def _inferred(stream: Stream[Any]) -> dict[str, Any]:
+    first = stream.first()
+    fields: dict[str, Any] = {"seeded": first.run.seed == 1}
+    if type(first).has_reached is not Snapshot.has_reached:  # It has its own idea of "better".
+        narrows = isinstance(first, RootSnapshot) and first.run.algorithm != "grow_bracket"
+        fields["invariant"] = never_widens if narrows else None
+    problem, walker = (getattr(stream.algorithm, name, None) for name in ("problem", "walker"))
+    best_is_a_front = isinstance(getattr(first, "pooled", None) or first, ParetoSnapshot)
+    if isinstance(walker, OwnStates):
+        fields["value_of"] = walker.energy_of
+    elif problem is not None and not best_is_a_front:
+        fields.update(value_of=problem.objective, inside=partial(contains, problem.space))
+    return fields
+
+
+def contains(space: Space, candidate: Any) -> bool:
+    try:
+        space.encode(candidate)
+    except ValueError:
+        return False
+    return True

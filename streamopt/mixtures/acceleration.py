@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from streamopt.core.arrays import read_only
 from streamopt.core.snapshot import S
 from streamopt.core.status import CONVERGED, RUNNING
 from streamopt.core.stream import Steering, Stream
 from streamopt.mixtures.em import EM, ROUNDING
-from streamopt.mixtures.parameters import mapped
 
 
 class accelerated(Steering):
@@ -32,11 +30,11 @@ class accelerated(Steering):
             raise TypeError(
                 "accelerated fits only gaussian_mixture and expectation_maximization: drop it"
             )
-        return functools.partial(_cycle, inner.algorithm, inner.step), inner.first
+        return functools.partial(cycle, inner.algorithm, inner.step), inner.first
 
 
-def _cycle(method: EM[Any], step: Callable[[Any], Any], snapshot: Any) -> Any:
-    """The cycle's last E-step is `step`, so that the stages before this one act once."""
+def cycle(method: EM[Any], step: Callable[[Any], Any], snapshot: Any) -> Any:
+    """One accelerated iteration. Its last E-step is `step`, so that earlier stages act once."""
     plain = snapshot.changed(**method.visit(snapshot.proposed, snapshot))
     if not math.isfinite(plain.current_value):
         return step(snapshot.changed(evaluations=snapshot.evaluations + 1))
@@ -71,29 +69,21 @@ def _extrapolated(
     method: EM[Any], origin: Any, plain: Any, movement: float, reach: float
 ) -> tuple[float, Any]:
     """The stride, at most `reach`, and where it leads. None means to take the plain step."""
-    path = origin, plain.current, method.admitted(plain.proposed, plain)
-    if path[2] is None or reach == 1:
+    ahead = method.admitted(plain.proposed, plain) if reach > 1 and movement > 0 else None
+    if ahead is None:
         return 1.0, None
-    bend = 2 * method.separation(path[1], mapped(_midway, origin, path[2]))
+    start, middle, end = method.flat(origin), method.flat(plain.current), method.flat(ahead)
+    step = middle - start
+    turn = end - middle - step
+    bend = method.separation(plain.current, method.shaped(middle + turn, origin))
     stride = movement / bend if movement < reach * bend else reach
-    while stride > 1.01 and movement > 0:
-        target = method.admitted(mapped(functools.partial(_along, stride), *path), plain)
+    while stride > 1.01:
+        jump = 2 * stride * step + stride**2 * turn
+        target = method.admitted(method.shaped(start + jump, origin), plain)
         if target is not None:
             return stride, target
         stride /= 2
     return 1.0, None
-
-
-def _midway(a: Any, c: Any) -> Any:
-    return _locked((a + c) / 2)
-
-
-def _along(stride: float, a: Any, b: Any, c: Any) -> Any:
-    return _locked(a + (2 - stride) * stride * (b - a) + stride * stride * (c - b))
-
-
-def _locked(value: Any) -> Any:
-    return read_only(value) if isinstance(value, np.ndarray) else value
 
 
 def _is_no_worse(result: Any, plain: Any) -> bool:

@@ -1,26 +1,19 @@
 """Kernels for full and tied covariances, each over one block of rows.
 
-Rows are copied into transposed tiles, so that SIMD runs along them whatever their width. Columns
-are padded with zeros to a multiple of four, so that products can be taken in patches that fit
-the registers. Missing values get their conditional moments (Ghahramani and Jordan 1994).
+`gaps` is None, or holds each row's pattern of missing values and the precision matrices.
 """
 
 import math
 
 import numpy as np
 
-from streamopt.core.arrays import Array, Floats, Ints
-from streamopt.core.compilation import kernel, rule
-
-LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+from streamopt.core.arrays import Floats, Ints
+from streamopt.core.compilation import kernel
+from streamopt.mixtures.gaps import impute
+from streamopt.mixtures.tiles import LOG_ROOT_TWO_PI, STRIDE, TILE, four, inlined, load, padded
 
 ELONGATION = 1e5
 """A component's unit of variance is at least its own over this, or rounding would hide a floor."""
-
-_TILE = 256
-_STRIDE = _TILE + 8  # At a power of two, a tile's columns would evict each other from the cache.
-
-_inlined = rule(fastmath=True, forceinline=True, _nrt=False)
 
 
 @kernel(fastmath=True)
@@ -31,8 +24,8 @@ def factorise(weights: Floats, covariances: Floats, units: Floats) -> tuple[Floa
     finite if a covariance is singular.
     """
     count, d = len(covariances), len(units)
-    padded = (d + 3) // 4 * 4
-    whitening, lower = np.zeros((count, padded, padded)), np.zeros((1, d, d))
+    width = padded(d)
+    whitening, lower = np.zeros((count, width, width)), np.zeros((1, d, d))
     peaks = np.zeros(len(weights))
     tightness = 0.0
     for c in range(count):
@@ -59,102 +52,121 @@ def factorise(weights: Floats, covariances: Floats, units: Floats) -> tuple[Floa
 
 @kernel(fastmath=True)
 def log_densities(
-    rows: Floats, means: Floats, whitening: Floats, peaks: Floats, gaps: tuple[Ints, Floats] | None
-) -> Floats:
-    """log(weight * density), by component and row.
-
-    `gaps` holds each row's pattern of missing values, and the precision matrices.
-    """
-    (n, d), padded = rows.shape, whitening.shape[1]
-    result = np.empty((len(means), n))
-    tile, centred = np.empty((d, _STRIDE)), np.zeros((padded, _STRIDE))
-    white = np.empty((4, _STRIDE))
+    result: Floats,
+    rows: Floats,
+    means: Floats,
+    whitening: Floats,
+    peaks: Floats,
+    gaps: tuple[Ints, Floats] | None,
+) -> None:
+    """Fill `result` with log(weight * density), by component and row."""
+    (n, d), width = rows.shape, whitening.shape[1]
+    tile, centred = np.zeros((d, STRIDE)), np.zeros((width, STRIDE))
+    white = np.zeros((4, STRIDE))
     if gaps is not None:
-        absent, swept = np.empty(d, np.int64), np.empty((d, d))
-    for first in range(0, n, _TILE):
-        part = rows[first : first + _TILE]
-        size = len(part)
-        for r in range(size):
-            for j in range(d):
-                tile[j, r] = part[r, j]
+        absent, swept = np.empty(d, np.int64), np.zeros((d, d))
+    for first in range(0, n, TILE):
+        size = load(tile, rows[first : first + TILE])
         for c in range(len(means)):
             out, peak, own = result[c, first:], peaks[c], c % len(whitening)
             for r in range(size):
                 out[r] = peak
-            for j in range(d):
-                mean = means[c, j]
-                for r in range(size):
-                    centred[j, r] = tile[j, r] - mean
+            _centre(centred, tile, means[c], size)
             if gaps is not None:
                 patterns, precision, start = gaps[0][first:], gaps[1][own], 0
                 while start < size:
-                    stop, _, gain = _impute(
-                        centred, patterns, start, size, precision, absent, swept
-                    )
+                    stop, _, gain = impute(centred, patterns, start, size, precision, absent, swept)
                     for r in range(start, stop):
                         out[r] += gain
                     start = stop
             _subtract_half_squares(out, whitening[own], centred, size, white)
-    return result
 
 
 @kernel(fastmath=True)
 def moments(
     rows: Floats, shares: Floats, means: Floats, gaps: tuple[Ints, Floats] | None
-) -> tuple[Floats, Floats, Floats]:
+) -> Floats:
     """Each component's sums of 1, x and the lower triangle of xx', with x taken from its mean."""
     (n, d), k = rows.shape, len(means)
-    padded = (d + 3) // 4 * 4
-    counts, sums, squares = np.zeros(k), np.zeros((k, d)), np.zeros((k, padded, padded))
-    tile, roots = np.zeros((padded, _STRIDE)), np.empty(_TILE)
-    members = np.empty(n, np.uint32)
+    width = padded(d)
+    result = np.zeros((k, 2 + width, width))
+    tile, centred = np.zeros((d, STRIDE)), np.zeros((width, STRIDE))
+    weighted, kept, members = np.zeros((2, STRIDE)), np.zeros(TILE), np.empty(TILE, np.uint8)
     if gaps is not None:
-        absent, swept = np.empty(d, np.int64), np.empty((d, d))
-        patterns = np.empty(_TILE, np.int64)
-    for c in range(k):
-        found = 0  # Most rows have no share in most components.
-        for r in range(n):
-            members[np.uint64(found)] = r
-            found += shares[c, r] > 0
-        for first in range(0, found, _TILE):
-            chosen, size = members[first:], min(_TILE, found - first)
+        absent, swept = np.empty(d, np.int64), np.zeros((d, d))
+        patterns = np.empty(TILE, np.int64)
+    for first in range(0, n, TILE):
+        size = load(tile, rows[first : first + TILE])
+        for c in range(k):
+            own, found = shares[c, first:], 0
             for r in range(size):
-                roots[r] = shares[c, chosen[r]]
-            for j in range(d):
+                found += own[r] > 0
+            if 3 * found > size:
+                found = size
+                _centre(centred, tile, means[c], size)
+                if gaps is not None:
+                    for r in range(size):
+                        members[r] = r
+            else:  # Where components are distinct, most rows have no share in most of them.
+                found = 0
                 for r in range(size):
-                    tile[j, r] = rows[chosen[r], j]
-                mean = means[c, j]
-                for r in range(size):
-                    tile[j, r] -= mean
+                    members[np.uint64(found)] = r
+                    found += own[r] > 0
+                for r in range(found):
+                    kept[r] = own[members[r]]
+                    for j in range(d):
+                        centred[j, r] = tile[j, members[r]] - means[c, j]
+                own = kept
             if gaps is not None:
-                for r in range(size):
-                    patterns[r] = gaps[0][chosen[r]]
+                for r in range(found):
+                    patterns[r] = gaps[0][first + members[r]]
                 precision, start = gaps[1][c % len(gaps[1])], 0
-                while start < size:
-                    stop, lost, _ = _impute(tile, patterns, start, size, precision, absent, swept)
+                while start < found:
+                    stop, lost, _ = impute(
+                        centred, patterns, start, found, precision, absent, swept
+                    )
                     share = 0.0
                     for r in range(start, stop):
-                        share += roots[r]
+                        share += own[r]
                     for a in range(lost):
                         for b in range(lost):
-                            squares[c, absent[a], absent[b]] += share * swept[a, absent[b]]
+                            result[c, 2 + absent[a], absent[b]] += share * swept[a, absent[b]]
                     start = stop
-            total = 0.0
-            for r in range(size):
-                total += roots[r]
-                roots[r] = math.sqrt(roots[r])
-            counts[c] += total
-            for j in range(d):
-                total = 0.0
-                for r in range(size):
-                    tile[j, r] *= roots[r]
-                    total += tile[j, r] * roots[r]
-                sums[c, j] += total
-            _add_products(squares[c], tile, d, size)
-    return counts, sums, squares
+            if found:
+                _add_moments(result[c], centred, own, d, found, weighted)
+    return result
 
 
-@_inlined
+@kernel(fastmath=True)
+def whitened(rows: Floats, origin: Floats, transposed: Floats) -> Floats:
+    """(rows - origin) @ transposed. BLAS would start threads of its own inside ours."""
+    (n, d), width = rows.shape, len(transposed)
+    result, x = np.zeros((n, d)), np.zeros((1, width))
+    for r in range(n):
+        for j in range(d):
+            x[0, j] = rows[r, j] - origin[j]
+        for j in range(0, d, 4):
+            part = four(x, 0, j)
+            for i in range(d):
+                column = (
+                    transposed[j, i],
+                    transposed[j + 1, i],
+                    transposed[j + 2, i],
+                    transposed[j + 3, i],
+                )
+                result[r, i] = _plus_dot(result[r, i], part, column)
+    return result
+
+
+@inlined
+def _centre(centred: Floats, tile: Floats, mean: Floats, size: int) -> None:
+    for j in range(len(tile)):
+        middle = mean[j]
+        for r in range(size):
+            centred[j, r] = tile[j, r] - middle
+
+
+@inlined
 def _subtract_half_squares(out: Floats, w: Floats, x: Floats, size: int, z: Floats) -> None:
     """out -= |wx|**2 / 2, for lower triangular w."""
     for i in range(0, len(w), 4):
@@ -162,10 +174,10 @@ def _subtract_half_squares(out: Floats, w: Floats, x: Floats, size: int, z: Floa
             z[0, r] = z[1, r] = z[2, r] = z[3, r] = 0.0
         for j in range(0, i, 4):
             w0, w1, w2, w3 = (
-                _four(w, i, j),
-                _four(w, i + 1, j),
-                _four(w, i + 2, j),
-                _four(w, i + 3, j),
+                four(w, i, j),
+                four(w, i + 1, j),
+                four(w, i + 2, j),
+                four(w, i + 3, j),
             )
             for r in range(size):
                 column = x[j, r], x[j + 1, r], x[j + 2, r], x[j + 3, r]
@@ -173,7 +185,7 @@ def _subtract_half_squares(out: Floats, w: Floats, x: Floats, size: int, z: Floa
                 z[1, r] = _plus_dot(z[1, r], w1, column)
                 z[2, r] = _plus_dot(z[2, r], w2, column)
                 z[3, r] = _plus_dot(z[3, r], w3, column)
-        w0, w1, w2, w3 = _four(w, i, i), _four(w, i + 1, i), _four(w, i + 2, i), _four(w, i + 3, i)
+        w0, w1, w2, w3 = four(w, i, i), four(w, i + 1, i), four(w, i + 2, i), four(w, i + 3, i)
         for r in range(size):
             x0, x1, x2, x3 = x[i, r], x[i + 1, r], x[i + 2, r], x[i + 3, r]
             z0 = z[0, r] + w0[0] * x0
@@ -183,90 +195,32 @@ def _subtract_half_squares(out: Floats, w: Floats, x: Floats, size: int, z: Floa
             out[r] -= 0.5 * (z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3)
 
 
-@_inlined
-def _four(matrix: Floats, i: int, j: int) -> tuple[float, ...]:
-    return matrix[i, j], matrix[i, j + 1], matrix[i, j + 2], matrix[i, j + 3]
-
-
-@_inlined
+@inlined
 def _plus_dot(total: float, a: tuple[float, ...], b: tuple[float, ...]) -> float:
     return total + a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
 
 
-@_inlined
-def _add_products(total: Floats, x: Floats, d: int, size: int) -> None:
-    """total += xx', in the patches of two by four that cover the lower triangle."""
+@inlined
+def _add_moments(
+    total: Floats, x: Floats, shares: Floats, d: int, size: int, weighted: Floats
+) -> None:
+    """Add to the sums of 1, of x and, in patches of two by four, of xx'."""
     for i in range(0, d, 2):
+        count = upper = lower = 0.0
+        for r in range(size):
+            a, b = shares[r] * x[i, r], shares[r] * x[i + 1, r]
+            count, upper, lower = count + shares[r], upper + a, lower + b
+            weighted[0, r], weighted[1, r] = a, b
+        total[1, i] += upper
+        total[1, i + 1] += lower
         for j in range(0, i + 1, 4):
             a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0.0
             for r in range(size):
-                a, b = x[i, r], x[i + 1, r]
+                a, b = weighted[0, r], weighted[1, r]
                 x0, x1, x2, x3 = x[j, r], x[j + 1, r], x[j + 2, r], x[j + 3, r]
                 a0, a1, a2, a3 = a0 + a * x0, a1 + a * x1, a2 + a * x2, a3 + a * x3
                 b0, b1, b2, b3 = b0 + b * x0, b1 + b * x1, b2 + b * x2, b3 + b * x3
             patch = a0, a1, a2, a3, b0, b1, b2, b3
             for t in range(8):
-                total[i + t // 4, j + t % 4] += patch[t]
-
-
-@rule(fastmath=True, _nrt=False)
-def _impute(
-    x: Floats,
-    patterns: Ints,
-    start: int,
-    size: int,
-    precision: Floats,
-    absent: Array,
-    swept: Floats,
-) -> tuple[int, int, float]:
-    """Put conditional means in the gaps of the centred rows that share the pattern at `start`.
-
-    Returns where those rows stop, how many columns they lack, and what turns a filled row's
-    log-density into that of its observed part. `absent` gets the lacking columns, and those
-    columns of `swept` their conditional covariance.
-    """
-    d, stop, lost = len(absent), start + 1, 0
-    while stop < size and patterns[stop] == patterns[start]:
-        stop += 1
-    for j in range(d):
-        if math.isnan(x[j, start]):
-            absent[lost] = j
-            for t in range(d):
-                swept[lost, t] = precision[j, t]
-            lost += 1
-    gain = lost * LOG_ROOT_TWO_PI
-    for a in range(lost):  # Gauss-Jordan elimination, in place.
-        pivot, swept[a, absent[a]] = swept[a, absent[a]], 1.0
-        gain -= 0.5 * math.log(pivot)
-        for t in range(d):
-            swept[a, t] /= pivot
-        for b in range(lost):
-            if b != a:
-                factor, swept[b, absent[a]] = swept[b, absent[a]], 0.0
-                for t in range(d):
-                    swept[b, t] -= factor * swept[a, t]
-    low, high = np.uint64(start), np.uint64(stop)  # Unsigned, or the loops would not vectorise.
-    for a in range(lost):
-        j, skipped = absent[a], 0
-        for r in range(low, high):
-            x[j, r] = 0.0
-        for t in range(d):
-            if skipped < lost and t == absent[skipped]:
-                skipped += 1
-            else:
-                slope = swept[a, t]
-                for r in range(low, high):
-                    x[j, r] -= slope * x[t, r]
-    return stop, lost, gain
-
-
-@kernel(fastmath=True)
-def gap_patterns(rows: Floats) -> Ints:
-    """For each row, a 64-bit hash of which values it lacks."""
-    patterns = np.empty(len(rows), np.int64)
-    for r in range(len(rows)):
-        pattern = 0
-        for j in range(rows.shape[1]):
-            pattern = ((pattern ^ (pattern >> 29)) + math.isnan(rows[r, j])) * 0x2545F4914F6CDD1D
-        patterns[r] = pattern
-    return patterns
+                total[2 + i + t // 4, j + t % 4] += patch[t]
+    total[0, 0] += count

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import attrs
 
+from streamopt.core.arrays import Floats
 from streamopt.core.snapshot import Snapshot
 from streamopt.core.status import RUNNING, Status
 from streamopt.core.stream import Algorithm
@@ -73,6 +74,14 @@ class EM(Algorithm[E]):
     @abstractmethod
     def admitted(self, parameters: Any, snapshot: E) -> Any:
         """`parameters` as a visit would take them, or None if they are no place to jump to."""
+
+    @abstractmethod
+    def flat(self, parameters: Any) -> Floats:
+        """`parameters` as one vector."""
+
+    @abstractmethod
+    def shaped(self, vector: Floats, like: Any) -> Any:
+        """The inverse of `flat`."""
 
     @abstractmethod
     def separation(self, parameters: Any, other: Any) -> float:

@@ -1,124 +1,136 @@
-"""The E-step of a Gaussian mixture on one block of rows. Fitting and scoring both use it."""
+"""The E-step of a Gaussian mixture on one block of rows. Fitting and scoring both use it.
 
-import math
-from typing import Any, NamedTuple
+A block's statistics are its log-likelihood and its moments, and those of blocks add. The moments
+of component c are its count at [c, 0, 0], its sums at [c, 1] and its sums of products at [c, 2:].
+They are taken about its mean, so that no digits cancel.
+"""
 
+from typing import Any
+
+import attrs
 import numpy as np
 
 from streamopt.core.arrays import Floats, Ints, read_only
-from streamopt.core.compilation import kernel, rule
 from streamopt.mixtures import correlated, independent
+from streamopt.mixtures.gaps import grouped
+from streamopt.mixtures.shares import NEGLIGIBLE, UNDERFLOW, normalise
 from streamopt.mixtures.tables import ABSENT, Block
 
-Statistics = tuple[float, Floats, Floats, Floats]
-"""The log-likelihood, then each component's moments of order 0, 1 and 2. Those of blocks add."""
 
-_NEGLIGIBLE = -40.0  # A share below exp(-40) is lost in rounding, so fitting skips it.
-_UNDERFLOW = -708.0
-_TAYLOR = tuple(math.log(2) ** power / math.factorial(power) for power in range(12, -1, -1))
-
-
-class Factorised(NamedTuple):
-    """A mixture as the kernels take it. `precisions` is there for correlated rows with gaps."""
+@attrs.define(eq=False)
+class Densities:
+    """A mixture as the kernels take it. Each subclass serves one kind of covariance and of row."""
 
     means: Floats
-    is_correlated: bool
     factors: Floats
     peaks: Floats
-    tightness: float
-    precisions: Floats | None = None
-
-    def for_gaps(self) -> "Factorised":
-        if not self.is_correlated:
-            return self
-        return self._replace(precisions=self.factors.transpose(0, 2, 1) @ self.factors)
-
-    def statistics(self, hard: bool, block: Block) -> Statistics:
-        """The sufficient statistics of `block`, about the means so that no digits cancel."""
-        _, rows, weights, labels = block
-        gaps = None
-        if self.precisions is not None:
-            order, gaps = self._grouped(rows)
-            rows, weights, labels = (
-                read_only(each.take(order, axis=0)) if len(each) else each for each in block[1:]
-            )
-        shares = self._log_densities(rows, gaps)
-        value = _normalise(shares, weights, labels, hard, _NEGLIGIBLE)[0]
-        if self.is_correlated:
-            return value, *correlated.moments(rows, shares, self.means, gaps)
-        return value, *independent.moments(rows, shares, self.means, self.factors)
 
     def joint(self, rows: Floats) -> Floats:
         """log(weight * density), by component and row."""
-        if self.precisions is None:
-            return self._log_densities(rows, None)
-        order, gaps = self._grouped(rows)
-        return self._log_densities(read_only(rows[order]), gaps).take(order.argsort(), axis=1)
+        raise NotImplementedError
+
+    def moments(self, rows: Floats, shares: Floats) -> Floats:
+        raise NotImplementedError
+
+    def statistics(self, hard: bool, block: Block) -> tuple[float, Floats]:
+        _, rows, weights, labels = block
+        shares = self.joint(rows)
+        value = normalise(shares, np.empty(len(rows)), weights, labels, hard, NEGLIGIBLE)
+        return value, self.moments(rows, shares)
 
     def posterior(self, rows: Floats) -> tuple[Floats, Floats]:
         """Each row's log-density, and the responsibilities by component and row."""
-        shares = self.joint(rows)
-        return _normalise(shares, ABSENT, ABSENT, False, _UNDERFLOW)[1], shares
-
-    def _log_densities(self, rows: Floats, gaps: Any) -> Floats:
-        if self.is_correlated:
-            return correlated.log_densities(rows, self.means, self.factors, self.peaks, gaps)
-        return independent.log_densities(rows, self.means, self.factors, self.peaks)
-
-    def _grouped(self, rows: Floats) -> tuple[Ints, tuple[Ints, Any]]:
-        """An order that brings together rows with the same gaps, which then share their algebra."""
-        patterns = correlated.gap_patterns(rows)
-        order = (patterns >> 48).astype(np.int16).argsort(kind="stable")  # A radix sort.
-        return order, (patterns[order], self.precisions)
+        shares, scores = self.joint(rows), np.empty(len(rows))
+        normalise(shares, scores, ABSENT, ABSENT, False, UNDERFLOW)
+        return scores, shares
 
 
-@kernel(fastmath=True)
-def _normalise(
-    shares: Floats, weights: Floats, labels: Floats, hard: bool, cutoff: float
-) -> tuple[float, Floats]:
-    """Turn log-densities into weighted responsibilities. Returns the total and each row's score."""
-    k, n = shares.shape
-    scores, totals = np.empty(n), np.empty(n)
-    for r in range(len(labels)):
-        if labels[r] >= 0:
-            for c in range(k):
-                if c != labels[r]:
-                    shares[c, r] = -math.inf
-    for r in range(n):
-        scores[r], totals[r] = -math.inf, 0.0
-    for c in range(k):
-        for r in range(n):
-            scores[r] = shares[c, r] if shares[c, r] > scores[r] else scores[r]
-    for c in range(k):
-        if hard:
-            for r in range(n):
-                shares[c, r] = 1 - totals[r] if shares[c, r] == scores[r] else 0.0
-                totals[r] += shares[c, r]
-        else:
-            for r in range(n):
-                share = _exp(shares[c, r] - scores[r], cutoff)
-                shares[c, r] = share
-                totals[r] += share
-    value = 0.0
-    for r in range(n):
-        weight = weights[r] if len(weights) else 1.0
-        if totals[r] != 1:
-            scores[r] += math.log(totals[r])
-        value += weight * scores[r] if weight else 0.0
-        totals[r] = weight / totals[r]
-    for c in range(k):
-        for r in range(n):
-            shares[c, r] *= totals[r]
-    return value, scores
+@attrs.define(eq=False)
+class Independent(Densities):
+    gaps: bool | None = None
+
+    def joint(self, rows: Floats) -> Floats:
+        result = np.empty((len(self.means), len(rows)))
+        independent.log_densities(result, rows, self.means, self.factors, self.peaks, self.gaps)
+        return result
+
+    def moments(self, rows: Floats, shares: Floats) -> Floats:
+        return independent.moments(rows, shares, self.means, self.factors, self.gaps)
 
 
-@rule(fastmath=True, forceinline=True)
-def _exp(x: float, cutoff: float) -> float:
-    """exp(x) for x <= 0, or 0 below `cutoff`. A call to the C library would not vectorise."""
-    power = (x if x > cutoff else cutoff) * (1 / math.log(2))
-    whole = np.rint(power)
-    series = 0.0
-    for coefficient in _TAYLOR:
-        series = series * (power - whole) + coefficient
-    scale = np.int64((np.int64(np.int32(whole)) + 1023) << 52).view(np.float64)
-    return series * scale if x > cutoff else 0.0
+@attrs.define(eq=False)
+class Correlated(Densities):
+    gaps: Any = None
+
+    def joint(self, rows: Floats) -> Floats:
+        result = np.empty((len(self.means), len(rows)))
+        correlated.log_densities(result, rows, self.means, self.factors, self.peaks, self.gaps)
+        return result
+
+    def moments(self, rows: Floats, shares: Floats) -> Floats:
+        return correlated.moments(rows, shares, self.means, self.gaps)
+
+
+class CorrelatedWithGaps(Densities):
+    """Sorts a block so that rows with the same gaps share their algebra."""
+
+    def __init__(self, means: Floats, whitening: Floats, peaks: Floats) -> None:
+        super().__init__(means, whitening, peaks)
+        self.precisions = whitening.mT @ whitening
+
+    def joint(self, rows: Floats) -> Floats:
+        order, densities = self._sorted(rows)
+        return densities.joint(read_only(rows[order])).take(order.argsort(), axis=1)
+
+    def statistics(self, hard: bool, block: Block) -> tuple[float, Floats]:
+        order, densities = self._sorted(block.rows)
+        return densities.statistics(hard, block.take(order))
+
+    def _sorted(self, rows: Floats) -> tuple[Ints, Correlated]:
+        order, patterns = grouped(rows)
+        return order, Correlated(self.means, self.factors, self.peaks, (patterns, self.precisions))
+
+
+class Tied(Densities):
+    """Does the work of order d**2 once for a row, not once for each component.
+
+    It measures all rows from one origin, which costs digits unless the means are close to it.
+    """
+
+    def __init__(self, means: Floats, whitening: Floats, peaks: Floats) -> None:
+        super().__init__(means, whitening[0].T.copy(), peaks)
+        halves = np.full((len(means), 3, len(self.factors)), 0.5)
+        self.white = Independent(self._whitened(means), halves, peaks)
+
+    def joint(self, rows: Floats) -> Floats:
+        return self.white.joint(self._whitened(rows))
+
+    def moments(self, rows: Floats, shares: Floats) -> Floats:
+        """The first component gets all the sums of products, which the M-step pools anyway."""
+        (k, d), offsets = self.means.shape, self.means - self.means[0]
+        result = np.zeros((k, 2 + d, d))
+        result[:, :2] = Independent(self.means, self.white.factors, self.peaks).moments(
+            rows, shares
+        )[:, :2]
+        pooled = correlated.moments(rows, shares.sum(axis=0)[None], self.means[:1], None)
+        moved = np.einsum("ci,cj->ij", offsets, result[:, 1] + result[:, :1, 0] * offsets / 2)
+        result[0, 2:] = pooled[0, 2 : 2 + d, :d] - moved - moved.T
+        return result
+
+    def _whitened(self, rows: Floats) -> Floats:
+        return read_only(correlated.whitened(rows, self.means[0], self.factors))
+
+
+def densities(
+    covariance_type: str, means: Floats, factors: Floats, peaks: Floats, gaps: bool
+) -> Densities:
+    """The quickest exact form for rows with or without `gaps`."""
+    if covariance_type in ("diag", "spherical"):
+        return Independent(means, factors, peaks, gaps or None)
+    if gaps:
+        return CorrelatedWithGaps(means, factors, peaks)
+    if covariance_type == "tied" and means.shape[1] > 8 and means.size >= 200:
+        tied = Tied(means, factors, peaks)
+        if np.abs(tied.white.means).max() < 100:
+            return tied
+    return Correlated(means, factors, peaks)

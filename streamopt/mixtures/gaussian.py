@@ -17,7 +17,7 @@ from streamopt.core.status import CONVERGED, Status
 from streamopt.core.stream import Stream
 from streamopt.mixtures import guards
 from streamopt.mixtures.em import EM, EMSnapshot
-from streamopt.mixtures.expectation import Factorised
+from streamopt.mixtures.expectation import Densities
 from streamopt.mixtures.inputs import as_rows, per_row
 from streamopt.mixtures.maximisation import COVARIANCES, maximise, separation
 from streamopt.mixtures.mixture import (
@@ -29,7 +29,7 @@ from streamopt.mixtures.mixture import (
     stacked,
     unstacked,
 )
-from streamopt.mixtures.starts import STARTS, Guess, Guesser
+from streamopt.mixtures.starts import CHAIN, STARTS, Guess, Guesser
 from streamopt.mixtures.survey import Survey, survey
 from streamopt.mixtures.tables import ABSENT, Block, Table
 
@@ -93,7 +93,7 @@ class GaussianEM(EM[MixtureSnapshot]):
         start = self.start
         if isinstance(start, Mixture):
             return self.opening(self.given(start), MixtureSnapshot(run=self.describe(seed)))
-        guesses = Guesser(self.survey, self.k, self.covariance).tries(start, seed, 3)
+        guesses = Guesser(self.survey, self.k, self.covariance).tries(start, seed, CHAIN)
         tightest = min(guesses, key=lambda guess: guess.looseness)
         return self.opening(
             self.partitioned(tightest), MixtureSnapshot(run=self.describe(seed), evaluations=1)
@@ -111,7 +111,9 @@ class GaussianEM(EM[MixtureSnapshot]):
         else:
             layers = np.tile(variances if self.covariance == "diag" else variances[0], (k, 1, 1))
         even = unstacked(np.full(k, 1 / k), guess.centres, layers, self.covariance)
-        return self.improved(even, factorised(even, self.units), hard=True)[1]
+        return self.improved(
+            even, factorised(even, self.units, self.survey.has_gaps)[0], hard=True
+        )[1]
 
     def visit(self, parameters: Mixture, snapshot: MixtureSnapshot) -> dict[str, Any]:
         # Where a run has never been free of collapse, the data calls for it.
@@ -124,7 +126,7 @@ class GaussianEM(EM[MixtureSnapshot]):
         weights = mixture.weights.tolist()
         empty = tuple(c for c in range(self.k) if not weights[c]) if 0.0 in weights else ()
         value, proposed = math.nan, mixture
-        if math.isfinite(model.tightness):
+        if model is not None:
             value, proposed = self.improved(mixture, model, self.assignment == "hard")
         return {
             "current": mixture,
@@ -135,22 +137,27 @@ class GaussianEM(EM[MixtureSnapshot]):
             "reseedings": reseedings,
         }
 
-    def improved(self, mixture: Mixture, model: Factorised, hard: bool) -> tuple[float, Mixture]:
+    def improved(self, mixture: Mixture, model: Densities, hard: bool) -> tuple[float, Mixture]:
         """One pass: the log-likelihood of `mixture`, and the M-step from it."""
-        if self.survey.has_gaps:
-            model = model.for_gaps()
-        value, counts, sums, squares = self.table.total(functools.partial(model.statistics, hard))
-        arrays = maximise(
-            counts, sums, squares, mixture.weights, mixture.means, stacked(mixture), self.fixed
-        )
-        return value, unstacked(*arrays, self.covariance)
+        value, moments = self.table.total(functools.partial(model.statistics, hard))
+        old = mixture.weights, mixture.means, stacked(mixture)
+        new = np.zeros(self.k), np.zeros(old[1].shape), np.zeros(old[2].shape)
+        maximise(*new, moments, *old, self.fixed)
+        return value, unstacked(*new, self.covariance)
 
     def admitted(self, parameters: Mixture, snapshot: MixtureSnapshot) -> Mixture | None:
-        if not parameters.weights.min() > 0:
+        if not min(parameters.weights.tolist()) > 0:
             return None
         mixture, model, collapsed = self._guarded(parameters)
-        is_sound = math.isfinite(model.tightness) and set(collapsed) <= set(snapshot.collapsed)
-        return mixture if is_sound else None
+        return mixture if model and set(collapsed) <= set(snapshot.collapsed) else None
+
+    def flat(self, parameters: Mixture) -> Floats:
+        return np.concatenate((parameters.weights, parameters.means, parameters.covariances), None)
+
+    def shaped(self, vector: Floats, like: Mixture) -> Mixture:
+        k, end = self.k, self.k + like.means.size
+        means, layers = vector[k:end].reshape(k, -1), vector[end:].reshape(stacked(like).shape)
+        return unstacked(vector[:k], means, layers, self.covariance)
 
     def separation(self, parameters: Mixture, other: Mixture) -> float:
         return separation(
@@ -173,12 +180,14 @@ class GaussianEM(EM[MixtureSnapshot]):
     def negligible_gain(self) -> float:
         return 0.01 * self.tol * self.survey.weight
 
-    def _guarded(self, mixture: Mixture) -> tuple[Mixture, Factorised, tuple[int, ...]]:
-        model = factorised(mixture, self.units)
-        if model.tightness * max(self.regularization, guards.COLLAPSE) < 0.9:
+    def _guarded(self, mixture: Mixture) -> tuple[Mixture, Densities | None, tuple[int, ...]]:
+        """`mixture` above its floor, its densities unless it is singular, and what collapsed."""
+        model, tightness = factorised(mixture, self.units, self.survey.has_gaps)
+        if tightness * max(self.regularization, guards.COLLAPSE) < 0.9:
             return mixture, model, ()
         mixture, collapsed = guards.floored(mixture, self.units, self.regularization, self.fixed)
-        return mixture, factorised(mixture, self.units), collapsed
+        model, tightness = factorised(mixture, self.units, self.survey.has_gaps)
+        return mixture, model if tightness < math.inf else None, collapsed
 
 
 def gaussian_mixture(

@@ -1,4 +1,7 @@
-"""Kernels for diagonal and spherical covariances. A missing value simply drops out of a density."""
+"""Kernels for diagonal and spherical covariances. A missing value simply drops out of a density.
+
+`gaps` is True or None, since Numba compiles away the branches that a None rules out.
+"""
 
 import math
 
@@ -6,65 +9,80 @@ import numpy as np
 
 from streamopt.core.arrays import Floats
 from streamopt.core.compilation import kernel
-from streamopt.mixtures.correlated import LOG_ROOT_TWO_PI
+from streamopt.mixtures.tiles import LOG_ROOT_TWO_PI, STRIDE, TILE, four, inlined, load, padded
 
-_TILE = 128
+VARIANCE, CURVATURE, HEIGHT = range(3)
 
 
 @kernel(fastmath=True)
 def factorise(weights: Floats, variances: Floats, units: Floats) -> tuple[Floats, Floats, float]:
-    """As `correlated.factorise`. Each column's factors are its variance and its log-density."""
+    """As `correlated.factorise`, but the factors describe each column's own log-density."""
     k, d = len(weights), len(units)
-    factors, peaks = np.empty((k, 2, d)), np.empty(k)
+    factors, peaks = np.zeros((k, 3, padded(d))), np.zeros(k)
     tightness = 0.0
     for c in range(k):
         peaks[c] = math.log(weights[c])
         for j in range(d):
             variance = variances[c, 0, j % variances.shape[2]]
-            factors[c, 0, j] = variance
-            factors[c, 1, j] = -0.5 * math.log(variance) - LOG_ROOT_TWO_PI
-            peaks[c] += factors[c, 1, j]
+            factors[c, VARIANCE, j], factors[c, CURVATURE, j] = variance, 0.5 / variance
+            factors[c, HEIGHT, j] = -0.5 * math.log(variance) - LOG_ROOT_TWO_PI
+            peaks[c] += factors[c, HEIGHT, j]
             tightness += units[j] / variance if variance > 0 else math.inf
     return factors, peaks, tightness
 
 
 @kernel(fastmath=True)
-def log_densities(rows: Floats, means: Floats, factors: Floats, peaks: Floats) -> Floats:
-    """log(weight * density), by component and row."""
-    n, d = rows.shape
-    result, tile = np.empty((len(means), n)), np.empty((d, _TILE + 8))
-    for first in range(0, n, _TILE):
-        part = rows[first : first + _TILE]
-        size = len(part)
-        for r in range(size):
-            for j in range(d):
-                tile[j, r] = part[r, j]
+def log_densities(
+    result: Floats, rows: Floats, means: Floats, factors: Floats, peaks: Floats, gaps: bool | None
+) -> None:
+    """Fill `result` with log(weight * density), by component and row."""
+    (n, d), width = rows.shape, factors.shape[2]
+    tile, mean = np.zeros((width, STRIDE)), np.zeros((1, width))
+    for first in range(0, n, TILE):
+        size = load(tile, rows[first : first + TILE])
         for c in range(len(means)):
-            out, peak = result[c, first:], peaks[c]
+            out, peak, own = result[c, first:], peaks[c], factors[c]
             for r in range(size):
                 out[r] = peak
             for j in range(d):
-                mean, curvature, height = means[c, j], 0.5 / factors[c, 0, j], factors[c, 1, j]
+                mean[0, j] = means[c, j]
+            for j in range(0, d, 4):
+                m, w, h = four(mean, 0, j), four(own, CURVATURE, j), four(own, HEIGHT, j)
                 for r in range(size):
-                    x = tile[j, r] - mean
-                    out[r] -= height if math.isnan(x) else curvature * x * x
-    return result
+                    out[r] -= (
+                        _drop(tile[j, r] - m[0], w[0], h[0], gaps)
+                        + _drop(tile[j + 1, r] - m[1], w[1], h[1], gaps)
+                        + _drop(tile[j + 2, r] - m[2], w[2], h[2], gaps)
+                        + _drop(tile[j + 3, r] - m[3], w[3], h[3], gaps)
+                    )
+
+
+@inlined
+def _drop(x: float, curvature: float, height: float, gaps: bool | None) -> float:
+    return height if gaps is not None and math.isnan(x) else curvature * x * x
 
 
 @kernel(fastmath=True)
 def moments(
-    rows: Floats, shares: Floats, means: Floats, factors: Floats
-) -> tuple[Floats, Floats, Floats]:
+    rows: Floats, shares: Floats, means: Floats, factors: Floats, gaps: bool | None
+) -> Floats:
     """Each component's sums of 1, x and x**2, with x taken from its mean."""
     (n, d), k = rows.shape, len(means)
-    counts, sums, squares = np.zeros(k), np.zeros((k, d)), np.zeros((k, 1, d))
-    for r in range(n):
+    result, tile = np.zeros((k, 3, d)), np.zeros((d, STRIDE))
+    for first in range(0, n, TILE):
+        size = load(tile, rows[first : first + TILE])
         for c in range(k):
-            share = shares[c, r]
-            if share > 0:
-                counts[c] += share
-                for j in range(d):
-                    x, variance = rows[r, j] - means[c, j], factors[c, 0, j]
-                    sums[c, j] += share * (0.0 if math.isnan(x) else x)
-                    squares[c, 0, j] += share * (variance if math.isnan(x) else x * x)
-    return counts, sums, squares
+            own, count = shares[c, first:], 0.0
+            for r in range(size):
+                count += own[r]
+            result[c, 0, 0] += count
+            for j in range(d):
+                mean, variance, total, square = means[c, j], factors[c, VARIANCE, j], 0.0, 0.0
+                for r in range(size):
+                    x = tile[j, r] - mean
+                    is_gap = gaps is not None and math.isnan(x)
+                    total += 0.0 if is_gap else own[r] * x
+                    square += own[r] * variance if is_gap else own[r] * x * x
+                result[c, 1, j] += total
+                result[c, 2, j] += square
+    return result

@@ -19,33 +19,33 @@ _ROUNDING = 2.0**-46
 
 @kernel(fastmath=True)
 def maximise(
-    counts: Floats,
-    sums: Floats,
-    squares: Floats,
+    new_weights: Floats,
+    new_means: Floats,
+    new_stacked: Floats,
+    moments: Floats,
     weights: Floats,
     means: Floats,
     stacked: Floats,
     fixed: Bools,
-) -> tuple[Floats, Floats, Floats]:
-    """The likeliest weights, means and covariances, given moments about the present means.
+) -> None:
+    """Turn zeros into the likeliest weights, means and covariances, given the E-step's `moments`.
 
     `fixed` marks what to keep, by parameter and component. An empty component keeps its shape.
     """
     (k, d), (layers, height, width) = means.shape, stacked.shape
-    new_weights, new_means, shift = np.zeros(k), np.zeros((k, d)), np.zeros(d)
-    new_stacked = np.zeros((layers, height, width))
+    shift = np.zeros(d)
     total = free_count = free_weight = 0.0
     for c in range(k):
-        total += counts[c]
+        total += moments[c, 0, 0]
         if not fixed[WEIGHTS, c]:
-            free_count += counts[c]
+            free_count += moments[c, 0, 0]
             free_weight += weights[c]
     for c in range(k):
-        count, layer = counts[c], c % layers
+        count, layer = moments[c, 0, 0], c % layers
         keep = fixed[WEIGHTS, c] or free_count == 0
         new_weights[c] = weights[c] if keep else free_weight * count / free_count
         for j in range(d):
-            shift[j] = 0.0 if fixed[MEANS, c] or count == 0 else sums[c, j] / count
+            shift[j] = 0.0 if fixed[MEANS, c] or count == 0 else moments[c, 1, j] / count
             new_means[c, j] = means[c, j] + shift[j]
         pooled = (count if layers == k else total) * (d // width)
         for i in range(height):
@@ -55,10 +55,9 @@ def maximise(
                 if fixed[COVARIANCES, c] or pooled == 0:
                     new_stacked[layer, i, column] = stacked[layer, i, column]
                 else:
-                    new_stacked[layer, i, column] += (squares[c, i, j] - moved) / pooled
+                    new_stacked[layer, i, column] += (moments[c, 2 + i, j] - moved) / pooled
                 if height > 1:
                     new_stacked[layer, j, i] = new_stacked[layer, i, j]
-    return new_weights, new_means, new_stacked
 
 
 @kernel(fastmath=True)

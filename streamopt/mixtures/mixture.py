@@ -14,7 +14,7 @@ from streamopt.core.randomness import Seed, drawing, resolve_seed
 from streamopt.core.record import Record, assembled
 from streamopt.core.threads import map_blocks
 from streamopt.mixtures import correlated, independent
-from streamopt.mixtures.expectation import Factorised
+from streamopt.mixtures.expectation import Densities, densities
 from streamopt.mixtures.inputs import as_rows, is_dask, per_row, refuse_infinity
 from streamopt.mixtures.tables import Block, block_size
 
@@ -147,7 +147,7 @@ class Mixture(Record):
         return float((scores * weights).sum()), float(weights.sum())
 
     def _by_row(
-        self, data: Any, work: Callable[[Factorised, Floats], Array], dtype: type, *shape: int
+        self, data: Any, work: Callable[[Densities, Floats], Array], dtype: type, *shape: int
     ) -> Array:
         d = self.means.shape[1]
         rows, names = as_rows(data)
@@ -165,15 +165,14 @@ class Mixture(Record):
             )
             return lazy
         result: Array = np.empty((len(rows), *shape), dtype)
-        model = factorised(self, np.ones(d))
-        gapped = functools.cache(model.for_gaps)
+        model = functools.cache(lambda gaps: factorised(self, np.ones(d), gaps)[0])
 
         def fill(block: Block) -> None:
             start, part = block.clean()[:2]
-            complete = np.isfinite(part).all()
-            if not complete:
+            gaps = not np.isfinite(part).all()
+            if gaps:
                 refuse_infinity(part, start, names)
-            result[start : start + len(part)] = work(model if complete else gapped(), part)
+            result[start : start + len(part)] = work(model(gaps), part)
 
         map_blocks(fill, Block(0, rows).split(block_size(d)))
         return result
@@ -200,11 +199,12 @@ def unstacked(weights: Floats, means: Floats, layers: Floats, covariance_type: s
     )
 
 
-def factorised(mixture: Mixture, units: Floats) -> Factorised:
-    is_correlated = mixture.covariance_type in CORRELATED
-    factorise = correlated.factorise if is_correlated else independent.factorise
-    factors = factorise(mixture.weights, stacked(mixture), units)
-    return Factorised(mixture.means, is_correlated, *factors)
+def factorised(mixture: Mixture, units: Floats, gaps: bool) -> tuple[Densities, float]:
+    """The mixture as the kernels take it, and its tightness: see `correlated.factorise`."""
+    kind = mixture.covariance_type
+    factorise = correlated.factorise if kind in CORRELATED else independent.factorise
+    factors, peaks, tightness = factorise(mixture.weights, stacked(mixture), units)
+    return densities(kind, mixture.means, factors, peaks, gaps and tightness < math.inf), tightness
 
 
 def _read_type(covariances: Floats, k: int, d: int, given: str | None) -> str:

@@ -9,13 +9,13 @@ import attrs
 import numpy as np
 
 from streamopt.core import checks
-from streamopt.core.arrays import read_only
+from streamopt.core.arrays import Floats
 from streamopt.core.record import brief
 from streamopt.core.snapshot import Run
 from streamopt.core.status import CONVERGED, Status
 from streamopt.core.stream import Stream
 from streamopt.mixtures.em import EM, EMSnapshot
-from streamopt.mixtures.parameters import mapped
+from streamopt.mixtures.parameters import flat, frozen, shaped, thawed
 
 
 @attrs.frozen(eq=False)
@@ -30,52 +30,42 @@ class OwnModel(EM[EMSnapshot]):
     tol: float
 
     def describe(self, seed: int | None) -> Run:
-        return Run("expectation_maximization", None, True, f"{len(_flat(self.start))} parameters")
+        return Run("expectation_maximization", None, True, f"{len(flat(self.start))} parameters")
 
     def first(self, seed: Any) -> EMSnapshot:
         return self.opening(self.start, EMSnapshot(run=self.describe(seed)))
 
     def visit(self, parameters: Any, snapshot: EMSnapshot) -> dict[str, Any]:
-        parameters = _frozen(parameters)
-        result = self.e_step(mapped(_own, parameters))
+        parameters = frozen(parameters)
+        result = self.e_step(thawed(parameters))
         if not (isinstance(result, tuple) and len(result) == 2 and _is_number(result[1])):
             raise TypeError(
                 f"e_step must return (expectations, log-likelihood), not {brief(result)}"
             )
         value = float(result[1])
-        proposed = _frozen(self.m_step(result[0])) if math.isfinite(value) else parameters
-        if len(_flat(proposed)) != len(_flat(parameters)):
+        proposed = frozen(self.m_step(result[0])) if math.isfinite(value) else parameters
+        if len(flat(proposed)) != len(flat(parameters)):
             raise TypeError(f"m_step must return parameters like the start, not {brief(proposed)}")
         return {"current": parameters, "current_value": value, "proposed": proposed}
 
     def admitted(self, parameters: Any, snapshot: EMSnapshot) -> Any:
-        return parameters if self.valid is None or self.valid(mapped(_own, parameters)) else None
+        return parameters if self.valid is None or self.valid(thawed(parameters)) else None
+
+    def flat(self, parameters: Any) -> Floats:
+        return flat(parameters)
+
+    def shaped(self, vector: Floats, like: Any) -> Any:
+        return shaped(vector, like)
 
     def separation(self, parameters: Any, other: Any) -> float:
-        here, there = _flat(parameters), _flat(other)
+        here, there = flat(parameters), flat(other)
         # The start's size keeps a parameter that tends to zero from never settling.
-        size = np.abs([here, there, _flat(self.start)]).max(axis=0)
+        size = np.abs([here, there, flat(self.start)]).max(axis=0)
         return float(np.linalg.norm((here - there) / np.where(size, size, 1)))
 
     def verdict(self, snapshot: EMSnapshot) -> Status:
         fall = snapshot.best_value - snapshot.current_value
         return Status.DIVERGED if fall > 1e-9 * abs(snapshot.best_value) + self.tol else CONVERGED
-
-
-def _own(value: Any) -> Any:
-    return value.copy() if isinstance(value, np.ndarray) else value
-
-
-def _frozen(parameters: Any) -> Any:
-    return mapped(
-        lambda value: read_only(value.copy()) if np.ndim(value) else float(value), parameters
-    )
-
-
-def _flat(parameters: Any) -> Any:
-    leaves = [np.empty(0)]
-    mapped(lambda value: leaves.append(np.ravel(value)), parameters)
-    return np.concatenate(leaves)
 
 
 def _is_number(value: Any) -> bool:
@@ -100,8 +90,8 @@ def expectation_maximization(
         valid: Whether parameters are allowed. `accelerated` jumps only to those that are.
         tol: Converge when the estimated relative distance to the limit is at most this.
     """
-    start = _frozen(start)
-    if not (len(_flat(start)) and np.isfinite(_flat(start)).all()):
+    start = frozen(start)
+    if not (len(flat(start)) and np.isfinite(flat(start)).all()):
         raise ValueError(f"start must hold finite numbers, not {brief(start)}")
     return OwnModel(
         checks.function("e_step", e_step),

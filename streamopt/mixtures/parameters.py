@@ -1,4 +1,4 @@
-"""Arithmetic on a model's parameters: numbers and arrays, in tuples, lists, dicts and records."""
+"""A user's parameters: numbers and arrays, alone or in tuples, lists, dicts and data classes."""
 
 import copy
 import dataclasses
@@ -9,36 +9,63 @@ from typing import Any
 import attrs
 import numpy as np
 
+from streamopt.core.arrays import Floats, read_only
 from streamopt.core.record import FrozenDict, brief
 
 
-def mapped(function: Callable[..., Any], first: Any, *others: Any) -> Any:
-    """`function` of the numbers and arrays in like places, in the form of `first`.
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree` with `function` applied to each number and array.
 
-    A list becomes an array, or a tuple if it is ragged, and a dict becomes a `FrozenDict`.
+    A list of numbers becomes an array, any other list a tuple, and a dict a `FrozenDict`.
     """
-    trees = first, *others
-    if isinstance(first, np.ndarray | numbers.Number):
-        return function(*trees)
-    if first is None or isinstance(first, str):
-        return first
-    if isinstance(first, tuple | list):
-        parts = [mapped(function, *each) for each in zip(*trees, strict=True)]
-        if isinstance(first, list) and all(isinstance(part, numbers.Number) for part in parts):
-            return function(*map(np.array, trees))
-        return first._make(parts) if hasattr(first, "_make") else tuple(parts)
-    if isinstance(first, Mapping):
-        return FrozenDict({key: mapped(function, *(t[key] for t in trees)) for key in first})
-    if attrs.has(type(first)) or dataclasses.is_dataclass(first):
-        result = copy.copy(first)
-        fields = attrs.fields(type(first)) if attrs.has(type(first)) else dataclasses.fields(first)
-        for field in fields:
-            value = mapped(function, *(getattr(tree, field.name) for tree in trees))
-            object.__setattr__(result, field.name, value)
+    if tree is None or isinstance(tree, str):
+        return tree
+    if isinstance(tree, numbers.Real):
+        return function(tree)
+    if hasattr(tree, "__array__") or (
+        isinstance(tree, list) and all(isinstance(part, numbers.Real) for part in tree)
+    ):
+        return function(np.asarray(tree))
+    if isinstance(tree, tuple | list):
+        parts = (mapped(function, part) for part in tree)
+        return tree._make(parts) if hasattr(tree, "_make") else tuple(parts)
+    if isinstance(tree, Mapping):
+        return FrozenDict({key: mapped(function, tree[key]) for key in sorted(tree, key=repr)})
+    if attrs.has(type(tree)) or dataclasses.is_dataclass(tree):
+        result = copy.copy(tree)
+        for field in (
+            attrs.fields(type(tree)) if attrs.has(type(tree)) else dataclasses.fields(tree)
+        ):
+            object.__setattr__(result, field.name, mapped(function, getattr(tree, field.name)))
         return result
-    if hasattr(first, "__array__"):
-        return function(*map(np.asarray, trees))
     raise TypeError(
         "parameters must be numbers and arrays, alone or in tuples, dicts or data classes, "
-        f"not {brief(first)}"
+        f"not {brief(tree)}"
     )
+
+
+def frozen(tree: Any) -> Any:
+    """A copy in floats that cannot change, for a snapshot."""
+    return mapped(lambda x: read_only(x.astype(float)) if np.ndim(x) else float(x), tree)
+
+
+def thawed(tree: Any) -> Any:
+    """A copy that a user's function may change."""
+    return mapped(copy.copy, tree)
+
+
+def flat(tree: Any) -> Floats:
+    leaves = [np.empty(0)]
+    mapped(leaves.append, tree)
+    return np.concatenate(leaves, axis=None)
+
+
+def shaped(vector: Floats, like: Any) -> Any:
+    """The inverse of `flat`."""
+
+    def taken(leaf: Any) -> Any:
+        nonlocal vector
+        part, vector = np.split(vector, [np.size(leaf)])
+        return part.reshape(np.shape(leaf))
+
+    return frozen(mapped(taken, like))

@@ -18,6 +18,10 @@ from streamopt.mixtures.mixture import CORRELATED
 from streamopt.mixtures.survey import Survey
 
 STARTS = ("k-means++", "random")
+CHAIN = 3
+"""How many tries follow from each other."""
+
+VARIETY = 1.0
 
 
 class Guess(NamedTuple):
@@ -56,10 +60,12 @@ class Guesser:
         self, start: str, seed: int, count: int, lane: int = 0, steps: int = 20
     ) -> list[Guess]:
         """A chain of `count` guesses, each refined by up to `steps` of Lloyd's algorithm."""
-        k, guesses, metric = len(self._seeds), [], self._counted.astype(float)
+        (k, d), guesses = self._seeds.shape, []
         trials = 1 if start == "random" else 2 + int(math.log(k))
         with drawing(seed, 0, lane) as rng:
             all_draws = rng.random((count, k, trials))
+            variety = 0.0 if self._alike or lane == 0 else VARIETY
+            metric = self._counted * np.exp(variety * rng.standard_normal(d))
         for draws in all_draws:
             centres, variances = self._seeds.copy(), self._least.copy()
             _seed(centres, self._columns, self._weights, metric, draws, self._known)

@@ -9,7 +9,7 @@ import numpy as np
 from streamopt.core.arrays import Bools, Floats, digest
 from streamopt.core.randomness import drawing
 from streamopt.mixtures.inputs import column, refuse_infinity
-from streamopt.mixtures.tables import ABSENT, Block, Table
+from streamopt.mixtures.tables import Block, Table
 
 
 @attrs.frozen(eq=False)
@@ -158,9 +158,7 @@ def _column_moments(blocks: _Summary, names: tuple[Any, ...]) -> tuple[Floats, F
 
 def _weighty(block: Block) -> Block:
     """The rows whose weight is above zero."""
-    if block.weights.all():
-        return block
-    return Block(block.start, *(e[block.weights > 0] if len(e) else e for e in block[1:]))
+    return block if block.weights.all() else block.take(np.flatnonzero(block.weights))
 
 
 def _sampled(
@@ -185,9 +183,7 @@ def _sampled(
     # The seed is fixed because the scales, and so the model, must not vary with the run's seed.
     with drawing(0, start) as rng:
         kept = np.flatnonzero(rng.random(len(rows)) < chance)
-    return Block(
-        0, rows[kept], weights[kept] / chance[kept], labels[kept] if len(labels) else ABSENT
-    )
+    return block.take(kept)._replace(weights=weights[kept] / chance[kept])
 
 
 def _spacing(rows: Floats, otherwise: Floats) -> tuple[Floats, Floats]:

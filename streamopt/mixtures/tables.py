@@ -39,6 +39,10 @@ class Block(NamedTuple):
             for at in range(0, len(self.rows), size)
         ]
 
+    def take(self, indices: Array) -> "Block":
+        arrays = (read_only(each.take(indices, axis=0)) if len(each) else each for each in self[1:])
+        return Block(self.start, *arrays)
+
     def clean(self, copy: bool | None = None) -> "Block":
         """The block in the one form that kernels take: read-only, contiguous float64."""
         return Block(self.start, *(_clean(each, copy) for each in self[1:]))

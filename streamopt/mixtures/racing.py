@@ -1,0 +1,66 @@
+"""A race among runs of EM, in which only those that may still win are given more passes."""
+
+import math
+
+from streamopt.core.status import RUNNING
+from streamopt.mixtures.acceleration import cycle
+from streamopt.mixtures.gaussian import GaussianEM, MixtureSnapshot
+from streamopt.mixtures.mixture import Mixture
+from streamopt.pipeline.stopping import Predicate
+
+TIE = 1e-5
+"""Log-likelihoods for each row that differ by less are as good as each other."""
+
+_HORIZON = 8  # A run is judged as if its last gain would repeat this many times.
+_PLAIN_STEPS = 2  # Until EM has found its direction, there is nothing to extrapolate.
+
+
+class Runner:
+    """One start in a race.
+
+    Attributes:
+        score: The log-likelihood less the penalty of BIC, so that any two k compare.
+        promise: The score that the run may yet reach.
+    """
+
+    def __init__(self, method: GaussianEM, start: Mixture, seed: int, limit: Predicate) -> None:
+        self.method, self._limit = method, limit
+        self._penalty = start.free_parameters * math.log(method.survey.weight) / 2
+        self.score = -math.inf
+        self._reach(method.opening(start, MixtureSnapshot(run=method.describe(seed))))
+
+    def advance(self) -> None:
+        method, snapshot = self.method, self.snapshot
+        is_plain = snapshot.iteration < _PLAIN_STEPS or method.assignment == "hard"
+        self._reach(method.step(snapshot) if is_plain else cycle(method, method.step, snapshot))
+
+    def _reach(self, snapshot: MixtureSnapshot) -> None:
+        value, before = snapshot.current_value, self.score
+        self.snapshot = snapshot
+        self.score = value - self._penalty if math.isfinite(value) else -math.inf
+        self.promise = self.score + _HORIZON * abs(self.score - before)
+        self.is_sound = math.isfinite(value) and not snapshot.collapsed
+        self.has_ended = snapshot.status != RUNNING or self._limit(snapshot)
+
+
+def race(runners: list[Runner], to_the_end: bool) -> list[Runner]:
+    """Advance whoever may pass the leader, and with `to_the_end` the leader until it converges.
+
+    The rest are only paused, and run on if the leader collapses. Returns those with no collapsed
+    component, or failing that all, from the leader down.
+    """
+    tie = TIE * runners[0].method.survey.weight
+    while True:
+        field = [runner for runner in runners if runner.is_sound] or runners
+        top = max(runner.score for runner in field)
+        leader = next(runner for runner in field if runner.score >= top - tie)
+        going = [
+            runner
+            for runner in field
+            if not runner.has_ended
+            and (runner.promise > top + tie or (to_the_end and runner is leader))
+        ]
+        if not going:
+            return sorted(field, key=lambda runner: (runner is not leader, -runner.score))
+        # The best goes first, since each rise of the leader spares the others' passes.
+        max(going, key=lambda runner: runner.score).advance()

@@ -1,0 +1,38 @@
+"""How the kernels hold rows: in transposed tiles, so that SIMD runs along them at any width.
+
+Columns are padded with zeros to a multiple of four, so that products can be taken in patches
+that fit the registers.
+"""
+
+import math
+
+from streamopt.core.arrays import Floats
+from streamopt.core.compilation import rule
+
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+TILE = 256
+STRIDE = TILE + 8  # At a power of two, a tile's columns would evict each other from the cache.
+
+inlined = rule(fastmath=True, forceinline=True, _nrt=False)
+
+
+@inlined
+def padded(columns: int) -> int:
+    return (columns + 3) // 4 * 4
+
+
+@inlined
+def load(tile: Floats, rows: Floats) -> int:
+    """Copy `rows` into the columns of `tile`, and return how many there are."""
+    for r in range(0, len(rows) - 1, 2):
+        for j in range(rows.shape[1]):
+            tile[j, r], tile[j, r + 1] = rows[r, j], rows[r + 1, j]
+    for j in range(rows.shape[1]):
+        tile[j, len(rows) - 1] = rows[-1, j]
+    return len(rows)
+
+
+@inlined
+def four(matrix: Floats, i: int, j: int) -> tuple[float, ...]:
+    return matrix[i, j], matrix[i, j + 1], matrix[i, j + 2], matrix[i, j + 3]

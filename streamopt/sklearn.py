@@ -1,0 +1,172 @@
+"""A scikit-learn estimator over `fit_mixture`. Needs the `sklearn` extra."""
+
+import warnings
+from typing import Any, ClassVar, Self
+
+import attrs
+import numpy as np
+from sklearn import mixture
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from streamopt.core.arrays import Floats, Ints, read_only
+from streamopt.core.status import CONVERGED
+from streamopt.mixtures.expectation import Densities
+from streamopt.mixtures.fitting import Contest
+from streamopt.mixtures.gaussian import GaussianEM, settings
+from streamopt.mixtures.mixture import CORRELATED, Mixture, stacked, unstacked
+from streamopt.mixtures.starts import Guess
+from streamopt.pipeline.stopping import max_iterations
+
+__all__ = ["GaussianMixture"]
+
+_PEER_CONSTRAINTS = mixture.GaussianMixture._parameter_constraints
+
+
+class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
+    """`sklearn.mixture.GaussianMixture`, fitted as `so.fit_mixture` fits.
+
+    It also takes NaN, and `sample_weight` in `fit` and `score`. The arguments and fitted
+    attributes are scikit-learn's, except for these:
+
+    Args:
+        tol: The estimated distance to the limit, in standard deviations, at which to converge.
+        reg_covar: A number is added to every variance. None keeps only the unit-free floor.
+        max_iter: The most accelerated iterations for each start.
+        n_init: How many starts to race. None leaves it to the data.
+
+    Attributes:
+        mixture_: The fitted `so.Mixture`.
+        snapshot_: The winning run's last snapshot, which shows any collapsed component.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = _PEER_CONSTRAINTS | {
+        name: [*_PEER_CONSTRAINTS[name], None] for name in ("reg_covar", "n_init")
+    }
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-5,
+        reg_covar: float | None = None,
+        max_iter: int = 3000,
+        n_init: int | None = None,
+        init_params: str = "kmeans",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+    ) -> None:
+        super().__init__(
+            **{name: value for name, value in locals().items() if name in _PEER_CONSTRAINTS}
+        )
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the mixture to the rows of `X`."""
+        self._validate_params()
+        is_warm = self.warm_start and hasattr(self, "converged_")
+        rows = self._rows(X, reset=not is_warm, ensure_min_samples=max(2, self.n_components))
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        (method,) = settings(
+            rows,
+            [self.n_components],
+            covariance=self.covariance_type,
+            weights=sample_weight,
+            start="random" if self.init_params.startswith("random") else "k-means++",
+            tol=self.tol,
+        )
+        if self.reg_covar:
+            method = _Ridged(**attrs.asdict(method, recurse=False), ridge=self.reg_covar)
+        start = self.mixture_ if is_warm else self._given_start(method, seed)
+        contest = Contest(seed, self.n_init, max_iterations(self.max_iter))
+        final = self.snapshot_ = contest.winner([attrs.evolve(method, start=start)])
+        self._publish(final.best)
+        self.converged_, self.n_iter_ = final.status == CONVERGED, final.iteration
+        self.lower_bound_ = final.best_value / method.survey.weight
+        self.lower_bounds_ = [self.lower_bound_]
+        if self.verbose:
+            print(f"{final.status} at iteration {final.iteration}: {self.lower_bound_:.5f} a row")
+        if self.max_iter and not self.converged_:
+            warnings.warn("EM did not converge: raise max_iter or tol", ConvergenceWarning, 2)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Ints:
+        """Fit, and return each row's likeliest component."""
+        return self.fit(X, y, sample_weight).predict(X)
+
+    def predict(self, X: Any) -> Ints:
+        """Each row's likeliest component."""
+        return self.mixture_.predict(self._rows(X))
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each row's responsibilities."""
+        return self.mixture_.predict_proba(self._rows(X))
+
+    def score_samples(self, X: Any) -> Floats:
+        """Each row's log-density."""
+        return self.mixture_.score_samples(self._rows(X))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-density."""
+        return float(np.average(self.score_samples(X), weights=sample_weight))
+
+    @property
+    def mixture_(self) -> Mixture:
+        check_is_fitted(self)
+        return Mixture(self.weights_, self.means_, self.covariances_, self.covariance_type)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan, tags.array_api_support = True, False
+        return tags
+
+    def _rows(self, X: Any, reset: bool = False, **options: Any) -> Any:
+        return validate_data(self, X, reset=reset, ensure_all_finite="allow-nan", **options)
+
+    def _given_start(self, method: GaussianEM, seed: int) -> str | Mixture:
+        """The start that the `_init` arguments describe, with what they leave out filled in."""
+        if all(each is None for each in (self.weights_init, self.means_init, self.precisions_init)):
+            return method.start
+        self._check_parameters(np.empty((0, self.n_features_in_)))
+        if self.means_init is None:
+            start = method.first(seed).best
+        else:  # Each mean gets the weight and the shape of the rows nearest to it.
+            means = read_only(np.array(self.means_init, float, order="C"))
+            start = method.partitioned(Guess(means, method.survey.spread**2, 0.0))
+        covariances = start.covariances
+        if self.precisions_init is not None:
+            invert = np.linalg.inv if self.covariance_type in CORRELATED else np.reciprocal
+            covariances = invert(np.asarray(self.precisions_init, float))
+        return start.changed(
+            weights=start.weights
+            if self.weights_init is None
+            else np.array(self.weights_init, float),
+            means=start.means if self.means_init is None else means,
+            covariances=np.ascontiguousarray(covariances),
+        )
+
+    def _publish(self, fit: Mixture) -> None:
+        if fit.covariance_type in CORRELATED:
+            root = np.triu(np.linalg.inv(np.linalg.cholesky(fit.covariances)).mT)
+        else:
+            root = fit.covariances**-0.5
+        self._set_parameters((fit.weights.copy(), fit.means.copy(), fit.covariances.copy(), root))
+
+
+@attrs.frozen(slots=False, eq=False, kw_only=True)
+class _Ridged(GaussianEM):
+    """Adds `ridge` to every variance in the M-step, as scikit-learn does."""
+
+    ridge: float
+
+    def improved(self, mixture: Mixture, model: Densities, hard: bool) -> tuple[float, Mixture]:
+        value, fit = super().improved(mixture, model, hard)
+        diagonal = np.eye(len(self.units)) if self.covariance in CORRELATED else 1.0
+        layers = stacked(fit) + self.ridge * diagonal
+        return value, unstacked(fit.weights, fit.means, layers, self.covariance)

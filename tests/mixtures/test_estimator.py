@@ -1,0 +1,65 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import mixture
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+from sklearn.utils.estimator_checks import check_estimator
+
+from streamopt.sklearn import GaussianMixture
+from tests.mixtures.shared import TYPES, blobs, plain_start, with_gaps
+
+ROWS = blobs(400, 3, 3, apart=3, seed=1)[0]
+
+
+@pytest.mark.parametrize("k", [1, 2])
+def test_passes_the_checks_of_scikit_learn(k):
+    check_estimator(GaussianMixture(k), on_skip=None)
+
+
+@pytest.mark.parametrize("covariance", TYPES)
+@pytest.mark.parametrize("reg_covar", [0, 0.1])
+def test_agrees_with_scikit_learn_from_one_start(covariance, reg_covar):
+    start = plain_start(ROWS, 3, covariance)
+    options = {
+        "covariance_type": covariance,
+        "reg_covar": reg_covar,
+        "weights_init": start.weights,
+        "means_init": [ROWS[blobs(400, 3, 3, apart=3, seed=1)[1] == c][0] for c in range(3)],
+        "precisions_init": start.covariances / 16,
+        "random_state": 0,
+    }
+    ours = GaussianMixture(3, tol=1e-8, **options).fit(ROWS)
+    theirs = mixture.GaussianMixture(3, tol=1e-14, max_iter=5000, **options).fit(ROWS)
+    for name in ["weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_"]:
+        np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-5)
+    for name in ["predict", "predict_proba", "score_samples", "score", "bic", "aic"]:
+        np.testing.assert_allclose(
+            getattr(ours, name)(ROWS), getattr(theirs, name)(ROWS), atol=1e-4
+        )
+    np.testing.assert_allclose(ours.sample(5)[0], theirs.sample(5)[0], atol=1e-4)
+    assert ours.lower_bound_ == pytest.approx(theirs.lower_bound_)
+
+
+@pytest.mark.parametrize("covariance", TYPES)
+def test_means_alone_fix_the_order_of_the_components(covariance):
+    found = GaussianMixture(3, covariance_type=covariance, random_state=0).fit(ROWS).means_
+    again = GaussianMixture(3, covariance_type=covariance, means_init=found[::-1].round()).fit(ROWS)
+    np.testing.assert_allclose(again.means_, found[::-1], atol=1e-3)
+
+
+def test_warm_start_carries_on():
+    model = GaussianMixture(3, warm_start=True, max_iter=1, means_init=ROWS[:3])
+    with pytest.warns(ConvergenceWarning):
+        bounds = [model.fit(ROWS).lower_bound_ for _ in range(3)]
+    assert bounds[0] < bounds[1] < bounds[2]
+
+
+def test_a_grid_search_on_a_frame_with_gaps_finds_k():
+    frame = pd.DataFrame(with_gaps(ROWS, 0.05), columns=list("xyz"))
+    search = GridSearchCV(GaussianMixture(random_state=0), {"n_components": [1, 3]}, cv=2).fit(
+        frame
+    )
+    assert search.best_params_ == {"n_components": 3}
+    with pytest.raises(ValueError, match="feature names"):
+        search.predict(frame[list("zyx")])

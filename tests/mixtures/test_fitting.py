@@ -1,0 +1,90 @@
+import runpy
+
+import numpy as np
+import pytest
+from sklearn import datasets
+from sklearn.mixture import GaussianMixture
+
+import streamopt as so
+from examples import early_stopping, hard_em
+from tests.mixtures.shared import TYPES, assert_close, blobs
+
+
+def test_iris_from_any_seed():
+    rows = datasets.load_iris().data
+    for seed in range(10):
+        assert so.fit_mixture(rows, 3, seed=seed).best_value == pytest.approx(-180.18548, abs=1e-5)
+
+
+@pytest.mark.parametrize("covariance", TYPES)
+@pytest.mark.parametrize(("n", "d", "k"), [(500, 2, 5), (1500, 6, 4), (6000, 3, 8)])
+def test_ends_no_lower_than_scikit_learn(covariance, n, d, k):
+    rows = blobs(n, d, k, apart=3, seed=n)[0]
+    final = so.fit_mixture(rows, k, covariance=covariance, seed=0)
+    peer = GaussianMixture(k, covariance_type=covariance, random_state=0).fit(rows)
+    assert final.status == "converged"
+    assert final.best_value == pytest.approx(final.best.log_likelihood(rows), rel=1e-12)
+    assert final.best_value / n > peer.score(rows) - 1e-9
+
+
+@pytest.mark.parametrize("n", [600, 20_000])
+def test_bic_finds_the_number_of_components(n):
+    truth = so.Mixture([0.2, 0.3, 0.5], [[0, 0], [5, 0], [2, 5]], [1, 0.5, 2])
+    assert len(so.fit_mixture(truth.sample(n, seed=0)[0], range(1, 7), seed=0).best.weights) == 3
+
+
+def test_a_small_remote_cluster_survives_the_sampling():
+    rows = so.Mixture([0.5, 0.4998, 0.0002], [0, 8, 300], [1, 1, 1]).sample(100_000, seed=0)[0]
+    assert np.sort(so.fit_mixture(rows, 3, seed=0).best.means.ravel()) == pytest.approx(
+        [0, 8, 300], abs=0.6
+    )
+
+
+def test_clusters_along_one_column_show_through_columns_of_noise():
+    means = np.zeros((5, 6))
+    means[:, 0] = 10 * np.arange(5)
+    rows = so.Mixture([0.2] * 5, means, [1] * 5).sample(1500, seed=0)[0]
+    found = np.sort(so.fit_mixture(rows, 5, seed=0).best.means[:, 0])
+    assert found == pytest.approx(means[:, 0], abs=0.3)
+
+
+def test_the_fit_is_replayable_and_free_of_units_and_threads():
+    rows, scales = blobs(20_000, 3, 4)[0], np.array([2.0**-30, 1, 2.0**40])
+    final = so.fit_mixture(rows, 4)
+    with so.threads(1):
+        assert so.fit_mixture(rows, 4, seed=final.run.seed) == final
+    plain, scaled = (so.fit_mixture(each, 4, seed=0).best for each in (rows, rows * scales))
+    np.testing.assert_allclose(scaled.means / scales, plain.means, atol=1e-6)
+
+
+def test_bad_choices_of_k_and_starts_are_refused():
+    with pytest.raises(ValueError, match="at least one"):
+        so.fit_mixture([1, 2, 3], [])
+    with pytest.raises(ValueError, match="starts must be at least 1"):
+        so.fit_mixture([1, 2, 3], 1, starts=0)
+
+
+def test_the_hard_em_example_recovers_its_mixture():
+    for found in hard_em.fits().values():
+        order = np.argsort(found.weights)
+        ordered = so.Mixture(found.weights[order], found.means[order], found.covariances[order])
+        assert_close(ordered, hard_em.TRUTH, 0.06)
+
+
+def test_stopping_early_beats_running_to_the_end():
+    stopped, final = early_stopping.stopped_early(), early_stopping.run_to_the_end()
+    assert stopped.stopped_by[0].startswith("stalled(10)")
+    assert stopped.memory["watch"].score > early_stopping.held_out_score(final) + 0.02
+
+
+@pytest.mark.parametrize(
+    ("name", "printed"),
+    [
+        ("hard_em", "known labels"),
+        ("early_stopping", "stopped early: -3.5"),
+        ("poisson_mixture", "log-likelihood -1989.94586"),
+    ],
+)
+def test_the_examples_print_their_results(name, printed, capsys):
+    runpy.run_path(hard_em.__file__.replace("hard_em", name), run_name="__main__")
+    assert printed in capsys.readouterr().out

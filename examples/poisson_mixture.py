@@ -1,7 +1,7 @@
 """EM for a model of your own: two Poisson rates behind daily counts of deaths (Hasselblad 1969)."""
 
 import numpy as np
-from scipy.stats import poisson
+from scipy.special import factorial
 
 import streamopt as so
 
@@ -10,9 +10,13 @@ DEATHS = np.arange(10)
 START = (0.3, 1.0, 2.5)
 
 
+def poisson(rate):
+    return np.exp(-rate) * rate**DEATHS / factorial(DEATHS)
+
+
 def e_step(parameters):
     weight, low, high = parameters
-    joint = np.array([weight * poisson.pmf(DEATHS, low), (1 - weight) * poisson.pmf(DEATHS, high)])
+    joint = np.array([weight * poisson(low), (1 - weight) * poisson(high)])
     return DAYS * joint / joint.sum(axis=0), DAYS @ np.log(joint.sum(axis=0))
 
 

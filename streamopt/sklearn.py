@@ -7,10 +7,10 @@ import attrs
 import numpy as np
 from sklearn import mixture
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from streamopt.core.arrays import Floats, Ints, read_only
+from streamopt.core.arrays import Floats, Ints
 from streamopt.core.status import CONVERGED
 from streamopt.mixtures.expectation import Densities
 from streamopt.mixtures.fitting import Contest
@@ -133,30 +133,31 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         """The start that the `_init` arguments describe, with what they leave out filled in."""
         if all(each is None for each in (self.weights_init, self.means_init, self.precisions_init)):
             return method.start
-        self._check_parameters(np.empty((0, self.n_features_in_)))
         if self.means_init is None:
             start = method.first(seed).best
         else:  # Each mean gets the weight and the shape of the rows nearest to it.
-            means = read_only(np.array(self.means_init, float, order="C"))
+            shape = method.k, self.n_features_in_
+            if np.shape(self.means_init) != shape:
+                raise ValueError(f"means_init needs shape {shape}, not {np.shape(self.means_init)}")
+            means = check_array(self.means_init, dtype=float, order="C", copy=True)
             start = method.partitioned(Guess(means, method.survey.spread**2, 0.0))
-        covariances = start.covariances
-        if self.precisions_init is not None:
-            invert = np.linalg.inv if self.covariance_type in CORRELATED else np.reciprocal
-            covariances = invert(np.asarray(self.precisions_init, float))
-        return start.changed(
-            weights=start.weights
-            if self.weights_init is None
-            else np.array(self.weights_init, float),
-            means=start.means if self.means_init is None else means,
-            covariances=np.ascontiguousarray(covariances),
-        )
+        weights = start.weights if self.weights_init is None else self.weights_init
+        means = start.means if self.means_init is None else self.means_init
+        if self.precisions_init is None:  # These may be singular, which the floor will mend.
+            checked = Mixture(weights, means, np.ones(method.k), "spherical")
+            return start.changed(weights=checked.weights, means=checked.means)
+        invert = np.linalg.inv if self.covariance_type in CORRELATED else np.reciprocal
+        covariances = invert(np.asarray(self.precisions_init, float))
+        return Mixture(weights, means, covariances, self.covariance_type)
 
     def _publish(self, fit: Mixture) -> None:
+        self.weights_, self.means_ = fit.weights.copy(), fit.means.copy()
+        self.covariances_ = fit.covariances.copy()
         if fit.covariance_type in CORRELATED:
             root = np.triu(np.linalg.inv(np.linalg.cholesky(fit.covariances)).mT)
+            self.precisions_cholesky_, self.precisions_ = root, root @ root.mT
         else:
-            root = fit.covariances**-0.5
-        self._set_parameters((fit.weights.copy(), fit.means.copy(), fit.covariances.copy(), root))
+            self.precisions_cholesky_, self.precisions_ = fit.covariances**-0.5, 1 / fit.covariances
 
 
 @attrs.frozen(slots=False, eq=False, kw_only=True)

@@ -20,10 +20,9 @@ from streamopt.pipeline.sinks import solve
 from streamopt.pipeline.stopping import Predicate
 
 _STARTS = 12
-_PLAIN_GAIN = 0.02  # If EM adds less than this for each row, k-means had found the clusters.
+_CLEAR_GAIN, _CLEAR_STEPS = 0.02, 4  # If EM adds no more for each row, k-means found the clusters.
 _SAMPLING_ERROR = 0.05  # A gap for each row, on the sample, that the whole data might close.
 _FINALISTS = 3
-_GATE = 4
 
 
 @attrs.frozen
@@ -97,7 +96,7 @@ def _is_clear_cut(runner: Runner) -> bool:
     opening = runner.score
     race([runner], to_the_end=False)
     gain = (runner.score - opening) / runner.method.survey.weight
-    return runner.is_sound and runner.snapshot.iteration <= _GATE and gain < _PLAIN_GAIN
+    return runner.is_sound and runner.snapshot.iteration <= _CLEAR_STEPS and gain < _CLEAR_GAIN
 
 
 def fit_mixture(

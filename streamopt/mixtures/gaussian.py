@@ -31,7 +31,7 @@ from streamopt.mixtures.mixture import (
 )
 from streamopt.mixtures.starts import CHAIN, STARTS, Guess, Guesser
 from streamopt.mixtures.survey import Survey, survey
-from streamopt.mixtures.tables import ABSENT, Block, Table
+from streamopt.mixtures.tables import ABSENT, Block, Table, table_of
 
 Fixed: TypeAlias = str | Iterable[str] | Mapping[str, Iterable[int]]
 
@@ -262,9 +262,11 @@ def settings(
         ABSENT if values is None else per_row(name, values, n)
         for name, values in [("weights", weights), ("labels", labels)]
     ]
-    table = Table(Block(0, rows, *extras))
+    table = table_of(Block(0, rows, *extras))
     sample_size = max(2048, most * max(128, 4 * width))
-    seen = survey(table, names, min(ks[0], most), most, sample_size)
+    seen = survey(
+        table, names, min(ks[0], most), most, sample_size if n > 2 * sample_size else None
+    )
     if seen.distinct < ks[0]:
         raise ValueError(
             f"k={ks[0]} is too many: the data has only {seen.distinct} distinct "

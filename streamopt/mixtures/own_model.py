@@ -78,7 +78,7 @@ def expectation_maximization(
     start: Any,
     *,
     valid: Callable[[Any], bool] | None = None,
-    tol: float = 1e-8,
+    tol: float = 1e-7,
 ) -> Stream[EMSnapshot]:
     """EM for your own model. An iteration calls each function once.
 

@@ -21,8 +21,6 @@ STARTS = ("k-means++", "random")
 CHAIN = 3
 """How many tries follow from each other."""
 
-VARIETY = 1.0
-
 
 class Guess(NamedTuple):
     """Centres, each column's variance about them, and the sum of those variances' logarithms."""
@@ -64,8 +62,9 @@ class Guesser:
         trials = 1 if start == "random" else 2 + int(math.log(k))
         with drawing(seed, 0, lane) as rng:
             all_draws = rng.random((count, k, trials))
-            variety = 0.0 if self._alike or lane == 0 else VARIETY
-            metric = self._counted * np.exp(variety * rng.standard_normal(d))
+            # Further chains begin with the columns weighed at random, for variety.
+            metric = np.ones(d) if self._alike or lane == 0 else rng.lognormal(size=d)
+        metric *= self._counted
         for draws in all_draws:
             centres, variances = self._seeds.copy(), self._least.copy()
             _seed(centres, self._columns, self._weights, metric, draws, self._known)

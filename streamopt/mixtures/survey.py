@@ -61,10 +61,13 @@ class _Summary(NamedTuple):
     high: Floats
 
 
-def survey(table: Table, names: tuple[Any, ...], classes: int, k: int, sample_size: int) -> Survey:
+def survey(
+    table: Table, names: tuple[Any, ...], classes: int, k: int, sample_size: int | None
+) -> Survey:
     """Check and summarise `table` in one pass, and sample it in a second.
 
-    Labels must be below `classes`, and distinct rows are counted up to `k`.
+    Labels must be below `classes`, and distinct rows are counted up to `k`. With no
+    `sample_size`, the sample is the whole table.
     """
     (summaries,) = table.total(functools.partial(_summarise, names, classes))
     blocks = _Summary(*map(np.array, zip(*summaries, strict=True)))
@@ -72,9 +75,8 @@ def survey(table: Table, names: tuple[Any, ...], classes: int, k: int, sample_si
     if weight == 0:
         raise ValueError("weights are all zero")
     centre, spread, varies = _column_moments(blocks, names)
-    is_sampled = table.shape[0] > 2 * sample_size
     pick: Any = _weighty
-    if is_sampled:
+    if sample_size:
         class_weights = blocks.class_weights.sum(axis=0)
         pick = functools.partial(_sampled, sample_size, weight, centre, spread, class_weights)
     (parts,) = table.total(lambda block: ([pick(block)],))
@@ -94,7 +96,7 @@ def survey(table: Table, names: tuple[Any, ...], classes: int, k: int, sample_si
         scale=np.minimum(spread, spacing * values),
         spacing=spacing,
         sample=sample,
-        is_sampled=is_sampled,
+        is_sampled=bool(sample_size),
         distinct=distinct,
     )
 

@@ -20,7 +20,7 @@ from streamopt.mixtures.inputs import is_dask
 ABSENT = read_only(np.empty(0))
 """Stands for weights or labels that were not given."""
 
-_COPIED_UP_TO = 2**22  # Numbers. A larger table stays the user's, and is checked in each pass.
+_COPIED_UP_TO = 2**22  # Numbers, which take 32 MiB.
 _RESULTS_HELD = 2**25  # Bytes of blocks' results that may wait to be added.
 _FAN_IN = 16
 
@@ -56,32 +56,26 @@ def block_size(columns: int) -> int:
 
 
 class Table:
-    """Rows with their weights and labels. Only a small table is copied."""
+    """A small table, held as a private copy."""
 
     def __init__(self, whole: Block) -> None:
-        self.shape = whole.rows.shape
-        self.size = block_size(self.shape[1])
-        self._checksum: int | None = None
-        self._owned: list[Block] = []
-        self._chunks: list[Any] = []
-        if is_dask(whole.rows):
-            self._chunks = _dask_chunks(whole, self.size)
-        elif sum(each.size for each in whole[1:]) <= _COPIED_UP_TO:
-            self._owned = whole.clean(copy=True).split(self.size)
-        else:
-            self._borrowed = whole
+        self.blocks = whole.clean(copy=True).split(block_size(whole.rows.shape[1]))
 
     def total(self, work: Work) -> tuple[Any, ...]:
         """The sum over blocks of the tuples that `work` returns. Lists add by joining."""
-        if len(self._owned) == 1:
-            return work(self._owned[0])
-        if self._owned:
-            return _sum_over(self._owned, work)
-        checked = functools.partial(_with_checksum, work)
-        if self._chunks:
-            *total, checksum = _dask_total(self._chunks, self.size, checked)
-        else:
-            *total, checksum = _sum_over(self._borrowed.split(self.size), checked)
+        return work(self.blocks[0]) if len(self.blocks) == 1 else _sum_over(self.blocks, work)
+
+
+class BorrowedTable(Table):
+    """A table too large to copy. Each pass checks that its owner has not changed it."""
+
+    _checksum: int | None = None
+
+    def __init__(self, whole: Block) -> None:
+        self.blocks = whole.split(block_size(whole.rows.shape[1]))
+
+    def total(self, work: Work) -> tuple[Any, ...]:
+        *total, checksum = self._summed(functools.partial(_with_checksum, work))
         if self._checksum not in (None, checksum):
             raise RuntimeError(
                 "the data changed during the run: a table this large is not copied, "
@@ -89,6 +83,48 @@ class Table:
             )
         self._checksum = checksum
         return tuple(total)
+
+    def _summed(self, work: Work) -> tuple[Any, ...]:
+        return _sum_over(self.blocks, work)
+
+
+class DaskTable(BorrowedTable):
+    """Chunks of 2**j blocks, no larger than the user's. A cluster keeps them on its workers."""
+
+    def __init__(self, whole: Block) -> None:
+        import dask.array
+
+        rows: Any = whole.rows
+        size = block_size(rows.shape[1])
+        size <<= max(0, (max(rows.chunks[0]) // size).bit_length() - 1)
+        starts = range(0, len(rows), size)
+        parts = [
+            dask.array.asarray(each).rechunk((size, -1)[: each.ndim]).to_delayed().ravel()
+            if len(each)
+            else [ABSENT] * len(starts)
+            for each in whole[1:]
+        ]
+        self._chunks = [dask.delayed(Block)(*each) for each in zip(starts, *parts, strict=True)]
+        self._scheduler = dask.base.get_scheduler()
+        client: Any = getattr(self._scheduler, "__self__", None)
+        if hasattr(client, "persist"):
+            self._chunks = client.persist(self._chunks)
+
+    def _summed(self, work: Work) -> tuple[Any, ...]:
+        from dask import delayed
+
+        shared = delayed(work, traverse=False)  # One copy in the graph serves every task.
+        level = [delayed(_chunk_total)(chunk, shared) for chunk in self._chunks]
+        while len(level) > 1:
+            level = [delayed(_pairwise_sum)(each) for each in toolz.partition_all(_FAN_IN, level)]
+        return tuple(level[0].compute(scheduler=self._scheduler))
+
+
+def table_of(whole: Block) -> Table:
+    if is_dask(whole.rows):
+        return DaskTable(whole)
+    is_small = sum(each.size for each in whole[1:]) <= _COPIED_UP_TO
+    return Table(whole) if is_small else BorrowedTable(whole)
 
 
 def _clean(array: Array, copy: bool | None) -> Floats:
@@ -127,38 +163,6 @@ def _add(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(operator.add, left, right))
 
 
-def _dask_chunks(whole: Block, size: int) -> list[Any]:
-    """Delayed chunks of 2**j blocks, no larger than the user's. A cluster keeps them in memory."""
-    import dask
-    import dask.array
-
-    size <<= max(0, (max(whole.rows.chunks[0]) // size).bit_length() - 1)  # type: ignore[attr-defined]
-    starts = range(0, len(whole.rows), size)
-    parts = [
-        dask.array.asarray(each).rechunk((size, -1)[: each.ndim]).to_delayed().ravel()
-        if len(each)
-        else [ABSENT] * len(starts)
-        for each in whole[1:]
-    ]
-    chunks = [dask.delayed(_chunk)(*each) for each in zip(starts, *parts, strict=True)]
-    client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
-    return list(client.persist(chunks)) if hasattr(client, "persist") else chunks
-
-
-def _chunk(start: int, rows: Array, weights: Array, labels: Array) -> Block:
-    return Block(start, rows, weights, labels)
-
-
-def _dask_total(chunks: list[Any], size: int, work: Work) -> tuple[Any, ...]:
-    import dask
-
-    shared = dask.delayed(work, traverse=False)  # One copy in the graph serves every task.
-    level = [dask.delayed(_chunk_total)(chunk, size, shared) for chunk in chunks]
-    while len(level) > 1:
-        level = [dask.delayed(_pairwise_sum)(each) for each in toolz.partition_all(_FAN_IN, level)]
-    return tuple(level[0].compute())
-
-
-def _chunk_total(chunk: Block, size: int, work: Work) -> tuple[Any, ...]:
+def _chunk_total(chunk: Block, work: Work) -> tuple[Any, ...]:
     with threads(1):  # Dask already runs a task on each core.
-        return _sum_over(chunk.split(size), work)
+        return _sum_over(chunk.split(block_size(chunk.rows.shape[1])), work)

@@ -81,7 +81,7 @@ def test_stopping_early_beats_running_to_the_end():
     ("name", "printed"),
     [
         ("hard_em", "known labels"),
-        ("early_stopping", "stopped early: -3.5"),
+        ("early_stopping", "stopped early: -3.49"),
         ("poisson_mixture", "log-likelihood -1989.94586"),
     ],
 )

@@ -27,13 +27,11 @@ def opening(data, count=4, **options):
 @pytest.mark.parametrize("count", [1, 2, 3, 7, 16, 21, 100])
 @pytest.mark.parametrize("group", [1, 4, 16])
 def test_aligned_groups_of_blocks_are_branches_of_one_tree(count, group):
-    terms = [([index], f"{index}") for index in range(count)]
-
     class Shape(str):
         def __add__(self, other):
             return Shape(f"({self} {other})")
 
-    terms = [(indices, Shape(name)) for indices, name in terms]
+    terms = [([index], Shape(index)) for index in range(count)]
     branches = [tables._pairwise_sum(terms[at : at + group]) for at in range(0, count, group)]
     assert tables._pairwise_sum(branches) == tables._pairwise_sum(terms)
     assert tables._pairwise_sum(terms)[0] == list(range(count))
@@ -102,6 +100,8 @@ def test_scores_of_a_dask_array_are_lazy():
 def test_a_cluster_gives_the_serial_fit(dask_client):
     with dask.config.set(scheduler=dask_client):
         final = so.fit_mixture(da.from_array(ROWS, (10_000, 3)), 3, seed=1)
+        stream = so.gaussian_mixture(da.from_array(ROWS, (30_000, 3)), 3, seed=1)
+    assert list(islice(stream, 4)) == opening(ROWS)
     assert final == so.fit_mixture(ROWS, 3, seed=1)
 
 

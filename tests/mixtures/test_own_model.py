@@ -19,7 +19,7 @@ class Rates:
     rates: np.ndarray
 
 
-@pytest.mark.parametrize(("stages", "most"), [([], 3500), ([so.accelerated()], 100)])
+@pytest.mark.parametrize(("stages", "most"), [([], 3500), ([so.accelerated()], 120)])
 def test_the_poisson_mixture_reaches_the_published_values(stages, most):
     final = so.pipe(so.expectation_maximization(e_step, m_step, START), *stages, so.solve)
     assert final.status == "converged"

@@ -14,9 +14,10 @@ from streamopt.core import checks
 from streamopt.core.randomness import child_seed, drawing
 from streamopt.core.ranking import outranks
 from streamopt.core.record import FrozenDict, Record
-from streamopt.core.snapshot import S, Snapshot
+from streamopt.core.snapshot import Run, S, Snapshot
 from streamopt.core.status import RUNNING, Status
 from streamopt.core.stream import Steering, Stream
+from streamopt.pipeline.sinks import default_rule
 from streamopt.pipeline.stopping import Predicate, Rule, as_rule
 
 _COUNTS = ("evaluations", "failures")
@@ -88,10 +89,16 @@ class restarts(Steering):
 
     def wrap(self, inner: Stream[S]) -> tuple[Callable[[S], S], Callable[[], S]]:
         strategy = self._strategy_for(inner)
+        is_due = _DefaultRule() if self.when is None else self.when
+
+        def shown(run: S, kept: Restarted, totals: dict[str, Any]) -> S:
+            # BIPOP gives a small run at most half of what the large ones have spent.
+            cut_short = not kept.large and 0 < kept.spent[1] <= 2 * run.evaluations
+            over = bool(run.status != RUNNING or cut_short or is_due(run))
+            return _whole(run, kept.changed(over=over, own=_own(run)), totals)
 
         def start() -> S:
-            first = inner.first()
-            return self._shown(first, Restarted(), strategy, {"memory": FrozenDict()})
+            return shown(inner.first(), Restarted(), {"memory": FrozenDict()})
 
         def step(whole: S) -> S:
             kept = whole.memory.get("restarts") or Restarted(own=_own(whole))
@@ -99,7 +106,7 @@ class restarts(Steering):
                 kept, run = _next_run(inner, whole.run.seed, kept, strategy)
             else:
                 run = inner.step(whole.changed(**kept.own))
-            return self._shown(run, kept, strategy, _totals(whole, kept.own, run))
+            return shown(run, kept, _totals(whole, kept.own, run))
 
         return step, start
 
@@ -116,25 +123,26 @@ class restarts(Steering):
             )
         return self.strategy or ("bipop" if resizable else "plain")
 
-    def _shown(self, run: S, kept: Restarted, strategy: str, totals: dict[str, Any]) -> S:
-        """The snapshot of the whole: `run`, with `totals` laid over its own fields."""
-        cut_short = (
-            strategy == "bipop" and not kept.large and 0 < kept.spent[1] <= 2 * run.evaluations
-        )
-        over = run.status != RUNNING or cut_short or self._is_due(run)
-        memory = totals.pop("memory").set("restarts", kept.changed(over=over, own=_own(run)))
-        whole = run.changed(**totals, status=RUNNING, memory=memory)
-        hopeless = run.status == Status.NO_VALID_VALUE and kept.count > 1 and not _is_valid(whole)
-        if hopeless or run.status == Status.DIVERGED:
-            return whole.changed(status=run.status)
-        return whole
 
-    def _is_due(self, run: Snapshot) -> bool:
-        if self.when is not None:
-            return bool(self.when(run))
-        # Building the default rule costs as much as a cheap step.
-        default = run.default_rule() if run.iteration % 10 == 0 else None
-        return default is not None and bool(default(run))
+class _DefaultRule:
+    """The default rule of the run under way, built once for each run."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[Run, Predicate] | None = None
+
+    def __call__(self, run: Snapshot) -> Any:
+        latest = self._latest
+        if latest is None or latest[0] is not run.run:
+            self._latest = latest = run.run, default_rule(run).holds
+        return latest[1](run)
+
+
+def _whole(run: S, kept: Restarted, totals: dict[str, Any]) -> S:
+    """`run`, with `totals` laid over its own fields. It ends only if restarting cannot help."""
+    memory = totals.pop("memory").set("restarts", kept)
+    whole = run.changed(**totals, status=RUNNING, memory=memory)
+    hopeless = run.status == Status.NO_VALID_VALUE and kept.count > 1 and not _is_valid(whole)
+    return whole.changed(status=run.status) if hopeless or run.status == Status.DIVERGED else whole
 
 
 def _next_run(inner: Stream[S], seed: Any, kept: Restarted, strategy: str) -> tuple[Restarted, S]:

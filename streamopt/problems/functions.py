@@ -1,0 +1,96 @@
+"""The usual test functions, each over its customary box. The least value of each is 0."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from streamopt.core import checks
+from streamopt.core.arrays import Floats
+from streamopt.core.objectives import vectorized
+from streamopt.core.problem import Problem
+from streamopt.core.randomness import drawing
+
+_SCHWEFEL_PEAK = 420.9687463599821
+
+
+def sphere(n: int) -> Problem:
+    """The sum of squares."""
+    return _problem("sphere", _sphere, n, 5.0)
+
+
+def ellipsoid(n: int, condition: float = 1e6, rotated: bool = False) -> Problem:
+    """Squares with weights from 1 to `condition`, along the coordinates or a fixed rotation."""
+    n, condition = checks.whole("n", n, least=1), checks.positive("condition", condition)
+    weights, axes = condition ** np.linspace(0, 1, n), None
+    if rotated:
+        checks.fits_in_memory("this rotation", 32 * n * n, "give rotated=False")
+        with drawing(0, 0) as rng:
+            axes = np.linalg.qr(rng.standard_normal((n, n)))[0]
+    name = f"{'rotated ' * rotated}ellipsoid {condition}"
+    return _problem(name, partial(_ellipsoid, weights, axes), n, 5.0)
+
+
+def rosenbrock(n: int) -> Problem:
+    """A narrow, bent valley that leads to (1, ..., 1)."""
+    return _problem("rosenbrock", _rosenbrock, checks.whole("n", n, least=2), 5.0)
+
+
+def rastrigin(n: int) -> Problem:
+    """A bowl with a local minimum near every whole point."""
+    return _problem("rastrigin", _rastrigin, n, 5.12)
+
+
+def ackley(n: int) -> Problem:
+    """A narrow funnel in a rippled plain."""
+    return _problem("ackley", _ackley, n, 32.768)
+
+
+def griewank(n: int) -> Problem:
+    """A wide bowl with fine ripples that couple the coordinates."""
+    return _problem("griewank", _griewank, n, 600.0)
+
+
+def schwefel(n: int) -> Problem:
+    """Deceptive: the minimum, near (420.97, ...), is far from the next best."""
+    return _problem("schwefel", _schwefel, n, 500.0)
+
+
+def _problem(name: str, function: Callable[[Floats], Floats], n: int, bound: float) -> Problem:
+    box = [(-bound, bound)] * checks.whole("n", n, least=1)
+    return Problem(vectorized(function), box, data=name)
+
+
+def _sphere(x: Floats) -> Floats:
+    return np.vecdot(x, x)
+
+
+def _ellipsoid(weights: Floats, axes: Floats | None, x: Floats) -> Floats:
+    along = x if axes is None else x @ axes
+    return np.vecdot(along * along, weights)
+
+
+def _rosenbrock(x: Floats) -> Floats:
+    return 100 * _sphere(x[:, 1:] - x[:, :-1] ** 2) + _sphere(1 - x[:, :-1])
+
+
+def _rastrigin(x: Floats) -> Floats:
+    return _sphere(x) + 20 * _sphere(np.sin(np.pi * x))
+
+
+def _ackley(x: Floats) -> Floats:
+    # Written so that nothing cancels near the minimum.
+    n = x.shape[1]
+    funnel, ripples = np.sqrt(_sphere(x) / n), 2 * _sphere(np.sin(np.pi * x)) / n
+    return -20 * np.expm1(-0.2 * funnel) - math.e * np.expm1(-ripples)
+
+
+def _griewank(x: Floats) -> Floats:
+    ripples: Floats = np.cos(x / np.sqrt(np.arange(1, x.shape[1] + 1))).prod(axis=1)
+    return _sphere(x) / 4000 + (1 - ripples)
+
+
+def _schwefel(x: Floats) -> Floats:
+    peak = _SCHWEFEL_PEAK * math.sin(math.sqrt(_SCHWEFEL_PEAK))
+    return np.sum(peak - x * np.sin(np.sqrt(np.abs(x))), axis=1)

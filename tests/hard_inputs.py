@@ -66,7 +66,7 @@ class OptimiserContract:
 
         def flaky(x):
             seen.append(x.tolist())
-            if len(seen) == 700:
+            if len(seen) == 400:
                 raise KeyError("crashed")
             return sphere(x)
 

@@ -69,8 +69,8 @@ class Objective:
             return self._gathered(candidates)
         if self.vectorized:
             return self._all_at_once(candidates)
-        if isinstance(candidates, np.ndarray) and is_compiled(self.function):
-            loop = _compiled_loop(self.function, candidates.dtype)
+        if self._is_compiled and isinstance(candidates, np.ndarray):
+            loop = _compiled_loop(self.function, candidates.dtype.char)
             if loop is not None:
                 return self._compiled(loop, candidates)
         return self._one_by_one(candidates)
@@ -102,6 +102,10 @@ class Objective:
         """Note on `error` which candidate caused it, with every digit."""
         shown = candidate.tolist() if isinstance(candidate, np.ndarray) else candidate
         error.add_note(f"raised by {self.name} at the candidate {shown!r:.2000}")
+
+    @functools.cached_property
+    def _is_compiled(self) -> bool:
+        return is_compiled(self.function)
 
     @functools.cached_property
     def _inner(self) -> "Objective":
@@ -217,11 +221,11 @@ def _column(values: list[Any]) -> Array:
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled_loop(function: Any, dtype: np.dtype[Any]) -> Callable[..., Floats] | None:
+def _compiled_loop(function: Any, dtype: str) -> Callable[..., Floats] | None:
     """A loop over rows with `function` compiled in, or None unless it returns plain numbers."""
     import numba
 
-    row = numba.from_dtype(dtype)[::1]
+    row = numba.from_dtype(np.dtype(dtype))[::1]
     typed = numba.typeof(function)
     returned = typed.get_call_type(function.typingctx, (row,), {})
     kind = getattr(returned, "return_type", None)

@@ -91,7 +91,12 @@ class Stream(Generic[S]):
     def __next__(self) -> S:
         latest = self.latest
         try:
-            self.latest = latest = self.first() if latest is None else self.step(latest)
+            if latest is None:
+                latest = self.first()
+            else:
+                # Going round `step` saves a call, which shows in the quickest algorithms.
+                latest = self._step(latest) if latest.status is RUNNING else self.step(latest)
+            self.latest = latest
         except StopIteration as error:
             # Let through, it would pass for the end of the stream.
             raise RuntimeError("the step raised StopIteration") from error

@@ -102,8 +102,7 @@ def _inferred(stream: Stream[Any]) -> dict[str, Any]:
     first = stream.first()
     fields: dict[str, Any] = {"seeded": first.run.seed == 1}
     if type(first).has_reached is not Snapshot.has_reached:  # It has its own idea of "better".
-        narrows = isinstance(first, RootSnapshot) and first.run.algorithm != "grow_bracket"
-        fields["invariant"] = never_widens if narrows else None
+        fields["invariant"] = never_widens if isinstance(first, RootSnapshot) else None
     problem, walker = (getattr(stream.algorithm, name, None) for name in ("problem", "walker"))
     best_is_a_front = isinstance(getattr(first, "pooled", None) or first, ParetoSnapshot)
     if isinstance(walker, OwnStates):

@@ -1,0 +1,72 @@
+"""A Gaussian mixture over its data."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+
+from streamopt.core.arrays import Floats
+from streamopt.core.snapshot import Snapshot
+from streamopt.mixtures.inputs import as_rows
+from streamopt.mixtures.mixture import CORRELATED, Mixture, stacked
+from streamopt.plot.canvas import axes, ellipse, literal, pair, refusal, some
+
+
+def mixture(
+    fit: Snapshot | Mixture, data: Any = None, ax: Axes | None = None, *, columns: Any = None
+) -> Axes:
+    """Draw each component's ellipses at one and two deviations, or in one dimension its density.
+
+    Args:
+        fit: A `Mixture`, or a snapshot whose `best` is one.
+        data: Rows to draw in the colour of their likeliest component; a sample, if they are many.
+        ax: Where to draw.
+        columns: Two positions, or names in a data frame; by default the first two.
+    """
+    model = fit.best if isinstance(fit, Snapshot) else fit
+    if not isinstance(model, Mixture):
+        raise refusal("mixture", "a Mixture or a snapshot of gaussian_mixture", fit)
+    (k, d), rows, names = model.means.shape, None, tuple[Any, ...]()
+    if data is not None:
+        rows, names = as_rows(data)
+        if rows.shape[1] != d:
+            raise ValueError(f"data has {rows.shape[1]} columns, but the mixture has {d}")
+        rows = np.asarray(rows[some(len(rows))], float)
+    shown = pair("columns", columns, d, names)
+    ax, colours = axes(ax), to_rgba_array([f"C{c}" for c in range(k)])
+    labels = [*(literal(names[j]) if names else f"column {j}" for j in shown), "density"]
+    ax.set(xlabel=labels[0], ylabel=labels[1])
+    if d == 1:
+        _densities(ax, model, rows, colours)
+        return ax
+    if rows is not None:
+        (x, y), size = rows.T[shown], np.clip(8000 / len(rows), 3, 16)
+        ax.scatter(x, y, s=size, c=colours[model.predict(rows)], alpha=0.45, linewidths=0)
+    for mean, covariance, colour in zip(
+        model.means, _marginals(model, shown), colours, strict=True
+    ):
+        for deviations, style in [(1, "-"), (2, "--")]:
+            ax.plot(*ellipse(mean[shown], covariance, deviations), style, color=colour)
+    ax.plot(*model.means.T[shown], "+", color="0.15", markersize=8)
+    return ax
+
+
+def _marginals(model: Mixture, shown: list[int]) -> Floats:
+    """Each component's covariance in the columns shown."""
+    (k, d), layers = model.means.shape, stacked(model)
+    if model.covariance_type in CORRELATED:
+        return np.broadcast_to(layers[:, shown][:, :, shown], (k, len(shown), len(shown)))
+    return np.broadcast_to(layers, (k, 1, d))[:, :, shown] * np.eye(len(shown))
+
+
+def _densities(ax: Axes, model: Mixture, rows: Floats | None, colours: Floats) -> None:
+    if rows is not None:
+        heights, edges = np.histogram(rows[~np.isnan(rows)], "sqrt", density=True)
+        ax.stairs(heights, edges, fill=True, color="0.85")
+    # A grid around each component, so that a narrow one is not stepped over.
+    grid = np.unique(model.means + np.sqrt(_marginals(model, [0])[:, 0]) * np.linspace(-4, 4, 101))
+    total = np.exp(model.score_samples(grid))
+    for share, colour in zip(model.predict_proba(grid).T, colours, strict=True):
+        ax.plot(grid, share * total, color=colour)
+    ax.plot(grid, total, "--", color="0.15", linewidth=1)

@@ -1,0 +1,67 @@
+"""The trade-offs among several objectives."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from streamopt.core.arrays import Floats
+from streamopt.core.snapshot import Snapshot
+from streamopt.genetic.nsga import ParetoSnapshot
+from streamopt.plot.canvas import axes, literal, pair, refusal, some
+
+
+def pareto(
+    snapshot: Snapshot,
+    ax: Axes | None = None,
+    *,
+    objectives: Any = None,
+    names: Any = None,
+    label: object = None,
+) -> Axes:
+    """Draw the front among the other members; beyond two objectives, as parallel coordinates.
+
+    Args:
+        snapshot: Of `nsga2`, or of its `islands`.
+        ax: Where to draw.
+        objectives: Two positions or `names`, to draw those alone against each other.
+        names: A name for each objective.
+        label: The front's entry in a legend.
+    """
+    generation = getattr(snapshot, "pooled", None) or snapshot
+    if not isinstance(generation, ParetoSnapshot):
+        raise refusal("pareto", "a snapshot of nsga2", snapshot)
+    count = generation.values.shape[1]
+    front = generation.front_values.reshape(-1, count)
+    names = [f"objective {i}" for i in range(count)] if names is None else list(names)
+    if len(names) != count:
+        raise ValueError(f"there are {len(names)} names, but {count} objectives")
+    shown = pair("objectives", objectives, count, names)
+    ax, entry = axes(ax), None if label is None else literal(label)
+    if objectives is None and count != 2:
+        _parallel_coordinates(ax, front[some(len(front), 500)], names, entry)
+    else:
+        members = generation.values[some(len(generation.values))]
+        ax.plot(*members.T[shown], ".", color="0.75", markersize=4, zorder=1)
+        ax.plot(*front.T[shown], "o", markersize=4, label=entry)
+        ax.set(xlabel=literal(names[shown[0]]), ylabel=literal(names[shown[1]]))
+    if entry:
+        ax.legend(loc="upper right")
+    return ax
+
+
+def _parallel_coordinates(ax: Axes, front: Floats, names: list[Any], label: str | None) -> None:
+    """A line for each member, across a scale for each objective."""
+    places = np.arange(len(names))
+    ax.set_xticks(places, list(map(literal, names)))
+    ax.set(yticks=[], xlim=(-0.3, len(names) - 0.7), ylim=(-0.1, 1.1))
+    ax.vlines(places, 0, 1, color="0.3", linewidth=1, zorder=3)
+    if len(front):
+        low, high = front.min(axis=0), front.max(axis=0)
+        shares = (front - low) / np.where(high > low, high - low, 1)
+        lines = [np.column_stack([places, row]) for row in shares]
+        ax.add_collection(LineCollection(lines, array=shares[:, 0], linewidths=0.8, label=label))
+        for place in places.tolist():
+            ax.text(place, -0.02, f"{low[place]:.4g}", ha="center", va="top")
+            ax.text(place, 1.02, f"{high[place]:.4g}", ha="center", va="bottom")

@@ -1,0 +1,89 @@
+"""Solutions of the ready-made problems. Each takes a solution, or a snapshot for its `best`."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
+from matplotlib.colors import ListedColormap
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import TextPath
+from matplotlib.transforms import Affine2D
+
+from streamopt.core.arrays import Array
+from streamopt.core.snapshot import Snapshot
+from streamopt.core.spaces import Permutation
+from streamopt.plot.canvas import axes, refusal
+from streamopt.problems import queens
+from streamopt.problems.tables import point_rows
+from streamopt.problems.tour import Tour
+
+_LARGEST_CHEQUERED = 64
+
+
+def tour(solution: Any, points: Any, ax: Axes | None = None) -> Axes:
+    """Draw a closed tour in the first two coordinates of its cities.
+
+    Args:
+        solution: A snapshot, or the cities in the order of their visits.
+        points: The `problems.tour`, or a row of coordinates for each city.
+        ax: Where to draw.
+    """
+    order = _solution("tour", "a tour of these cities", solution, getattr(points, "data", None))
+    if isinstance(points, Tour) and (points := points.points) is None:
+        raise ValueError("this tour has only distances: give plot.tour a point for each city")
+    places = point_rows(points)
+    order = Permutation(len(places)).encode(order, "the tour")
+    path = np.pad(places[:, :2], [(0, 0), (0, int(places.shape[1] == 1))])[[*order, order[0]]]
+    ax, weight = axes(ax), min(1.0, (200 / len(order)) ** 0.3)
+    marker = "o" if len(order) <= 2000 else ""
+    ax.plot(*path.T, marker=marker, color="C0", mfc="0.15", mew=0, lw=1.3 * weight, ms=4 * weight)
+    ax.set_aspect("equal", adjustable="datalim")
+    return ax
+
+
+def board(solution: Any, ax: Axes | None = None) -> Axes:
+    """Draw queens as `problems.board` prints them, in red if under attack, and as dots if many.
+
+    Args:
+        solution: A snapshot, or the row of the queen in each column.
+        ax: Where to draw.
+    """
+    rows = _solution("board", "a placing of queens", solution, queens(1).data)
+    n = len(rows)
+    columns = np.arange(n)
+    if not np.isin(rows, columns).all():
+        raise ValueError(f"each of the {n} rows must be a whole number from 0 to {n - 1}")
+    rows = rows.astype(int)
+    lines = rows, rows + columns, rows - columns + n
+    attacked = np.any([np.bincount(line)[line] > 1 for line in lines], axis=0)
+    ax = axes(ax)
+    if n > _LARGEST_CHEQUERED:
+        size = max(0.5, 200 / n)
+        ax.plot(columns[~attacked], rows[~attacked], "s", color="0.15", ms=size, mew=0)
+        ax.plot(columns[attacked], rows[attacked], "s", color="C3", ms=max(size, 3), mew=0)
+    else:
+        edges, wood = np.arange(n + 1) - 0.5, ListedColormap(["#f3e6cf", "#c9a57c"])
+        ax.pcolormesh(edges, edges, np.add.outer(columns, columns) % 2, cmap=wood)
+        crown = TextPath((0, 0), "♛", size=1, prop=FontProperties(family="DejaVu Sans"))
+        frame = crown.get_extents()
+        fitted = Affine2D().translate(*-frame.get_points().mean(axis=0)).scale(0.75 / frame.width)
+        upright = crown.transformed(fitted.scale(1, -1))
+        placed = [upright.transformed(Affine2D().translate(*at)) for at in enumerate(rows)]
+        colours = np.where(attacked, "C3", "0.15").tolist()
+        ax.add_collection(PathCollection(placed, facecolors=colours, linewidths=0))
+    ax.set(xlim=(-0.5, n - 0.5), ylim=(n - 0.5, -0.5), xticks=[], yticks=[], aspect="equal")
+    return ax
+
+
+def _solution(plot: str, wanted: str, given: Any, data: object) -> Array:
+    """One row of numbers. A snapshot of a problem whose digest is not `data` is refused."""
+    solution = given
+    if isinstance(given, Snapshot):
+        if isinstance(data, str) and given.run.data not in ("", data):
+            raise TypeError(f"{refusal(plot, wanted, given)} on another problem")
+        solution = given.best
+    row = np.asarray(solution)
+    if row.ndim != 1 or row.dtype.kind not in "iuf" or not len(row):
+        raise refusal(plot, wanted, given)
+    return row

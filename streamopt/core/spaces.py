@@ -9,6 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -101,9 +102,15 @@ class Box(Space):
     def __init__(self, dimensions: Sequence[Any], names: Sequence[str] | None = None) -> None:
         if len(dimensions) == 0:
             raise ValueError("the space has no coordinates")
+        dimensions = list(dimensions)
         self.size = len(dimensions)
         self.names = None if names is None else tuple(names)
-        self.dimensions = tuple(self._checked(i, each) for i, each in enumerate(dimensions))
+        # A long space is mostly one dimension repeated, which needs checking once.
+        firsts = {id(each): i for i, each in reversed(list(enumerate(dimensions)))}
+        checked = {
+            id(dimensions[i]): self._checked(i, dimensions[i]) for i in sorted(firsts.values())
+        }
+        self.dimensions = tuple(checked[id(each)] for each in dimensions)
         ends = [
             (0, len(each.options) - 1) if isinstance(each, Choice) else (each.low, each.high)
             for each in self.dimensions
@@ -143,6 +150,11 @@ class Box(Space):
         half = 0.5 * self.discrete
         return read_only(self.low - half), read_only(self.high + half)
 
+    @cached_property
+    def limits(self) -> Floats:
+        """`low`, `high`, `discrete` and `categorical` as the rows of one array, for kernels."""
+        return read_only(np.array([self.low, self.high, self.discrete, self.categorical]))
+
     def label(self, index: int) -> str:
         return f"coordinate {index if self.names is None else repr(self.names[index])}"
 
@@ -175,12 +187,13 @@ class Box(Space):
         if self._whole:
             return (genes if genes.dtype.kind in "iub" else self.snapped(genes)).astype(np.int64)
         values = self.snapped(genes)
-        np.exp(values, out=values, where=self.log)
-        values = np.minimum(np.maximum(values, self._least), self._most)
+        if len(logs := self.log.nonzero()[0]):
+            powers = np.maximum(np.exp(values[:, logs]), self._least[logs])
+            values[:, logs] = np.minimum(powers, self._most[logs])
         if self.names is None:
             return values
         columns = map(_column, self.dimensions, values.T)
-        return [dict(zip(self.names, row, strict=True)) for row in zip(*columns, strict=True)]
+        return list(map(dict, map(zip, repeat(self.names), zip(*columns, strict=True))))
 
     def encode(self, candidate: Any, name: str = "x0") -> Floats:
         if self.names is not None:

@@ -11,7 +11,7 @@ from streamopt.core.arrays import Array, Floats, Ints
 from streamopt.core.compilation import kernel
 from streamopt.core.problem import as_problem
 from streamopt.core.randomness import Seed, resolve_seed
-from streamopt.core.ranking import best_first
+from streamopt.core.ranking import best_first, outranks
 from streamopt.core.stream import Stream
 from streamopt.genetic.breeding import Breeder, Brood, GeneticSnapshot
 from streamopt.genetic.operators.catalogue import Operator
@@ -109,17 +109,28 @@ def _fittest(
     count: int,
 ) -> tuple[Ints, Floats, Floats]:
     """The rows, values and violations of the best `count` of the newcomers and the members."""
-    new, total = len(rows), len(rows) + len(member_values)
-    all_values, all_violations = np.empty(total), np.empty(total)
-    for i in range(total):
-        all_values[i] = values[i] if i < new else member_values[i - new]
-        all_violations[i] = violations[i] if i < new else member_violations[i - new]
-    order = best_first(all_values, all_violations, sign)[:count]
-    kept_values, kept_violations = np.empty(len(order)), np.empty(len(order))
-    for place, i in enumerate(order):
-        kept_values[place], kept_violations[place] = all_values[i], all_violations[i]
-        order[place] = rows[i] if i < new else i - new
-    return order, kept_values, kept_violations
+    order = best_first(values, violations, sign)
+    count = min(count, len(rows) + len(member_values))
+    kept, kept_values, kept_violations = np.empty(count, np.int64), np.empty(count), np.empty(count)
+    member = 0
+    # The members are in order already, so the two lists need only be merged.
+    for place in range(count):
+        i = order[place - member] if place - member < len(order) else -1
+        if i < 0 or (
+            member < len(member_values)
+            and outranks(
+                sign * member_values[member],
+                member_violations[member],
+                sign * values[i],
+                violations[i],
+            )
+        ):
+            chosen = member, member_values[member], member_violations[member]
+            member += 1
+        else:
+            chosen = rows[i], values[i], violations[i]
+        kept[place], kept_values[place], kept_violations[place] = chosen
+    return kept, kept_values, kept_violations
 
 
 def genetic_algorithm(

@@ -9,6 +9,9 @@ from streamopt.core.compilation import kernel, rule
 from streamopt.core.draws import bits, new_source
 from streamopt.core.spaces import Bits, Box, Permutation, Space
 
+LOW, HIGH, DISCRETE, CATEGORICAL = range(4)
+"""The rows of `Box.limits`."""
+
 
 def gene_type(space: Space) -> type:
     """Breeding is mostly copying, so genes are held in a narrow type where the space allows."""
@@ -31,18 +34,13 @@ def encoding(space: Space) -> str:
     return "choices" if space.categorical.all() else "numbers"
 
 
-def limits(space: Box) -> tuple[Array, ...]:
-    """What a kernel must know of a box."""
-    return space.low, space.high, space.discrete, space.categorical
-
-
-@rule(forceinline=True)
-def snapped(gene: float, low: float, high: float, discrete: bool) -> float:
-    """`Box.snapped` for one gene, in a kernel."""
-    whole = np.rint(gene) + 0.0
-    gene = whole if discrete else gene
+@rule(forceinline=True, _nrt=False)
+def snapped(gene: float, limits: Floats, j: int) -> float:
+    """`Box.snapped` for gene `j`, in a kernel."""
+    whole, low, high = np.rint(gene) + 0.0, limits[LOW, j], limits[HIGH, j]
+    gene = whole if limits[DISCRETE, j] else gene
     gene = low if gene < low else gene
-    return high if gene > high else gene
+    return float(high if gene > high else gene)
 
 
 def given_genes(x0: Any, space: Space) -> Array:

@@ -240,14 +240,14 @@ def nsga2(
     each = np.ndim(maximize) > 0
     return NSGA2(
         as_problem(objective, space, None if each else maximize, constraints),
-        maximize=maximize if each else None,
-        reference=reference,
-        x0=x0,
-        gene_rate=gene_rate,
-        mutation_rate=mutation_rate,
-        crossover_rate=crossover_rate,
-        mutation=mutation,
-        crossover=crossover,
-        selection=selection,
         population=population,
+        selection=selection,
+        crossover=crossover,
+        mutation=mutation,
+        reference=reference,
+        crossover_rate=crossover_rate,
+        mutation_rate=mutation_rate,
+        gene_rate=gene_rate,
+        x0=x0,
+        maximize=maximize if each else None,
     ).stream(resolve_seed(seed))

@@ -3,14 +3,17 @@
 import itertools
 import random
 import statistics
+from functools import partial
 
 import numpy as np
 
 import streamopt as so
-from streamopt.problems.tradeoffs import dtlz2, zdt
+from streamopt.problems import dtlz2, zdt
 from tests.benchmarks.harness import compare, main
 
 SIZE = 200
+OUR_OPERATORS = {"crossover": "sbx", "eta_c": 15, "param_m": 20.0, "param_s": 3}
+DEAP_RATES = {"the rates of its tutorials": (0.5, 0.2), "our rates": (0.9, 0.5)}
 
 
 def seeded(run, generations, label):
@@ -61,8 +64,8 @@ def pymoo_best(generations, rows_objective, n, low, high, **options):
     return lambda seed: pymoo_run(GA(SIZE, **options), problem, generations, seed).item()
 
 
-def deap_best(generations, objective, individual, mate, mutate):
-    """`eaSimple` at the rates of DEAP's tutorials, with slices in place of its slow deep copies."""
+def deap_best(generations, objective, individual, mate, mutate, rates):
+    """`eaSimple`, with list copies in place of its slow deep copies."""
     from deap import algorithms, base, tools
 
     class Fitness(base.Fitness):
@@ -84,7 +87,7 @@ def deap_best(generations, objective, individual, mate, mutate):
     def run(seed):
         random.seed(seed)
         members = [Individual(individual()) for _ in range(SIZE)]
-        members, _ = algorithms.eaSimple(members, toolbox, 0.5, 0.2, generations, verbose=False)
+        members, _ = algorithms.eaSimple(members, toolbox, *rates, generations, verbose=False)
         return min(member.fitness.values[0] for member in members)
 
     return run
@@ -94,17 +97,35 @@ def rastrigin_rows(x):
     return 10 * x.shape[1] + (x * x - 10 * np.cos(2 * np.pi * x)).sum(axis=1)
 
 
-def rastrigin(options):
+def pygmo_best(seed, **settings):
     import pygmo
 
-    def with_pygmo(seed):
-        members = pygmo.population(pygmo.rastrigin(30), SIZE, seed=seed)
-        return pygmo.algorithm(pygmo.sga(100, seed=seed)).evolve(members).champion_f[0]
+    members = pygmo.population(pygmo.rastrigin(30), SIZE, seed=seed)
+    return pygmo.algorithm(pygmo.sga(100, seed=seed, **settings)).evolve(members).champion_f[0]
 
+
+def rastrigin(options):
     ours = our_best(100, so.vectorized(rastrigin_rows), [(-5.12, 5.12)] * 30)
     work = "Rastrigin, n=30, population 200, 100 generations"
-    race(work, 100, "best", 2, ours, repeats=20, pygmo=with_pygmo)
+    alike = partial(pygmo_best, **OUR_OPERATORS)
+    race(f"{work}; pygmo with its defaults", 100, "best", 2, ours, repeats=20, pygmo=pygmo_best)
+    race(f"{work}; pygmo with our operators", 100, "best", 2, ours, repeats=20, pygmo=alike)
     race(work, 100, "best", None, ours, pymoo=pymoo_best(100, rastrigin_rows, 30, -5.12, 5.12))
+
+
+def compiled(options):
+    import numba
+
+    @numba.njit
+    def objective(x):
+        total = 10.0 * len(x)
+        for each in x:
+            total += each * each - 10 * np.cos(2 * np.pi * each)
+        return total
+
+    ours = our_best(100, objective, [(-5.12, 5.12)] * 30)
+    work = "Rastrigin, compiled as pygmo's is; pygmo with our operators"
+    race(work, 100, "best", None, ours, repeats=20, pygmo=partial(pygmo_best, **OUR_OPERATORS))
 
 
 def bits(options):
@@ -116,31 +137,27 @@ def bits(options):
     def ones(rows):
         return rows.sum(axis=1)
 
-    race(
-        "Fewest ones in 200 bits, population 200, 50 generations",
+    ours = our_best(50, so.vectorized(ones), so.Bits(200))
+    operators = {"crossover": UniformCrossover(), "mutation": BitflipMutation()}
+    pymoo = pymoo_best(
         50,
-        "best",
-        30,
-        our_best(50, so.vectorized(ones), so.Bits(200)),
-        deap=deap_best(
-            50,
-            sum,
-            lambda: random.choices((0, 1), k=200),
-            tools.cxTwoPoint,
-            lambda genes: tools.mutFlipBit(genes, 1 / 200),
-        ),
-        pymoo=pymoo_best(
-            50,
-            ones,
-            200,
-            0,
-            1,
-            sampling=BinaryRandomSampling(),
-            crossover=UniformCrossover(),
-            mutation=BitflipMutation(),
-            eliminate_duplicates=False,
-        ),
+        ones,
+        200,
+        0,
+        1,
+        sampling=BinaryRandomSampling(),
+        eliminate_duplicates=False,
+        **operators,
     )
+    individual, flip = (
+        partial(random.choices, (0, 1), k=200),
+        partial(tools.mutFlipBit, indpb=0.005),
+    )
+    crossovers = {"two-point": tools.cxTwoPoint, "uniform": partial(tools.cxUniform, indpb=0.5)}
+    for (label, rates), (kind, mate) in zip(DEAP_RATES.items(), crossovers.items(), strict=True):
+        work = f"Fewest ones in 200 bits, population 200; DEAP with {label} and {kind} crossover"
+        deap = deap_best(50, sum, individual, mate, flip, rates)
+        race(work, 50, "best", 30, ours, deap=deap, pymoo=pymoo)
 
 
 def permutations(options):
@@ -166,28 +183,23 @@ def permutations(options):
                 totals[i] += distances[tour[j - 1], tour[j]]
         return totals
 
-    race(
-        "A tour of 200 cities, population 200, 50 generations",
+    ours = our_best(50, so.vectorized(lengths), so.Permutation(200))
+    operators = {"crossover": OrderCrossover(), "mutation": InversionMutation()}
+    pymoo = pymoo_best(
         50,
-        "length",
-        30,
-        our_best(50, so.vectorized(lengths), so.Permutation(200)),
-        repeats=3,
-        deap=deap_best(
-            50, length, lambda: random.sample(range(200), 200), tools.cxOrdered, tools.mutInversion
-        ),
-        pymoo=pymoo_best(
-            50,
-            lengths,
-            200,
-            0,
-            199,
-            sampling=PermutationRandomSampling(),
-            crossover=OrderCrossover(),
-            mutation=InversionMutation(),
-            eliminate_duplicates=False,
-        ),
+        lengths,
+        200,
+        0,
+        199,
+        sampling=PermutationRandomSampling(),
+        eliminate_duplicates=False,
+        **operators,
     )
+    individual = partial(random.sample, range(200), 200)
+    for label, rates in DEAP_RATES.items():
+        work = f"A tour of 200 cities, population 200; DEAP with {label}"
+        deap = deap_best(50, length, individual, tools.cxOrdered, tools.mutInversion, rates)
+        race(work, 50, "length", 30, ours, repeats=3, deap=deap, pymoo=pymoo)
 
 
 def volume(values):
@@ -255,4 +267,4 @@ def scaling(options):
 
 
 if __name__ == "__main__":
-    main(rastrigin, bits, permutations, nsga2, fronts, textbook, scaling)
+    main(rastrigin, compiled, bits, permutations, nsga2, fronts, textbook, scaling)

@@ -7,8 +7,9 @@ import pytest
 
 import streamopt as so
 from examples.own_algorithm import shrinking_search
+from examples.two_bar_truss import SPACE, excess_stress, volume_and_stress
 from streamopt.hybrids.islands import islands
-from streamopt.problems.tradeoffs import zdt
+from streamopt.problems import zdt
 from tests.hard_inputs import BOX, OptimiserContract, sphere
 
 
@@ -152,3 +153,14 @@ def test_bad_settings_are_refused():
         islands(genetic(), executor=4)
     with pytest.raises(ValueError, match="another algorithm"):
         so.resume(next(islands([genetic()] * 2)))(islands([genetic()] * 3))
+
+
+def named_fronts():
+    stream = so.nsga2(volume_and_stress, SPACE, constraints=excess_stress, population=8, seed=1)
+    return so.islands([stream] * 2, every=2)
+
+
+@pytest.mark.parametrize("build", [mixed, named_fronts, lambda: genetic(sum, so.Bits(20))])
+def test_a_saved_run_goes_on_unchanged(build, tmp_path):
+    so.save(nth(build(), 1), tmp_path / "run")
+    assert nth(so.resume(so.load(tmp_path / "run"))(build()), 2) == nth(build(), 3)

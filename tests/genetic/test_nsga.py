@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 
 import streamopt as so
 from streamopt.genetic.pareto import pareto_order
-from streamopt.problems.tradeoffs import dtlz2, zdt
+from streamopt.problems import dtlz2, zdt
 
 LINE = [(-10, 10)]
 

@@ -7,15 +7,15 @@ Davis's (1985), and partially mapped Goldberg and Lingle's (1985).
 """
 
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from streamopt.core import checks, draws
-from streamopt.core.arrays import Array, Bools, Floats, read_only
+from streamopt.core.arrays import Array, Floats, read_only
 from streamopt.core.compilation import kernel, rule
 from streamopt.core.spaces import Box, Permutation
-from streamopt.genetic.genes import limits, snapped
+from streamopt.genetic.genes import CATEGORICAL, snapped
 from streamopt.genetic.operators.catalogue import (
     BOXES,
     NUMBERS,
@@ -51,8 +51,9 @@ def _exchange_segments(first: Array, second: Array, seed: int, to_the_end: bool)
         begin, end = _segment(source, size - 1)
         if to_the_end:
             begin, end = draws.below(source, size - 1), size - 1
-        for j in range(begin + 1, end + 1):
-            first[i, j], second[i, j] = second[i, j], first[i, j]
+        one, other = first[i, begin + 1 : end + 1], second[i, begin + 1 : end + 1]
+        for j in range(len(one)):
+            one[j], other[j] = other[j], one[j]
 
 
 @built_in("crossover", BOXES)
@@ -90,7 +91,7 @@ def simulated_binary(
 
     A higher `eta` keeps them nearer to the parents. Choices are only exchanged.
     """
-    _spread(first, second, kernel_seed(rng), _stretches(eta), *limits(space))
+    _spread(first, second, kernel_seed(rng), _stretches(eta), space.limits)
 
 
 @lru_cache(maxsize=8)
@@ -101,16 +102,7 @@ def _stretches(eta: float) -> Floats:
 
 
 @kernel
-def _spread(
-    first: Floats,
-    second: Floats,
-    seed: int,
-    stretches: Floats,
-    low: Floats,
-    high: Floats,
-    discrete: Bools,
-    categorical: Bools,
-) -> None:
+def _spread(first: Floats, second: Floats, seed: int, stretches: Floats, limits: Floats) -> None:
     source = draws.new_source(seed, 0, 0)
     count, size = first.shape
     words, drawn = np.empty(size + 3, np.uint16), np.empty(size)
@@ -123,12 +115,13 @@ def _spread(
             drawn[j] = stretches[(words[j] >> 2) & (_QUANTILES - 1)]
         # With no branch and no look-up left in it, this loop vectorises.
         for j in range(size):
-            exchanged, stretched = words[j] & 1 != 0, (words[j] & 2 != 0) > categorical[j]
+            exchanged = words[j] & 1 != 0
+            stretched = (words[j] & 2 != 0) & (limits[CATEGORICAL, j] == 0)
             a, b, stretch = first[i, j], second[i, j], drawn[j]
             one, other = b if exchanged else a, a if exchanged else b
             step = stretch * (one / 2 - other / 2) if stretched else 0.0
-            first[i, j] = snapped(one + step, low[j], high[j], discrete[j])
-            second[i, j] = snapped(other - step, low[j], high[j], discrete[j])
+            first[i, j] = snapped(one + step, limits, j)
+            second[i, j] = snapped(other - step, limits, j)
 
 
 @built_in("crossover", PERMUTATIONS)
@@ -141,26 +134,39 @@ def order(first: Array, second: Array, space: Permutation, rng: "Generator") -> 
 def _reorder(first: Array, second: Array, seed: int) -> None:
     source = draws.new_source(seed, 0, 0)
     count, size = first.shape
-    missing, rests = np.empty((2, size), np.uint8), np.empty((2, size + 1), first.dtype)
+    missing, rests = np.empty(size, np.uint8), np.empty((2, size + 1), first.dtype)
     for i in range(count):
         begin, end = _segment(source, size)
-        for j in range(size):
-            missing[0, j] = missing[1, j] = 1
-        for j in _unsigned(begin, end):
-            missing[0, first[i, j]] = missing[1, second[i, j]] = 0
-        # Each item is written, but only one that the segment lacks is stepped past.
-        found, other_found = np.uint64(0), np.uint64(0)
-        for part in range(2):
-            for j in _unsigned(0 if part else end, end if part else size):
-                one, other = first[i, j], second[i, j]
-                rests[0, found], rests[1, other_found] = other, one
-                found += missing[0, other]
-                other_found += missing[1, one]
-        for j in _unsigned(end, size):
-            first[i, j], second[i, j] = rests[0, j - np.uint64(end)], rests[1, j - np.uint64(end)]
-        for j in _unsigned(0, begin):
-            k = j + np.uint64(size - end)
-            first[i, j], second[i, j] = rests[0, k], rests[1, k]
+        _gather_rest(first[i], second[i], begin, end, missing, rests[0])
+        _gather_rest(second[i], first[i], begin, end, missing, rests[1])
+        _fill_round(first[i], begin, end, rests[0])
+        _fill_round(second[i], begin, end, rests[1])
+
+
+@rule(_nrt=False)
+def _gather_rest(
+    own: Array, other: Array, begin: int, end: int, missing: Array, rest: Array
+) -> None:
+    """Put in `rest` the items outside `own[begin:end]`, as `other` has them from `end` on."""
+    for j in range(len(own)):
+        missing[j] = 1
+    for item in own[begin:end]:
+        missing[item] = 0
+    found = np.uint64(0)
+    for part in other[end:], other[:end]:
+        for j in range(len(part)):
+            # Each item is written, and only a missing one is kept: a branch would mispredict.
+            rest[found] = item = part[j]
+            found += missing[item]
+
+
+@rule(_nrt=False)
+def _fill_round(child: Array, begin: int, end: int, rest: Array) -> None:
+    tail, wrapped = child[end:], rest[len(child) - end :]
+    for j in range(len(tail)):
+        tail[j] = rest[j]
+    for j in range(begin):
+        child[j] = wrapped[j]
 
 
 @built_in("crossover", PERMUTATIONS)
@@ -199,9 +205,3 @@ def _segment(source: Array, size: int) -> tuple[int, int]:
     one = draws.below(source, size + 1)
     other = (one + 1 + draws.below(source, size)) % (size + 1)
     return (one, other) if one < other else (other, one)
-
-
-@rule(forceinline=True)
-def _unsigned(begin: int, end: int) -> Any:
-    """A range whose indices Numba need not check for being negative."""
-    return range(np.uint64(begin), np.uint64(end))

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamopt.core import checks, draws
-from streamopt.core.arrays import Array, Bools, Floats
+from streamopt.core.arrays import Array, Floats
 from streamopt.core.compilation import kernel, rule
 from streamopt.core.spaces import Box, Permutation
-from streamopt.genetic.genes import limits, snapped
+from streamopt.genetic.genes import CATEGORICAL, DISCRETE, HIGH, LOW, snapped
 from streamopt.genetic.operators.catalogue import (
     BITS,
     BOXES,
@@ -45,51 +45,33 @@ def _flip(genes: Array, rate: float, seed: int) -> None:
 @built_in("mutation", BOXES)
 def reset(genes: Array, rate: float, space: Box, rng: "Generator") -> None:
     """Draw a gene anew over its whole range. It may come out the same."""
-    _redraw(genes, rate, kernel_seed(rng), *space.padded, *limits(space)[:3])
+    _redraw(genes, rate, kernel_seed(rng), space.limits)
 
 
 @kernel
-def _redraw(
-    genes: Array,
-    rate: float,
-    seed: int,
-    least: Floats,
-    most: Floats,
-    low: Floats,
-    high: Floats,
-    discrete: Bools,
-) -> None:
+def _redraw(genes: Array, rate: float, seed: int, limits: Floats) -> None:
     source = draws.new_source(seed, 0, 0)
     for i, j in _sites(source, genes.shape, rate):
-        share = draws.uniform(source)
-        genes[i, j] = snapped(
-            least[j] * (1 - share) + most[j] * share, low[j], high[j], discrete[j]
-        )
+        share, margin = draws.uniform(source), limits[DISCRETE, j] / 2
+        gene = (limits[LOW, j] - margin) * (1 - share) + (limits[HIGH, j] + margin) * share
+        genes[i, j] = snapped(gene, limits, j)
 
 
 @built_in("mutation", NUMBERS, sigma=checks.positive)
 def gaussian(genes: Floats, rate: float, space: Box, rng: "Generator", sigma: float = 0.1) -> None:
     """Add a normal step whose deviation is `sigma` times the gene's range."""
-    _shift(genes, rate, kernel_seed(rng), True, sigma, *limits(space))
+    _shift(genes, rate, kernel_seed(rng), True, sigma, space.limits)
 
 
 @built_in("mutation", NUMBERS, eta=partial(checks.number, low=0))
 def polynomial(genes: Floats, rate: float, space: Box, rng: "Generator", eta: float = 20.0) -> None:
     """Add a step whose mean length is the gene's range divided by `eta + 2`."""
-    _shift(genes, rate, kernel_seed(rng), False, 1 / (eta + 1), *limits(space))
+    _shift(genes, rate, kernel_seed(rng), False, 1 / (eta + 1), space.limits)
 
 
 @kernel
 def _shift(
-    genes: Floats,
-    rate: float,
-    seed: int,
-    normal: bool,
-    width: float,
-    low: Floats,
-    high: Floats,
-    discrete: Bools,
-    categorical: Bools,
+    genes: Floats, rate: float, seed: int, normal: bool, width: float, limits: Floats
 ) -> None:
     """Add normal or polynomial steps. An integer moves by 1 or more; a choice becomes another."""
     source = draws.new_source(seed, 0, 0)
@@ -99,12 +81,12 @@ def _shift(
         else:
             signed = 2 * draws.uniform(source) - 1
             share = math.copysign(1 - abs(signed) ** width, signed)
-        step = 2 * (share * (high[j] / 2 - low[j] / 2))
-        if categorical[j]:
-            step = _another(source, int(genes[i, j]), int(high[j]) + 1) - genes[i, j]
-        elif discrete[j] and abs(step) < 1:
+        step = 2 * (share * (limits[HIGH, j] / 2 - limits[LOW, j] / 2))
+        if limits[CATEGORICAL, j]:
+            step = _another(source, int(genes[i, j]), int(limits[HIGH, j]) + 1) - genes[i, j]
+        elif limits[DISCRETE, j] and abs(step) < 1:
             step = math.copysign(1.0, step)
-        genes[i, j] = snapped(genes[i, j] + step, low[j], high[j], discrete[j])
+        genes[i, j] = snapped(genes[i, j] + step, limits, j)
 
 
 @built_in("mutation", PERMUTATIONS)

@@ -29,8 +29,8 @@ from streamopt.pipeline.stopping import max_iterations, stalled
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-BARREN_LIMIT = 100
-"""A run that breeds nobody new for this long has converged, or `max_evaluations` would hang."""
+BARREN_MUTANTS, BARREN_GENERATIONS = 5000, 10_000
+"""After either with nobody new, a run has converged. Else `max_evaluations` could never fire."""
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -176,8 +176,9 @@ class Breeder(PopulationMethod[G], Generic[G]):
         self, snapshot: G, genes: Array, extra: Brood, values: Floats, violations: Floats
     ) -> dict[str, Any]:
         changes = self.replaced(snapshot, extra, values, violations)
-        changes["barren"] = 0 if len(genes) else snapshot.barren + 1
-        if changes["barren"] >= BARREN_LIMIT:
+        barren = changes["barren"] = 0 if len(genes) else snapshot.barren + 1
+        mutants = barren * self.offspring * snapshot.mutation_rate
+        if mutants >= BARREN_MUTANTS or barren >= BARREN_GENERATIONS:
             changes["status"] = CONVERGED
         return changes
 

@@ -115,9 +115,17 @@ def test_distinct_rows(genes, start):
     assert distinct.tolist() == [i for i in range(start, len(rows)) if firsts[i] == i]
 
 
-def test_a_budget_that_cannot_be_spent_still_ends():
-    final = so.solve(so.genetic_algorithm(sum, so.Bits(2), seed=1), so.max_evaluations(10**6))
+@pytest.mark.parametrize("rate", [0, 0.5])
+def test_a_budget_that_cannot_be_spent_still_ends(rate):
+    stream = so.genetic_algorithm(sum, so.Bits(2), mutation_rate=rate, seed=1)
+    final = so.solve(stream, so.max_evaluations(10**6))
     assert (final.status, final.best_value) == ("converged", 0)
+
+
+def test_rare_mutation_is_not_taken_for_convergence():
+    run = generations(2000, sum, so.Bits(20), population=4, mutation_rate=0.002)
+    assert max(snapshot.barren for snapshot in run) > 200
+    assert run[-1].status == "running"
 
 
 def test_rates_are_the_shares_of_pairs_and_children():

@@ -157,7 +157,7 @@ def test_bad_settings_are_refused():
 
 def named_fronts():
     stream = so.nsga2(volume_and_stress, SPACE, constraints=excess_stress, population=8, seed=1)
-    return so.islands([stream] * 2, every=2)
+    return islands([stream] * 2, every=2)
 
 
 @pytest.mark.parametrize("build", [mixed, named_fronts, lambda: genetic(sum, so.Bits(20))])

@@ -138,7 +138,7 @@ def test_rates_are_the_shares_of_pairs_and_children():
     def mutate(genes, rate, space, rng):
         assert rate == 0.25
         mutated.append(len(genes))
-        return genes
+        return rng.random(genes.shape)
 
     rates = {"crossover_rate": 0.3, "mutation_rate": 0.8, "gene_rate": 0.25}
     generations(51, population=200, crossover=cross, mutation=mutate, **rates)

@@ -50,8 +50,8 @@ def _integers(rng, low, high=None, size=None, dtype=np.int64, endpoint=False):
         if width <= 0:
             raise ValueError("high must be above low, by less than 2**63")
         offset = np.uint64(np.int64(rng.random() * width))
-        if width > WIDEST:  # A second draw fills in the low bits.
-            offset = (offset + np.uint64(rng.random() * WIDEST)) % np.uint64(width)
+        if width > WIDEST:  # A second draw fills in the bits that a float lacks.
+            offset = (offset + np.uint64(rng.random() * 2**10)) % np.uint64(width)
         return dtype(np.int64(low) + np.int64(offset))
 
     def several(rng, low, high=None, size=None, dtype=np.int64, endpoint=False):

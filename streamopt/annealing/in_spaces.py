@@ -93,10 +93,9 @@ class InSpace(Walker):
         self.problem, self.space, self.objective = problem, problem.space, problem.objective
         self.moves = max(12 * self.space.size, 80)
         self.dtype = _candidate_dtype(self.space)
-        self.direct = self.objective.direct and not problem.constraints
-        self.compiled = (
-            self.direct and self.dtype is not None and is_compiled(self.objective.function)
-        )
+        self.direct = self.objective.direct
+        plain = self.direct and self.dtype is not None and not problem.constraints
+        self.compiled = plain and is_compiled(self.objective.function)
 
     def checked(self, x0: Any) -> Array:
         return self.space.encode(x0)
@@ -149,23 +148,24 @@ class InSpace(Walker):
         return whole_sweeper(self.neighbour, self._evaluate, compiled=False)
 
     def _evaluate(self, genes: Array) -> tuple[float, float]:
+        problem = self.problem
+        violation = problem.violations(genes[None]).item() if problem.constraints else 0.0
         if not self.direct:
-            rows = genes[None]
-            return self.problem.values(rows).item(), self.problem.violations(rows).item()
+            return problem.values(genes[None]).item(), violation
         dtype = self.dtype
         try:
             value = self.objective.function(
                 genes.astype(dtype) if dtype else self.space.decode(genes[None])[0]
             )
             if isinstance(value, float):
-                return float(value), 0.0
+                return float(value), violation
             number = self.objective.checked(value)
             if type(number) is not float:
                 raise TypeError(f"{self.objective.name} must return one number, not {value!r}")
         except Exception as error:
             self.objective.blame(error, self.space.decode(genes[None])[0])
             raise
-        return number, 0.0
+        return number, violation
 
 
 class InBox(InSpace):

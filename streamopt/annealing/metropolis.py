@@ -57,13 +57,13 @@ def sweeper(
     ) -> tuple[float, float, int, int, float]:
         coldness = min(1 / temperature, _LARGEST) if temperature > 0 else _LARGEST
         journal = []
-        keeping = record > -math.inf
+        keeping, last_slot = record > -math.inf, SAMPLE - 1
         accepted = accepted_at_record = tried_at_record = 0
         travelled = 0.0
         for turn in range(count):
             move = propose(state, rng)
             change = sign * float(delta(state, move))
-            changes[turn & (SAMPLE - 1)] = change
+            changes[turn & last_slot] = change
             if accepts(change * coldness, rng):
                 apply(state, move)
                 accepted += 1

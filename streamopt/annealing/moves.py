@@ -46,7 +46,7 @@ class OwnStates(Walker):
 
     @functools.cached_property
     def moves(self) -> int:  # type: ignore[override]
-        return max(20_000 if self.compiled else 1000, 10 * size_of(self._start))
+        return max(50_000 if self.compiled else 1000, 10 * size_of(self._start))
 
     def checked(self, x0: Any) -> Any:
         return copied(x0)
@@ -196,7 +196,7 @@ def acceptor(compiled: bool) -> Function:
     """A sweep's `accepts`, for the `rng` of `generator`. Both forms make the same decisions."""
 
     def accepts(rise: float, rng: Any) -> bool:
-        draw = rng.draw()
+        draw = next(rng.draws)
         return rise <= 0.0 or draw < exp(-rise)
 
     def accepts_compiled(rise: float, rng: Any) -> bool:

@@ -1,5 +1,6 @@
 """SQUAREM (Varadhan and Roland 2008, scheme S3): two EM steps show where EM is heading."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -35,34 +36,29 @@ class accelerated(Steering):
 
 def cycle(method: EM[Any], step: Callable[[Any], Any], snapshot: Any) -> Any:
     """One accelerated iteration. Its last E-step is `step`, so that earlier stages act once."""
+    spent = snapshot.evaluations + 1
     plain = snapshot.changed(**method.visit(snapshot.proposed, snapshot))
     if not math.isfinite(plain.current_value):
-        return step(snapshot.changed(evaluations=snapshot.evaluations + 1))
+        return step(snapshot.changed(evaluations=spent))
     movement = method.separation(plain.current, snapshot.current)
     reach = snapshot.memory.get("accelerated", 1.0)
     stride, target = _extrapolated(method, snapshot.current, plain, movement, reach)
-    spent = snapshot.evaluations + 1
-    longer = snapshot.memory.set("accelerated", 4 * reach if stride == reach else reach)
-    if target is None:
-        return step(plain.changed(evaluations=spent, movement=movement, memory=longer))
-    spent += 1
-    try:
-        with np.errstate(all="ignore"):
-            landed = plain.changed(**method.visit(target, plain))
-            if math.isfinite(landed.current_value):
-                # A jump stirs up the fast modes, so the steps after it would understate the rate.
-                rate = max(plain.slowest_rate, 1 - 1 / stride)
-                landed = landed.changed(
-                    evaluations=spent, movement=math.inf, slowest_rate=rate, memory=longer
-                )
+    memory = snapshot.memory.set("accelerated", 4 * reach if stride == reach else reach)
+    if target is not None:
+        # A user's model may refuse, or warn of, a point that plain EM would never visit.
+        with contextlib.suppress(ArithmeticError, ValueError), np.errstate(all="ignore"):
+            spent += 1
+            landed = method.visit(target, plain)
+            if math.isfinite(landed["current_value"]):
+                # A jump stirs up the fast modes, so the step after it would understate the rate.
+                landed["slowest_rate"] = max(plain.slowest_rate, 1 - 1 / stride)
+                landed.update(evaluations=spent, movement=math.inf, memory=memory)
                 spent += 1
-                result = step(landed)
+                result = step(plain.changed(**landed))
                 if _is_no_worse(result, plain):
                     return result
-    except (ArithmeticError, ValueError):
-        pass  # A user's model may refuse a point that plain EM would never visit.
-    shorter = snapshot.memory.set("accelerated", max(1.0, reach / 4) if stride == reach else reach)
-    return step(plain.changed(evaluations=spent, movement=movement, memory=shorter))
+        memory = memory.set("accelerated", max(1.0, 0.8 * stride))
+    return step(plain.changed(evaluations=spent, movement=movement, memory=memory))
 
 
 def _extrapolated(

@@ -20,7 +20,7 @@ from streamopt.pipeline.sinks import solve
 from streamopt.pipeline.stopping import Predicate
 
 _STARTS = 12
-_CLEAR_GAIN, _CLEAR_STEPS = 0.02, 4  # If EM adds no more for each row, k-means found the clusters.
+_CLEAR_GAIN, _CLEAR_STEPS = 0.02, 6  # If EM adds no more for each row, k-means found the clusters.
 _SAMPLING_ERROR = 0.05  # A gap for each row, on the sample, that the whole data might close.
 _FINALISTS = 3
 
@@ -67,7 +67,8 @@ class Contest:
         """A run from each distinct guess."""
         guesser = Guesser(method.survey, method.k, method.covariance)
         count = 1 if method.k == 1 else self.starts or _STARTS
-        runners: dict[float, Runner] = {}
+        entered: list[Guess] = []
+        runners: list[Runner] = []
 
         def chain(lane: int) -> list[Guess]:
             length = min(CHAIN, count - CHAIN * lane)
@@ -77,18 +78,18 @@ class Contest:
 
         def enter(guesses: list[Guess]) -> None:
             for guess in guesses:
-                if guess.looseness not in runners:
-                    mixture = method.partitioned(guess)
-                    runners[guess.looseness] = Runner(method, mixture, self.seed, self.limit)
+                if not any(map(guess.resembles, entered)):
+                    entered.append(guess)
+                    runners.append(Runner(method, method.partitioned(guess), self.seed, self.limit))
 
         enter(chain(0))
-        if self.starts is None and len(runners) == 1 and _is_clear_cut(*runners.values()):
-            return list(runners.values())
+        if self.starts is None and len(runners) == 1 and _is_clear_cut(runners[0]):
+            return runners
         lanes = range(1, math.ceil(count / CHAIN))
         is_small = method.survey.sample.rows.size * method.k < 10_000
         for guesses in map(chain, lanes) if is_small else map_blocks(chain, lanes):
             enter(guesses)
-        return list(runners.values())
+        return runners
 
 
 def _is_clear_cut(runner: Runner) -> bool:

@@ -49,7 +49,13 @@ class OwnModel(EM[EMSnapshot]):
         return {"current": parameters, "current_value": value, "proposed": proposed}
 
     def admitted(self, parameters: Any, snapshot: EMSnapshot) -> Any:
-        return parameters if self.valid is None or self.valid(thawed(parameters)) else None
+        if self.valid is not None:
+            return parameters if self.valid(thawed(parameters)) else None
+        # Past 0 or 1, a variance or a probability may still give a finite, higher likelihood.
+        start, here, there = (
+            np.digitize(flat(each), [0, 1]) for each in (self.start, snapshot.current, parameters)
+        )
+        return None if ((start == here) & (here != there)).any() else parameters
 
     def flat(self, parameters: Any) -> Floats:
         return flat(parameters)
@@ -87,7 +93,8 @@ def expectation_maximization(
             the log-likelihood of those parameters (plus the log-prior, if there is one).
         m_step: From those expectations to new parameters.
         start: Numbers and arrays, alone or in tuples, dicts or data classes.
-        valid: Whether parameters are allowed. `accelerated` jumps only to those that are.
+        valid: Whether parameters are allowed. `accelerated` jumps only to those that are. By
+            default it takes no number across 0 or 1, unless EM itself has done so.
         tol: Converge when the estimated relative distance to the limit is at most this.
     """
     start = frozen(start)

@@ -11,8 +11,8 @@ from streamopt.pipeline.stopping import Predicate
 TIE = 1e-5
 """Log-likelihoods for each row that differ by less are as good as each other."""
 
-_HORIZON = 8  # A run is judged as if its last gain would repeat this many times.
-_PLAIN_STEPS = 2  # Until EM has found its direction, there is nothing to extrapolate.
+_HORIZON = 6  # A run is judged as if its last gain would repeat this many times.
+_PLAIN_STEPS = 5  # Until EM has found its direction, there is nothing to extrapolate.
 
 
 class Runner:

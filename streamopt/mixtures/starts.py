@@ -29,6 +29,13 @@ class Guess(NamedTuple):
     variances: Floats
     looseness: float
 
+    def resembles(self, other: "Guess") -> bool:
+        """Whether each centre is within a quarter of a deviation of one of the other's."""
+        if abs(self.looseness - other.looseness) > 0.1:
+            return False
+        offsets = (self.centres[:, None] - other.centres) ** 2 / self.variances
+        return bool(offsets.sum(axis=2).min(axis=1).max() < 0.25**2)
+
 
 class Guesser:
     """Makes guesses of `k` centres for one data set."""

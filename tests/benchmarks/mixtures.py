@@ -87,7 +87,7 @@ def time_iterations(covariance, distance, targets):
     for (n, d, k), target in targets.items():
         rows = clusters(n, d, k, distance)
         start = warmed(rows, k, covariance) if n > 1000 else plain_start(rows, k, covariance)
-        count = 1 if n > 1000 else 20
+        count = 2 if n > 1000 else 20
         compare(
             f"{covariance}, n={n:,}, d={d}, k={k}, means {distance} deviations apart",
             our_iterations(rows, start, count),

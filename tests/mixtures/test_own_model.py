@@ -19,7 +19,7 @@ class Rates:
     rates: np.ndarray
 
 
-@pytest.mark.parametrize(("stages", "most"), [([], 3500), ([so.accelerated()], 120)])
+@pytest.mark.parametrize(("stages", "most"), [([], 3500), ([so.accelerated()], 110)])
 def test_the_poisson_mixture_reaches_the_published_values(stages, most):
     final = so.pipe(so.expectation_maximization(e_step, m_step, START), *stages, so.solve)
     assert final.status == "converged"
@@ -44,7 +44,7 @@ def test_parameters_keep_their_form(pack, unpack):
     assert unpack(so.solve(so.accelerated()(stream)).best) == pytest.approx(PUBLISHED, abs=1e-6)
 
 
-@pytest.mark.parametrize("start", [(0.01, 0.1, 9.0), (0.99, 2.0, 0.2), (0.5, 5.0, 6.0)])
+@pytest.mark.parametrize("start", [(0.01, 0.1, 9.0), (0.99, 2.0, 0.2), (0.3, 1.7, 0.1)])
 def test_acceleration_never_loses_likelihood_or_leaves_the_valid_points(start):
     def is_valid(parameters):
         return min(parameters) > 0 and parameters[0] < 1
@@ -58,7 +58,7 @@ def test_acceleration_never_loses_likelihood_or_leaves_the_valid_points(start):
             raise ValueError("not a mixture")
         return e_step(parameters)
 
-    for function, valid in [(strict, is_valid), (refusing, None), (e_step, None)]:
+    for function, valid in [(strict, is_valid), (refusing, lambda _: True), (strict, None)]:
         stream = so.expectation_maximization(function, m_step, start, valid=valid)
         values = so.pipe(stream, so.accelerated(), so.until(), so.history("current_value"))
         assert np.diff(values["current_value"]).min() > -1e-9

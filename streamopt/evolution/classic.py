@@ -22,6 +22,7 @@ from streamopt.core.stream import Stream
 from streamopt.evolution.cholesky import WORST_CONDITION, condition_of, refreshed
 from streamopt.evolution.frame import Frame, box_problem
 from streamopt.evolution.generation import (
+    PLATEAU_GROWTH,
     EvolutionSnapshot,
     Standing,
     collapsed,
@@ -154,6 +155,8 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
         )  # fmt: skip
         if s.iteration < 0:
             return changes
+        if stands[2] and s.record_iteration == 0 and s.mutation != "fixed":
+            changes["sigma"] *= PLATEAU_GROWTH
         if len(s.factor):
             changes |= _learned(s.factor, draws[kept[kept < len(genes)]], len(kept))
         if changes["sigma"] > self.frame.runaway:
@@ -184,7 +187,7 @@ def _mixing(recombination: Any, mutation: int) -> tuple[int, int]:
     if recombination == "auto":
         # Mixing coordinate by coordinate would undo a learned rotation.
         rotated = mutation in (CORRELATED, INDEPENDENT)
-        recombination = ("intermediate" if rotated else "discrete", "global_intermediate")
+        recombination = "intermediate" if rotated else ("discrete", "global_intermediate")
     pair = recombination if isinstance(recombination, tuple | list) else [recombination] * 2
     if len(pair) != 2:
         raise ValueError(f"recombination must be one name or a pair, not {recombination!r}")
@@ -281,8 +284,8 @@ def evolution_strategy(
             "coordinate_independent" evolves one step size and learns a shared covariance.
         recombination: "none", "discrete", "intermediate", "global_discrete" or
             "global_intermediate"; or a pair, for the genes and for the strategy parameters.
-            "auto" is discrete for genes, or intermediate if the mutation learns a rotation, and
-            global intermediate for strategy parameters.
+            "auto" is ("discrete", "global_intermediate"), or "intermediate" if the mutation
+            learns a rotation.
         x0: The first parent. By default the first generation is spread over the box.
         sigma: The first deviation, of all genes or of each. By default a quarter of the box.
         seed: Fixes the run.

@@ -15,7 +15,7 @@ from streamopt.core.ranking import best_first
 from streamopt.evolution.cholesky import dot, solve
 from streamopt.evolution.cma_rates import DECAY, FACTOR, GAIN, NEUTRAL, RATE, SCALES, SIGMA
 from streamopt.evolution.frame import DEVIATION, HIGH, LOW, WHOLE, moved, rounded
-from streamopt.evolution.generation import Standing, resolution, standing
+from streamopt.evolution.generation import PLATEAU_GROWTH, Standing, resolution, standing
 
 _GROUP = 16
 """The most draws that are made orthogonal to each other, which bounds the cost of doing so."""
@@ -120,7 +120,7 @@ def adapted(
 
     stands = standing(values, violations, sign, order)
     if stands[2] and not narrowed:
-        growth = 1.6  # A plateau gives no direction, so look further afield.
+        growth = PLATEAU_GROWTH
     sigma, spread = _confine(new_mean, sigma * growth, new_scales, limits, least_whole)
     return new_mean, sigma, new_scales, paths, pending, spread, stands
 

@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats
+from streamopt.core.arrays import Array, Bools, Floats
 from streamopt.core.compilation import kernel, rule
 from streamopt.core.draws import below, new_source, normal, uniform
 from streamopt.core.population import PopulationMethod
@@ -75,7 +75,7 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
     def __attrs_post_init__(self) -> None:
         box = require_box(self.name, self.problem)
         box.require_bounds("give finite bounds, or use cma_es with x0 and sigma")
-        usual = min(max(40, 10 * box.size), 300)
+        usual = min(max(40, 6 * box.size), 300)
         count = usual if self.population is None else checks.whole("population", self.population, 4)
         checks.fits_in_memory("this population", 56 * count * box.size, "use a smaller one")
         vars(self).update(frame=Frame(self.name, self.problem, self.x0, None), offspring=count)
@@ -159,7 +159,7 @@ def _trials(
         crossover = min(max(successes[remembered, _CROSSOVER] + 0.1 * normal(source), 0.0), 1.0)
         controls[k, _SCALE], controls[k, _CROSSOVER] = scale, crossover
 
-        leader, one, other = below(source, max(2, count // 5)), k, k
+        leader, one, other = below(source, max(2, count // 10)), k, k
         while one == k:
             one = below(source, count)
         while other in (k, one):
@@ -205,25 +205,16 @@ def _survivors(
     """Each member or its rival, sorted; the new archive and successes; the `standing`."""
     count, size = members.shape
     values, violations = np.empty(count), np.empty(count)
-    replaced, archive, successes = np.empty(count, np.bool_), archive.copy(), successes.copy()
-    wins = scales = squares = crossovers = 0.0
+    replaced, won = np.empty(count, np.bool_), np.empty(count, np.bool_)
+    new_archive = np.empty((count, size))
     for k in range(count):
         old, new = sign * member_values[k], sign * trial_values[k]
         replaced[k] = not outranks(old, member_violations[k], new, trial_violations[k])
         values[k] = trial_values[k] if replaced[k] else member_values[k]
         violations[k] = trial_violations[k] if replaced[k] else member_violations[k]
-        if outranks(new, trial_violations[k], old, member_violations[k]):
-            scale = controls[k, _SCALE]
-            wins, crossovers = wins + 1, crossovers + controls[k, _CROSSOVER]
-            scales, squares = scales + scale, squares + scale * scale
-            for i in range(size):
-                archive[k, i] = members[k, i]
-    if wins:
-        for age in range(len(successes) - 1, 0, -1):
-            for control in range(2):
-                successes[age, control] = successes[age - 1, control]
-        # The Lehmer mean leans to large factors, as small ones succeed often but gain little.
-        successes[0, _SCALE], successes[0, _CROSSOVER] = squares / scales, crossovers / wins
+        won[k] = outranks(new, trial_violations[k], old, member_violations[k])
+        for i in range(size):
+            new_archive[k, i] = members[k, i] if won[k] else archive[k, i]
 
     order = best_first(values, violations, sign)
     genes, sorted_values, sorted_violations = (
@@ -235,7 +226,24 @@ def _survivors(
         for i in range(size):
             genes[place, i] = trials[k, i] if replaced[k] else members[k, i]
     stands = standing(values, violations, sign, order)
-    return genes, sorted_values, sorted_violations, archive, successes, stands
+    successes = _remembered(successes, controls, won)
+    return genes, sorted_values, sorted_violations, new_archive, successes, stands
+
+
+@rule
+def _remembered(successes: Floats, controls: Floats, won: Bools) -> Floats:
+    """`successes`, with the mean controls of the winners in place of the oldest."""
+    history = np.empty(successes.shape)
+    for column in range(2):
+        total = squares = 0.0
+        for k in range(len(won)):
+            total += won[k] * controls[k, column]
+            squares += won[k] * controls[k, column] * controls[k, column]
+        # The Lehmer mean leans to large values, as small ones succeed often but gain little.
+        history[0, column] = squares / total if total else successes[-1, column]
+        for age in range(1, len(history)):
+            history[age, column] = successes[age - 1, column]
+    return history
 
 
 def differential_evolution(
@@ -257,7 +265,7 @@ def differential_evolution(
         objective: A function of one candidate, or a `Problem`.
         space: The box to search, with finite bounds.
         x0: A candidate to put in the first population.
-        population: The number of members. By default 10 n, but from 40 to 300.
+        population: The number of members. By default 6 n, but from 40 to 300.
         seed: Fixes the run.
         maximize: Whether higher values are better.
         constraints: Functions with g(x) <= 0 where feasible, or SciPy's constraints.

@@ -79,7 +79,7 @@ class Frame:
         if self.origin is not None and not self.box.bounded:
             return np.tile(self.origin, (count, 1))
         with drawing(seed, -1, lane=1) as rng:
-            genes = self.box.sample(rng, count)
+            genes = self.box.sample(rng, count).clip(-_FAR, _FAR)
         if self.origin is not None:
             genes[0] = self.origin
         return genes
@@ -130,22 +130,18 @@ def moved(gene: float, step: float, limits: Floats, i: int) -> tuple[float, floa
 def _folded(
     gene: float, step: float, low: float, high: float, margin: float
 ) -> tuple[float, float]:
-    first, last = low - margin, high + margin
-    if gene < low + margin and margin > 0:
-        gene = first + 2 * margin * math.sqrt(abs(gene - low) / margin)
-    elif gene > high - margin and margin > 0:
-        gene = last - 2 * margin * math.sqrt(abs(high - gene) / margin)
-    period = 2 * (last - first)
-    if abs(step) > period:
-        step -= period * np.trunc(step / period)
-    gene, direction = gene + step, 1.0
-    for _ in range(2):
-        if not first <= gene <= last:
-            gene, direction = 2 * (first if gene < first else last) - gene, -direction
-    if gene < low + margin:
-        gene = low + (gene - first) * ((gene - first) / (4 * margin))
-    elif gene > high - margin:
-        gene = high - (last - gene) * ((last - gene) / (4 * margin))
+    # Depths are measured from the nearer mirror, so that genes next to a bound keep their digits.
+    span, from_low = high - low + 2 * margin, gene - low <= high - gene
+    gap = abs(gene - low if from_low else high - gene)
+    depth = 2 * margin * math.sqrt(gap / margin) if gap < margin else gap + margin
+    depth += step if from_low else -step
+    direction, depth = math.copysign(1.0, depth), abs(depth) % (2 * span)
+    if depth > span:
+        direction, depth = -direction, 2 * span - depth
+    if depth > span / 2:
+        from_low, depth = not from_low, span - depth
+    gap = depth * (depth / (4 * margin)) if depth < 2 * margin else depth - margin
+    gene = low + gap if from_low else high - gap
     return (gene if low <= gene <= high else low), direction
 
 

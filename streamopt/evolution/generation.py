@@ -18,6 +18,9 @@ from streamopt.pipeline.stopping import Rule, max_evaluations
 RESOLUTION = 1e-14
 """Numbers this close, relative to their size, differ only by rounding."""
 
+PLATEAU_GROWTH = 1.6
+"""A plateau gives no direction, so each generation on it looks this much further afield."""
+
 Standing: TypeAlias = tuple[float, float, bool]
 """A generation's median cost and violation, and whether its best 70% tie."""
 
@@ -74,8 +77,11 @@ def standing(values: Floats, violations: Floats, sign: float, order: Ints) -> St
 
 @rule
 def resolution(gene: float, first_deviation: float) -> float:
-    """The least deviation worth searching with. Near zero, the first deviation sets the scale."""
-    return RESOLUTION * max(abs(gene), 1e-3 * first_deviation)
+    """The least deviation worth searching with.
+
+    Near zero only the first deviation gives a scale, and that may be far too wide.
+    """
+    return RESOLUTION * max(abs(gene), 1e-26 * first_deviation)
 
 
 @rule
@@ -105,6 +111,8 @@ def progress(snapshot: EvolutionSnapshot, stands: Standing, patience: int = 10) 
     if not (flat and cost < math.inf):
         return {}
     count = snapshot.flat_generations + 1
+    if snapshot.record_iteration == 0:
+        patience = max(patience, 100)  # The run began on a plateau, and may yet find its edge.
     return {"flat_generations": count} | ({"status": CONVERGED} if count >= patience else {})
 
 

@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
+from streamopt.annealing.metropolis import sizes_of
 from streamopt.annealing.walker import Rates
-from streamopt.core.arrays import Floats
 from streamopt.core.record import Record
 from streamopt.core.stream import Steering, Stream
 
@@ -22,15 +22,6 @@ _FIRST_CYCLE = 8
 _RUNGS = 9
 _LONGEST_QUENCH = 36
 """In units of `Cycle.pace`. By then the temperature has fallen by a factor above 1e30."""
-
-
-def sizes_of(changes: Floats) -> Floats:
-    """The sizes of the changes that tell of the problem: not zero, rounding noise or infinite."""
-    sizes: Floats = np.abs(changes[np.isfinite(changes) & (changes != 0)])
-    if len(sizes) == 0:
-        return sizes
-    upper_quartile = np.partition(sizes, 3 * len(sizes) // 4)[3 * len(sizes) // 4]
-    return np.extract(sizes >= 1e-11 * upper_quartile, sizes)
 
 
 def temperatures_for(snapshot: Any, rates: Rates, count: int) -> list[float]:

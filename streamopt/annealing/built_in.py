@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
+from streamopt.annealing.deltas import DeltaWalker
 from streamopt.annealing.metropolis import Function, sweeper, within
-from streamopt.annealing.moves import DeltaWalker
 from streamopt.annealing.walker import Chain, Key
 from streamopt.core.arrays import Array, Floats, Ints
 from streamopt.core.compilation import kernel, rule
@@ -25,7 +25,7 @@ def _accepts(rise: float, source: Array) -> bool:
 
 
 def compiled_sweep(name: str, propose: Function, delta: Function, apply: Function) -> Any:
-    """The sweep over three rules, which draw from `core.draws`, as a method-free kernel."""
+    """The sweep over three rules, which draw from `core.draws`, to be a class's `kernel`."""
     sweep = sweeper(propose, delta, apply, _accepts)
     sweep.__qualname__ = f"{name}_sweep"  # Numba names its cache files and symbols by this.
     return staticmethod(kernel(sweep))

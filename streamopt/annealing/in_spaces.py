@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from streamopt.annealing.callbacks import generator
 from streamopt.annealing.metropolis import Function
-from streamopt.annealing.moves import generator
 from streamopt.annealing.neighbours import whole_sweeper
 from streamopt.annealing.walker import Chain, Key, Rates, Swept, Walker
 from streamopt.core.arrays import Array, Floats

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from streamopt.core.arrays import Floats
 from streamopt.core.compilation import rule
 
 Function: TypeAlias = Callable[..., Any]
@@ -81,3 +82,12 @@ def sweeper(
         return cost, record, tried_at_record, accepted, travelled
 
     return sweep
+
+
+def sizes_of(changes: Floats) -> Floats:
+    """The sizes of the changes that tell of the problem: not zero, rounding noise or infinite."""
+    sizes: Floats = np.abs(changes[np.isfinite(changes) & (changes != 0)])
+    if len(sizes) == 0:
+        return sizes
+    upper_quartile = np.partition(sizes, 3 * len(sizes) // 4)[3 * len(sizes) // 4]
+    return np.extract(sizes >= 1e-11 * upper_quartile, sizes)

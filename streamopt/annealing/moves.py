@@ -2,18 +2,16 @@
 
 import contextlib
 import functools
-import math
-from abc import abstractmethod
 from collections.abc import Callable
-from math import exp
 from typing import Any
 
 import attrs
-import numpy as np
 
-from streamopt.annealing.metropolis import SAMPLE, Function, sweeper, within
-from streamopt.annealing.states import copied, locked, size_of
-from streamopt.annealing.walker import Chain, Key, Swept, Walker
+from streamopt.annealing.callbacks import acceptor, generator
+from streamopt.annealing.deltas import DeltaWalker
+from streamopt.annealing.metropolis import Function, sweeper
+from streamopt.annealing.states import copied, size_of
+from streamopt.annealing.walker import Chain, Key, Walker
 from streamopt.core import checks
 from streamopt.core.arrays import Floats
 from streamopt.core.compilation import is_compiled, jit
@@ -69,64 +67,6 @@ class OwnStates(Walker):
         return energy
 
 
-class DeltaWalker(Walker):
-    """A walker that keeps a running energy, and recomputes it at the end of each sweep."""
-
-    audit = True
-
-    @abstractmethod
-    def energy_of(self, state: Any) -> float: ...
-
-    @abstractmethod
-    def run(self, state: Any, key: Key, changes: Floats, *settings: Any) -> tuple[Any, Any, Any]:
-        """The sweep's state and spare, both begun as copies of `state`, and what it returned."""
-
-    def sweep(
-        self, chain: Chain, key: Key, count: int, temperature: float, sign: float, record: float
-    ) -> Swept:
-        changes = np.empty(min(count, SAMPLE))
-
-        def run(count: int, record: float) -> tuple[Any, Any, Any]:
-            settings = count, temperature, sign, sign * chain.energy, record
-            return self.run(chain.state, key, changes, *settings)
-
-        def at(state: Any) -> Chain:
-            return chain.changed(state=locked(state), energy=self.energy_of(state))
-
-        def agrees(found: Chain, cost: float) -> bool:
-            return _agree(chain.energy, found.energy, sign * cost, travelled, changes)
-
-        state, spare, (cost, record, record_at, accepted, travelled) = run(count, record)
-        end = best = at(state) if accepted else chain
-        if record_at:
-            best = at(spare)
-            if not (agrees(end, cost) and agrees(best, record)):
-                # A move that points into its own state cannot be made on a copy: draw them anew.
-                best, end = (at(run(moves, -math.inf)[0]) for moves in (record_at, count))
-        if self.audit and not agrees(end, cost):
-            raise ValueError(
-                f"delta disagrees with energy: from {chain.energy!r}, the deltas of {accepted} "
-                f"accepted moves lead to {sign * cost!r}, but energy gives {end.energy!r}. delta "
-                "must be the energy after apply minus that before, and apply must work in place"
-            )
-        return Swept(
-            end, best if sign * best.energy < sign * end.energy else end, accepted, changes
-        )
-
-
-def _agree(before: float, after: float, running: float, travelled: float, changes: Floats) -> bool:
-    """Whether rounding explains the gap between the energy and its running sum."""
-    gap, size = abs(after - running), abs(before) + abs(after)
-    if not math.isfinite(before) or after == running or gap <= 1e-11 * size < math.inf:
-        return True
-    with np.errstate(over="ignore"):
-        single = all(float(np.float32(energy)) == energy for energy in (before, after))
-    # An energy near zero may be a sum of large terms, whose size shows in the changes tried.
-    sizes = np.abs(changes[np.isfinite(changes) & (changes != 0)])
-    typical = float(np.median(sizes)) if len(sizes) else 0.0
-    return gap <= 1e-5 * size * single + 1e-6 * travelled + 1e-4 * typical < math.inf
-
-
 @attrs.frozen(slots=False, eq=False, kw_only=True)
 class Moves(OwnStates, DeltaWalker):
     """Your own annealing problem, with moves that are priced before they are made.
@@ -174,35 +114,6 @@ class Moves(OwnStates, DeltaWalker):
                     error.add_note(_SIGNATURES)
                 raise
         return working, lazy_spare() if outcome[2] else None, outcome
-
-
-def generator(key: Key, user: Function) -> contextlib.AbstractContextManager[Any]:
-    """Lend the `rng` for one sweep, fit for the function `user`."""
-    from streamopt.annealing.generator import lent
-
-    if is_compiled(user):
-        import streamopt.annealing.compiled_generator  # noqa: F401
-    return lent(key)
-
-
-def inner_jit(function: Function) -> Function:
-    """Compile a function that only compiled code calls: with no wrappers, that is much quicker."""
-    return jit(
-        function, cache=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
-    )
-
-
-def acceptor(compiled: bool) -> Function:
-    """A sweep's `accepts`, for the `rng` of `generator`. Both forms make the same decisions."""
-
-    def accepts(rise: float, rng: Any) -> bool:
-        draw = next(rng.draws)
-        return rise <= 0.0 or draw < exp(-rise)
-
-    def accepts_compiled(rise: float, rng: Any) -> bool:
-        return within(rise, np.uint64(np.int64(rng.random() * 2.0**53)))
-
-    return inner_jit(accepts_compiled) if compiled else accepts
 
 
 @functools.lru_cache(maxsize=64)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from streamopt.annealing.automatic import sizes_of, temperatures_for
+from streamopt.annealing.automatic import temperatures_for
+from streamopt.annealing.metropolis import sizes_of
 from streamopt.annealing.walker import Rates
 from streamopt.core import checks
 from streamopt.pipeline.schedules import Schedule, as_schedule

@@ -24,6 +24,7 @@ class Chain(Record):
         genes: In a space, the state as the space encodes it.
         steps: In a box, the size of each kind of move.
         trail: In a box, the genes at the end of recent sweeps.
+        peak: With delta moves, the largest size of an earlier energy, for the audit.
     """
 
     saved_as: ClassVar[str] = "chain"
@@ -34,6 +35,7 @@ class Chain(Record):
     genes: Any = attrs.field(default=None, repr=False)
     steps: Any = attrs.field(default=None, repr=False)
     trail: Any = attrs.field(default=None, repr=False)
+    peak: float = attrs.field(default=0.0, repr=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -107,7 +107,8 @@ def test_any_state_resumes_from_a_file(annealer, kind, tmp_path):
 def test_every_form_of_move_gives_one_run():
     forms = as_moves, as_moves_that_point_into_the_state, as_neighbours, as_neighbours_in_place
     runs = [take(annealed(form(*STATES["list"]), 3.0), 8) for form in forms]
-    assert all(run == runs[0] for run in runs)
+    seen = [[(each.state, each.best, each.acceptance) for each in run] for run in runs]
+    assert all(run == seen[0] for run in seen)
 
 
 def test_compiled_moves_give_the_python_run():
@@ -178,6 +179,23 @@ def test_rounding_raises_no_alarm(dtype, offset):
         apply=apply,
     )
     assert np.abs(take(annealed(moves), 60)[-1].best).max() < 0.01
+
+
+def test_an_energy_that_is_all_rounding_raises_no_alarm():
+    items = np.random.default_rng(0).normal(size=50)
+    moves = sorting_moves(start=items - items.mean(), energy=np.sum, delta=lambda items, move: 0)
+    assert abs(take(annealed(moves), 20)[-1].best_value) < 1e-12
+
+
+def test_moves_that_shrink_with_the_energy_raise_no_alarm():
+    moves = so.Moves(
+        start=np.array([9.0]),
+        energy=lambda x: x[0] ** 2 - 2 * x[0] + 1,
+        propose=lambda x, rng: 1 + (x[0] - 1) * rng.uniform(0.5, 1.1),
+        delta=lambda x, new: (new - 1) ** 2 - (x[0] - 1) ** 2,
+        apply=np.ndarray.fill,
+    )
+    assert take(annealed(moves, 0, moves_per_temperature=5), 30)[-1].best == pytest.approx([1])
 
 
 @pytest.mark.parametrize("temperature", [0, 1e-320])

@@ -5,55 +5,25 @@ decodes them to the *candidates* that the objective sees. A gene is the value it
 that it is the logarithm for `Real(log=True)` and the index for a `Choice`.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
-import attrs
 import numpy as np
 
 from streamopt.core import checks
 from streamopt.core.arrays import Array, Bools, Floats, digest, read_only
-from streamopt.core.record import FrozenDict, same
+from streamopt.core.dimensions import Choice as Choice
+from streamopt.core.dimensions import Dimension as Dimension
+from streamopt.core.dimensions import Integer as Integer
+from streamopt.core.dimensions import Real as Real
+from streamopt.core.dimensions import as_column, as_dimension, stable_name
+from streamopt.core.record import FrozenDict
 
 if TYPE_CHECKING:
     from numpy.random import Generator
-
-
-@attrs.frozen
-class Real:
-    """A real coordinate in [low, high]. With `log`, each decade is searched alike."""
-
-    low: float
-    high: float
-    log: bool = False
-
-
-@attrs.frozen
-class Integer:
-    """A whole coordinate from `low` to `high`, both included."""
-
-    low: int
-    high: int
-
-
-def _options(options: Iterable[Any]) -> tuple[Any, ...]:
-    if isinstance(options, str | set | frozenset):
-        raise TypeError(f"Choice needs a list, whose order is the same in every run: {options!r}")
-    return tuple(options.tolist() if isinstance(options, np.ndarray) else options)
-
-
-@attrs.frozen
-class Choice:
-    """One of several unordered options. It belongs in a named space."""
-
-    options: tuple[Any, ...] = attrs.field(converter=_options)
-
-
-Dimension = Real | Integer | Choice
 
 
 class Space(ABC):
@@ -76,6 +46,10 @@ class Space(ABC):
     @abstractmethod
     def encode(self, candidate: Any, name: str = "x0") -> Array:
         """The genes of one candidate, or a ValueError that says why it is outside the space."""
+
+    def columns(self, genes: Array) -> Any:
+        """`decode` for a vectorised function: a dict of columns if the space is named."""
+        return self.decode(genes)
 
     def solution(self, genes: Array) -> Any:
         """One row of genes as a frozen candidate, fit to be a snapshot's `best`."""
@@ -108,7 +82,8 @@ class Box(Space):
         # A long space is mostly one dimension repeated, which needs checking once.
         firsts = {id(each): i for i, each in reversed(list(enumerate(dimensions)))}
         checked = {
-            id(dimensions[i]): self._checked(i, dimensions[i]) for i in sorted(firsts.values())
+            id(dimensions[i]): as_dimension(dimensions[i], self.label(i), names is not None)
+            for i in sorted(firsts.values())
         }
         self.dimensions = tuple(checked[id(each)] for each in dimensions)
         ends = [
@@ -134,7 +109,7 @@ class Box(Space):
     @cached_property
     def digest(self) -> str:
         options = [
-            [_stable_name(option) for option in each.options]
+            [stable_name(option) for option in each.options]
             for each in self.dimensions
             if isinstance(each, Choice)
         ]
@@ -186,14 +161,19 @@ class Box(Space):
             return genes.copy()
         if self._whole:
             return (genes if genes.dtype.kind in "iub" else self.snapped(genes)).astype(np.int64)
-        values = self.snapped(genes)
-        if len(logs := self.log.nonzero()[0]):
-            powers = np.maximum(np.exp(values[:, logs]), self._least[logs])
-            values[:, logs] = np.minimum(powers, self._most[logs])
         if self.names is None:
-            return values
-        columns = map(_column, self.dimensions, values.T)
+            return self._values(genes)
+        columns = [column.tolist() for column in self.columns(genes).values()]
         return list(map(dict, map(zip, repeat(self.names), zip(*columns, strict=True))))
+
+    def columns(self, genes: Array) -> Any:
+        if self.names is None:
+            return self.decode(genes)
+        columns = dict(zip(self.names, self._values(genes).T.copy(), strict=True))
+        for name, options in self._discrete_options.items():
+            whole = columns[name].astype(np.int64)
+            columns[name] = whole if options is None else options[whole]
+        return columns
 
     def encode(self, candidate: Any, name: str = "x0") -> Floats:
         if self.names is not None:
@@ -213,16 +193,29 @@ class Box(Space):
             )
         return self._to_genes(values)
 
+    @cached_property
+    def _discrete_options(self) -> dict[str, Array | None]:
+        """By name, the options of each choice, and None for each integer."""
+        return {
+            name: as_column(each.options) if isinstance(each, Choice) else None
+            for name, each in zip(self.names or (), self.dimensions, strict=True)
+            if not isinstance(each, Real)
+        }
+
+    def _values(self, genes: Array) -> Floats:
+        values = self.snapped(genes)
+        if len(logs := self.log.nonzero()[0]):
+            powers = np.maximum(np.exp(values[:, logs]), self._least[logs])
+            values[:, logs] = np.minimum(powers, self._most[logs])
+        return values
+
     def _number(self, index: int, value: Any, name: str) -> Any:
         dimension = self.dimensions[index]
         if not isinstance(dimension, Choice):
             return value
-        # Types first, since 1, 1.0 and True are equal.
-        for exact in (True, False):
-            for position, option in enumerate(dimension.options):
-                if (not exact or type(option) is type(value)) and same(option, value):
-                    return position
-        raise ValueError(f"{name} is outside the space: {self.label(index)} is {value!r}")
+        if (position := dimension.index(value)) is None:
+            raise ValueError(f"{name} is outside the space: {self.label(index)} is {value!r}")
+        return position
 
     def _to_genes(self, values: Floats) -> Floats:
         genes = values.copy()
@@ -231,33 +224,6 @@ class Box(Space):
 
     def _mask(self, flags: Iterable[bool]) -> Bools:
         return read_only(np.fromiter(flags, bool, self.size))
-
-    def _checked(self, index: int, given: Any) -> Dimension:
-        where = self.label(index)
-        if isinstance(given, Choice):
-            if self.names is None:
-                raise ValueError(f"{where} is a Choice, which needs a named space: use a dict")
-            if not given.options:
-                raise ValueError(f"{where} is a Choice with no options")
-            return given
-        if not isinstance(given, Real | Integer):
-            if isinstance(given, str) or not hasattr(given, "__len__") or len(given) != 2:
-                raise TypeError(
-                    f"{where} must be a (low, high) pair, Real, Integer or Choice, not {given!r}"
-                )
-            low, high = given
-            given = Real(-math.inf if low is None else low, math.inf if high is None else high)
-        low = checks.number(f"the lower bound of {where}", given.low)
-        high = checks.number(f"the upper bound of {where}", given.high)
-        if low > high or low == math.inf or high == -math.inf:
-            raise ValueError(f"{where} is empty: its bounds are {low} and {high}")
-        if isinstance(given, Integer):
-            if not (low.is_integer() and high.is_integer() and max(-low, high) <= 2**52):
-                raise ValueError(f"{where} needs whole bounds of at most 2**52, not {given}")
-            return Integer(int(low), int(high))
-        if given.log and low <= 0:
-            raise ValueError(f"{where} is log-scaled, so its lower bound must be above 0")
-        return Real(low, high, bool(given.log))
 
 
 class Bits(Box):
@@ -321,19 +287,3 @@ def as_space(space: Any) -> Space:
             f"space must be a list of (low, high) pairs, a dict, Bits or Permutation, not {space!r}"
         )
     return Box(list(space))
-
-
-def _column(dimension: Dimension, values: Floats) -> list[Any]:
-    if isinstance(dimension, Real):
-        return list(values.tolist())
-    whole: list[int] = values.astype(np.int64).tolist()
-    return whole if isinstance(dimension, Integer) else [dimension.options[i] for i in whole]
-
-
-def _stable_name(option: object) -> str:
-    """A name that is the same in every process, which a default `repr` is not."""
-    if isinstance(option, str | int | float | None):
-        return repr(option)
-    if isinstance(option, tuple | list):
-        return repr([_stable_name(part) for part in option])
-    return str(getattr(option, "__name__", None) or getattr(option, "name", type(option).__name__))

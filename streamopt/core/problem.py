@@ -61,7 +61,7 @@ class Problem:
     def excesses(self, genes: Array) -> Floats:
         """Every constraint at each row of genes, shape (n, m): at most 0 where it holds."""
         columns = [each.excess(self.space.decode(genes)) for each in self.constraints]
-        return np.hstack(columns) if columns else np.empty((len(genes), 0))
+        return np.concatenate(columns, axis=1) if columns else np.empty((len(genes), 0))
 
     def violations(self, genes: Array) -> Floats:
         """How far each row of genes breaks the constraints; 0 where it is feasible."""
@@ -72,8 +72,8 @@ class Problem:
 
 def total_violation(excesses: Floats) -> Floats:
     """The sum of each row's positive excesses. A NaN counts as infinitely far."""
-    total = np.maximum(excesses, 0.0).sum(axis=1)
-    return np.where(np.isnan(total), np.inf, total)
+    total: Floats = np.fmin(np.add.reduce(np.maximum(excesses, 0.0), axis=1), np.inf)
+    return total
 
 
 def as_problem(

@@ -42,28 +42,29 @@ def map_blocks(work: Callable[[Block], Result], blocks: Sequence[Block]) -> list
     if helpers < 1:
         return [work(block) for block in blocks]
     results: list[Any] = [None] * len(blocks)
-    pending = list(reversed(range(len(blocks))))
-
-    def drain() -> None:
-        try:
-            while True:
-                try:
-                    index = pending.pop()
-                except IndexError:
-                    return
-                results[index] = work(blocks[index])
-        finally:
-            pending.clear()  # After an error or Ctrl-C, the other threads stop too.
-
-    futures = [_pool(os.getpid()).submit(drain) for _ in range(helpers)]
+    # The pool may hold a task for a while after it ends, so tasks own nothing but this list.
+    pending = [(results, index, work, block) for index, block in enumerate(blocks)][::-1]
+    futures = [_pool(os.getpid()).submit(_drain, pending) for _ in range(helpers)]
     try:
-        drain()
+        _drain(pending)
     finally:
         # Cancelling helpers that never began means that a nested call cannot deadlock.
         for future in futures:
             if not future.cancel():
                 future.result()
     return results
+
+
+def _drain(pending: list[Any]) -> None:
+    try:
+        while True:
+            try:
+                results, index, work, block = pending.pop()
+            except IndexError:
+                return
+            results[index] = work(block)
+    finally:
+        pending.clear()  # After an error or Ctrl-C, the other threads stop too.
 
 
 @functools.cache

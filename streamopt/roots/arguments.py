@@ -1,8 +1,10 @@
 """Turn what a user gives into the settings of a search: for one root, or for a batch."""
 
 import cmath
+import functools
 import math
 import numbers
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -11,10 +13,11 @@ import numpy as np
 from streamopt.core import checks
 from streamopt.core.arrays import Array, digest, read_only
 from streamopt.core.record import brief
+from streamopt.core.snapshot import Run
 from streamopt.roots.batch import BatchSearch
-from streamopt.roots.equations import Equations
+from streamopt.roots.equations import Equations, unmasked
 from streamopt.roots.scalar import ScalarSearch
-from streamopt.roots.state import EPS, NAN, TINY, Method, Tolerances
+from streamopt.roots.state import EPS, LARGEST, NAN, TINY, Method, Tolerances
 
 Function = Callable[..., Any]
 
@@ -42,9 +45,10 @@ def between(
         a, b = float(a), float(b)
         if math.isfinite(a + b + target) and callable(f):
             if not (args or target):
-                return ScalarSearch(method, f, (), (a, b, NAN, NAN), tol)
+                return ScalarSearch(method.run, method, f, (), (a, b, NAN, NAN), tol)
             if _PLAIN.issuperset(map(type, args)):
-                return ScalarSearch(method, _bound(f, args, target), (), (a, b, NAN, NAN), tol)
+                run, f = _run_of(method, args, target), _bound(f, args, target)
+                return ScalarSearch(run, method, f, (), (a, b, NAN, NAN), tol)
     return search(method, (f,), (numeric("a", a), numeric("b", b), None, None), args, target, tol)
 
 
@@ -77,16 +81,14 @@ def search(
     a, b, x0, x1 = (kind(given.get(name, NAN)) for name in _NAMES)
     derivatives = tuple(_bound(derivative, args, 0) for derivative in functions[1:])
     f = _bound(functions[0], args, target)
-    return ScalarSearch(method, f, derivatives, (a, b, x0, x1), tol)
+    return ScalarSearch(_run_of(method, args, target), method, f, derivatives, (a, b, x0, x1), tol)
 
 
 def numeric(name: str, value: Any) -> Any:
     """`value` as a float or a complex number, or as a private array of them."""
     if type(value) in _PLAIN or isinstance(value, numbers.Real):
         return float(value)
-    if np.ma.isMaskedArray(value):
-        value = np.ma.filled(value * 1.0, NAN)
-    array = np.asarray(value)
+    array = np.asarray(unmasked(value))
     if array.dtype.kind not in "fiubc" and not all(
         isinstance(each, numbers.Number) for each in array.flat
     ):
@@ -96,15 +98,17 @@ def numeric(name: str, value: Any) -> Any:
 
 
 def _argument(value: Any) -> Any:
-    """An array or a list of numbers as a private array, never float32. All else stays as it is."""
+    """An array or a list of numbers as a private 64-bit array. All else stays as it is."""
     if isinstance(value, list | range):
         if value and not isinstance(value[0], numbers.Number | list):
             return value
     elif not hasattr(value, "__array__") or callable(value):
         return value
-    array = np.asarray(value)
+    array = np.asarray(unmasked(value))
     if array.dtype.kind in "fc":
-        return numeric("args", value)
+        return numeric("args", array)
+    if array.dtype.kind in "iu" and array.itemsize < 8:
+        array = array.astype(np.int64)  # Narrow integers would wrap round in f, with no warning.
     return array.copy() if array.ndim else array.item()
 
 
@@ -113,12 +117,27 @@ def _is_complex(value: Any) -> bool:
 
 
 def _bound(f: Function, args: tuple[Any, ...], target: Any) -> Function:
-    if target:
-        return lambda x: f(x, *args) - target
-    if len(args) == 1:  # Unpacking would cost more than a cheap f does.
-        (arg,) = args
-        return lambda x: f(x, arg)
-    return (lambda x: f(x, *args)) if args else f
+    """f - target as a function of x alone. Unlike a closure, it pickles."""
+    if len(args) == 1 and not target:  # Unpacking would cost more than a cheap f does.
+        return functools.partial(_with_one, f, args[0])
+    return functools.partial(_with_all, f, args, target) if args or target else f
+
+
+def _with_one(f: Function, arg: Any, x: Any) -> Any:
+    return f(x, arg)
+
+
+def _with_all(f: Function, args: tuple[Any, ...], target: Any, x: Any) -> Any:
+    return f(x, *args) - target if target else f(x, *args)
+
+
+def _run_of(method: Method, args: tuple[Any, ...], target: Any) -> Run:
+    """The record by which `resume` knows the equation: its target and its plain numbers."""
+    if not (args or target):
+        return method.run
+    plain = [arg for arg in args if type(arg) in _PLAIN and not abs(arg) > LARGEST]
+    packed = struct.pack(f"<{len(plain) + 2}d", target.real, target.imag, *plain)
+    return method.run.changed(data=packed.hex())  # A digest would take as long as several steps.
 
 
 def _batch(
@@ -148,8 +167,10 @@ def _batch(
     kind = complex if is_complex else float
     a, b, x0, x1 = (np.asarray(given.get(name, NAN), kind) for name in _NAMES)
     *columns, target = (flat(v) if isinstance(v, np.ndarray) else v for v in (*args, target))
-    with np.errstate(invalid="ignore"):
-        inside = flat(x0 if "x0" in given else 0.375 * a + 0.625 * b)
+    with np.errstate(invalid="ignore"):  # A round share could give 0, where factors do not show.
+        inside = flat(x0 if "x0" in given else 0.4142135 * a + 0.5857865 * b)
+    if "x1" in given and not method.bracketed:
+        inside = flat(x1)
     equations = Equations(functions, tuple(columns), target, inside, shape)
     # A sample tells data sets apart, and reading all would cost as much as an iteration.
     arrays = (each for each in (*columns, target) if isinstance(each, np.ndarray))

@@ -4,6 +4,7 @@ The state's own three numbers are:
 
 - `height`: abs(f) summed over the first bracket's ends.
 - `level`: the rise of f across the last bracket that was wide beside the root's magnitude.
+  A rise well below it, across a tight bracket, shows a root.
 - `hole`: a point inside at which f was NaN.
 """
 
@@ -36,15 +37,22 @@ WIDE, TIGHT = 2.0**-20, 2.0**-40
 
 
 @rule(forceinline=True)
-def enclose(starts: Starts, fa: float, fb: float, tolerances: Tolerances) -> State:
-    """The state of a new bracket. Its first point is `x0` if given, or else the middle."""
+def enclose(
+    starts: Starts, fa: float, fb: float, tolerances: Tolerances, least_share: float = 0.25
+) -> State:
+    """The state of a new bracket. Its first point is `x0` if given.
+
+    If not, it is on the line through the ends, but `least_share` of the width from the nearer.
+    """
     a, b, x, _ = starts
     size_a, size_b = abs(fa), abs(fb)
     if size_b > size_a or fb != fb:
         a, fa, size_a, b, fb, size_b = b, fb, size_b, a, fa, size_a
+    height = size_a + size_b if size_a < INF else size_b if size_b < INF else 0.0
     count = -1
     if x != x:
-        x, count = 0.5 * a + 0.5 * b, 0
+        share = size_b / height if least_share * height < size_b < height else least_share
+        x, count = share * a + (1.0 - share) * b, 0
     code = RUNNING
     if size_b <= tolerances[2]:
         code, a, fa = CONVERGED, b, fb
@@ -54,14 +62,19 @@ def enclose(starts: Starts, fa: float, fb: float, tolerances: Tolerances) -> Sta
         code = NO_SIGN_CHANGE
     elif abs(a - b) <= 4.0 * EPS * abs(b) + TINY:
         code = CONVERGED
-    height = size_a + size_b if size_a < INF else size_b if size_b < INF else 0.0
     return code, x, b, fb, a, fa, NAN, count, 0, height, height, NAN
+
+
+@rule
+def enclose_by_halves(starts: Starts, fa: float, fb: float, tolerances: Tolerances) -> State:
+    """`enclose` with the middle as the first point."""
+    return enclose(starts, fa, fb, tolerances, 0.5)
 
 
 @rule
 def enclose_by_secant(starts: Starts, fa: float, fb: float, tolerances: Tolerances) -> State:
     """`enclose` for Brent's method, whose first point is on the line through the ends."""
-    state = enclose(starts, fa, fb, tolerances)
+    state = enclose(starts, fa, fb, tolerances, 0.5)
     code, x, best, f_best, other, f_other = state[:6]
     if code == RUNNING:
         width, margin = abs(other - best), 0.5 * (tolerances[0] + tolerances[1] * abs(best))
@@ -103,7 +116,10 @@ def narrow(
     size, width = abs(best), upper - lower
     tolerance = xtol + rtol * size
     if width > WIDE * size:
-        level = size_a + size_b
+        if size_a + size_b < INF:
+            level = size_a + size_b
+    elif abs(a - c) <= TIGHT * size and size_a < 0.98 * abs(fc) and level < height:
+        level = height  # Over so few floats a root or noise can fall, but no pole or jump.
 
     code, x = RUNNING, NAN
     if width <= tolerance:

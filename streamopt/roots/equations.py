@@ -11,6 +11,9 @@ from streamopt.core.arrays import Array, Ints
 from streamopt.core.compilation import is_compiled, jit
 from streamopt.core.record import brief
 
+PROBED = 1024
+"""The most elements on which `Equations.probe` tries the functions."""
+
 
 @attrs.frozen(slots=False, eq=False)
 class Equations:
@@ -35,17 +38,25 @@ class Equations:
         """Compiled loops over `functions`, if all of them are `njit` functions of numbers."""
         if not all(map(is_compiled, self.functions)):
             return None
-        if not all(isinstance(arg, np.ndarray | int | float | complex) for arg in self.args):
+        from numba import typeof
+
+        try:
+            kinds = tuple(map(typeof, (self.inside, *self.args)))
+        except ValueError:
             return None
-        kinds = tuple(np.asarray(each).dtype for each in (self.inside, *self.args))
         loops = [_compiled_loop(function, kinds) for function in self.functions]
         return tuple(filter(None, loops)) if all(loops) else None
 
     def evaluate(self, order: int, x: Array, where: Ints, elementwise: bool) -> Array:
         """f - target, or a derivative of f, for the elements `where` at their points `x`."""
         if self.loops:
-            values = np.empty_like(x)
-            self.loops[order](values, x, where, self._columns)
+            values, done = np.empty_like(x), np.zeros(1, np.int64)
+            while done[0] < len(x):
+                try:
+                    self.loops[order](values, x, where, self.args, done)
+                except ZeroDivisionError:  # One element's pole must not end the batch.
+                    values[done[0]] = np.nan
+                    done += 1
         elif elementwise:
             args = [_part(arg, where) for arg in self.args]
             values = self._call(order, x.copy(), args)
@@ -62,27 +73,23 @@ class Equations:
         """Whether the functions can be given a part of the batch, and the evaluations spent.
 
         One that closes over an array of its own raises, returns another shape, or gives an
-        element a value that depends on its place in the call.
+        element a value that depends on its place in the call, or on the others there.
         """
         count, spent = len(self.inside), 0
         if self.loops or count < 2:
             return count != 1 or bool(self.loops), spent
-        several = np.linspace(0, count - 1, min(count, 4)).astype(np.int64)
+        sample = np.linspace(0, count - 1, min(count, PROBED)).astype(np.int64)
         try:
             for order in range(len(self.functions)):
                 values = []
-                for where in (several[-1:], several, several[::-1]):
+                for where in (sample[1:], sample):
                     spent += 0 if order else len(where)
                     values.append(self.evaluate(order, self.inside[where], where, True))
-                if not np.allclose(values[1], values[2][::-1], rtol=1e-9, atol=0, equal_nan=True):
+                if not np.allclose(values[0], values[1][1:], rtol=1e-9, atol=0, equal_nan=True):
                     return False, spent
         except Exception:  # An error of any other kind comes again with the whole batch.
             return False, spent
         return True, spent
-
-    @functools.cached_property
-    def _columns(self) -> tuple[Array, ...]:
-        return tuple(np.broadcast_to(arg, self.inside.shape) for arg in self.args)
 
     def _call(self, order: int, x: Array, args: list[Any]) -> Array:
         name = ("f", "fprime", "fprime2")[order]
@@ -95,7 +102,7 @@ class Equations:
                 "or be a numba.njit function, and take each element's own values through args="
             )
             raise
-        values = np.asarray(result)
+        values = np.asarray(unmasked(result))
         if values.dtype.kind not in "fiubc":
             raise TypeError(f"{name} must return numbers, but it returned {brief(result)}")
         if order and not values.shape:
@@ -110,8 +117,13 @@ class Equations:
         return values.astype(x.dtype, order="C")  # A copy, since f may reuse its output.
 
 
+def unmasked(value: Any) -> Any:
+    """NaN in place of masked items, whose hidden data NumPy would otherwise use."""
+    return np.ma.filled(value * 1.0, np.nan) if np.ma.is_masked(value) else value
+
+
 def _part(value: Any, where: Ints) -> Any:
-    """The items of an array at `where`, which is sorted one way or the other."""
+    """The items of an array at `where`, which is sorted."""
     if not isinstance(value, np.ndarray):
         return value
     if where[-1] - where[0] == len(where) - 1:
@@ -120,17 +132,24 @@ def _part(value: Any, where: Ints) -> Any:
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled_loop(function: Any, kinds: tuple[np.dtype[Any], ...]) -> Callable[..., None] | None:
-    """A loop with `function` compiled in, or None unless it maps such numbers to a number."""
+def _compiled_loop(function: Any, kinds: tuple[Any, ...]) -> Callable[..., None] | None:
+    """A loop with `function` compiled in, or None unless it maps numbers to a number.
+
+    `kinds` are the Numba types of the points and the `args`. Arrays are taken item by item.
+    """
     import numba
 
+    is_column = [isinstance(kind, numba.types.Array) for kind in kinds]
+    items = tuple(k.dtype if column else k for k, column in zip(kinds, is_column, strict=True))
     try:
-        signature = numba.typeof(function).get_call_type(
-            function.typingctx, tuple(map(numba.from_dtype, kinds)), {}
-        )
+        signature = numba.typeof(function).get_call_type(function.typingctx, items, {})
     except numba.core.errors.NumbaError:
         return None
-    wanted = numba.types.Number if kinds[0].kind == "c" else numba.types.Float | numba.types.Integer
+    wanted = (
+        numba.types.Number
+        if items[0] == numba.complex128
+        else numba.types.Float | numba.types.Integer
+    )
     if not isinstance(getattr(signature, "return_type", None), wanted):
         return None
 
@@ -139,14 +158,19 @@ def _compiled_loop(function: Any, kinds: tuple[np.dtype[Any], ...]) -> Callable[
         if count == 0:
             return jit(lambda x, i, columns, *args: function(x, *args), cache=False)
         inner, last = with_columns(count - 1), count - 1
+        if not is_column[count]:
+            return jit(
+                lambda x, i, columns, *args: inner(x, i, columns, columns[last], *args), cache=False
+            )
         return jit(
             lambda x, i, columns, *args: inner(x, i, columns, columns[last][i], *args), cache=False
         )
 
     call = with_columns(len(kinds) - 1)
 
-    def loop(values: Array, x: Array, where: Ints, columns: tuple[Array, ...]) -> None:
-        for j in range(len(x)):
+    def loop(values: Array, x: Array, where: Ints, columns: tuple[Any, ...], done: Ints) -> None:
+        for j in range(np.uint64(done[0]), np.uint64(len(x))):
             values[j] = call(x[j], np.uint64(where[j]), columns)
+            done[0] = j + 1
 
     return jit(loop, cache=False)

@@ -5,11 +5,11 @@ state's own numbers are the guess, and the limits beyond `best` and beyond `othe
 """
 
 import math
-import sys
 
 from streamopt.core.compilation import rule
 from streamopt.roots.state import (
     CONVERGED,
+    LARGEST,
     NAN,
     NAN_VALUE,
     NO_SIGN_CHANGE,
@@ -20,7 +20,6 @@ from streamopt.roots.state import (
     Tolerances,
 )
 
-LARGEST = sys.float_info.max
 MOST_STEPS = 512
 
 

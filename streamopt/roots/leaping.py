@@ -1,18 +1,21 @@
 """Follow a formula's steps with no bracket, on the real line or in the complex plane.
 
 A small step alone proves nothing: f must change sign across it, or the steps must be closing in.
+Where real steps stall across a sign change, as in rounding noise, `narrow` takes over.
 
 `f_other` holds the anchor: the start, then every 32nd point. A return to it is a cycle.
 The state's own numbers are:
 
-- `height`: abs(f) at the start, or the lesser at two starts.
+- `height`: abs(f) at the start, or the greater at two starts.
 - `outward`: about how many steps in a row have led away from zero without shrinking.
-- `setbacks`: how many steps have failed to lower abs(f).
+- `setbacks`: how many steps have failed to lower abs(f). It is NaN once `narrow` has the state.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from streamopt.core.compilation import rule
+from streamopt.roots.bracketing import WIDE, narrow, split
+from streamopt.roots.formulas import chandrupatla_point
 from streamopt.roots.state import (
     CONVERGED,
     CYCLE,
@@ -32,6 +35,11 @@ from streamopt.roots.state import (
     Tolerances,
 )
 
+Steps: TypeAlias = tuple[float, float, float]
+"""The lengths of the step before, the latest step and the next."""
+Values: TypeAlias = tuple[Any, Any, float]
+"""f before and after the latest step, and the size of f away from the root."""
+
 ANCHOR_STEPS = 32
 FARTHEST = 1e307  # Beyond it, Python's abs of a complex number may raise.
 MOST_SETBACKS = 60.0
@@ -50,13 +58,15 @@ def launch(starts: Starts, fa: Any, fb: Any, tolerances: Tolerances) -> State:
 @rule(forceinline=True)
 def leap(state: State, fx: Any, slopes: Slopes, choose: Chooser, tolerances: Tolerances) -> State:
     """Take in the value at `x`, which becomes the estimate."""
-    _, x, last, f_last, waiting, anchor, _, _, _, _, _, _ = state
+    _, x, last, f_last, waiting, anchor, _, _, _, _, _, setbacks = state
+    if setbacks != setbacks and fx == fx:
+        return _narrow_real(state, fx, tolerances)
     before, count, improved = state[6].real, state[7].real + 1, state[8].real
-    height, outward, setbacks = state[9].real, state[10].real, state[11].real
+    height, outward, setbacks = state[9].real, state[10].real, setbacks.real
     xtol, rtol, ftol = tolerances
     size, moved, residual, previous = abs(x), abs(x - last), abs(fx), abs(f_last)
     if count <= 0:
-        height = previous if previous < residual else residual
+        height = previous if previous > residual else residual
     elif residual < previous:
         improved = count
     else:
@@ -81,15 +91,26 @@ def leap(state: State, fx: Any, slopes: Slopes, choose: Chooser, tolerances: Tol
     code = RUNNING
     if not (residual < INF and size < FARTHEST):
         code = NAN_VALUE if residual != residual else DIVERGED
-    elif moved <= tolerance or moved <= size / 1024.0:
+    elif count > 0 and (moved <= tolerance or moved <= size / 2.0**16 or residual >= previous):
         crossed = (fx / f_last).real < 0.0
-        near_start = count <= ANCHOR_STEPS and abs(x - anchor) <= size / 2.0**16
-        stuck = setbacks >= 8.0 and (near_start or residual <= height / 4096.0)
-        steps, values = (before, moved, length), (previous, residual, height)
-        if _settled(crossed, stuck, size, tolerance, steps, values):
-            code = CONVERGED
+        # A slope turns a jump in f into a long step. With none, abs(f) must have come down.
+        level = max(height, abs(slopes[0]) * WIDE * size)
+        steps, values = (before, moved, length), (f_last, fx, level)
+        if crossed:
+            settled = _straddles(size, tolerance, steps, values, setbacks >= 16.0)
+        else:
+            settled = _closes_in(size, tolerance, steps, (f_last, fx, height))
+        short = moved <= size / (16.0 if setbacks >= 8.0 else 1024.0)
+        stalled = (residual >= previous or setbacks >= 8.0) and (
+            short or residual <= height / 2.0**20
+        )
+        if settled or (crossed and stalled and isinstance(x, float)):
             if previous < residual:
-                x, fx, last = last, f_last, x
+                x, fx, last, f_last = last, f_last, x, fx
+            if not settled:
+                middle = split(min(x.real, last.real), max(x.real, last.real), 0, NAN)
+                return code, middle, x, fx, last, f_last, moved, count, improved, level, level, NAN
+            code = CONVERGED
     if code == RUNNING:
         if not length < INF:
             code = NAN_VALUE if length != length else ZERO_DERIVATIVE
@@ -109,28 +130,35 @@ def leap(state: State, fx: Any, slopes: Slopes, choose: Chooser, tolerances: Tol
 
 
 @rule
-def _settled(
-    crossed: bool,
-    stuck: bool,
-    size: float,
-    tolerance: float,
-    steps: tuple[float, float, float],
-    values: tuple[float, float, float],
-) -> bool:
-    """Whether a small step ended at a root, given the lengths of it and the steps either side."""
-    (before, moved, length), (previous, residual, height) = steps, values
-    if crossed:
-        if moved <= tolerance and (moved <= 4.0 * EPS * size or moved < before):
-            return residual <= height or moved <= 4.0 * EPS * size
-        # The rounding errors of f can keep the steps above the tolerance for ever.
-        if residual >= previous and (
-            moved <= size / (2.0**20 if stuck else 2.0**42)
-            or (moved <= size / 2.0**16 and residual <= height / 2.0**20)
-            or residual <= 16.0 * EPS * height
-        ):
-            return True
+def _straddles(size: float, tolerance: float, steps: Steps, values: Values, stuck: bool) -> bool:
+    """Whether a step across which f turned round is short enough to end at a root."""
+    (before, moved, _), (f_last, fx, level) = steps, values
+    if 2.0 * (abs(fx) + abs(f_last)) > level:
+        return False
+    if moved <= tolerance and (moved <= 4.0 * EPS * size or moved < before):
+        return True
+    # The rounding errors of f can keep the steps above the tolerance for ever.
+    return bool(abs(fx) >= abs(f_last) and moved <= size / (2.0**16 if stuck else 2.0**42))
+
+
+@rule
+def _closes_in(size: float, tolerance: float, steps: Steps, values: Values) -> bool:
+    """Whether the steps shrink towards a root within the tolerance, from one side."""
+    (before, moved, length), (f_last, fx, height) = steps, values
+    if fx == f_last or abs(fx) / abs(fx - f_last) * moved > 16.0 * tolerance:
+        return False  # The values of f do not bear out the derivative.
     if moved <= tolerance and length < moved <= before:
         # Slow steps may lead to a multiple root, or only to a minimum of abs(f) above zero.
-        vanishing = 4.0 * length < moved or residual <= EPS * height or moved <= 4.0 * EPS * size
+        vanishing = 4.0 * length < moved or abs(fx) <= EPS * height or moved <= 4.0 * EPS * size
         return vanishing and length <= tolerance * (1.0 - length / moved)
     return moved <= size / 2.0**20 and 2.0 * moved < before and length <= 0.25 * EPS * size
+
+
+# fmt: off
+@rule
+def _narrow_real(s: State, fx: Any, tolerances: Tolerances) -> State:
+    """`narrow`, in a form that also compiles for complex states, which never come here."""
+    real = (s[0].real, s[1].real, s[2].real, s[3].real, s[4].real, s[5].real,
+            s[6].real, s[7].real, s[8].real, s[9].real, s[10].real, NAN)
+    return narrow(real, fx.real, (0.0, 0.0), chandrupatla_point, tolerances)
+# fmt: on

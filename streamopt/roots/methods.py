@@ -12,13 +12,13 @@ from streamopt.core.snapshot import Run
 from streamopt.core.stream import Stream
 from streamopt.roots import formulas
 from streamopt.roots.arguments import RTOL, Function, between, numeric, search, tolerances
-from streamopt.roots.bracketing import enclose, enclose_by_secant, narrow
+from streamopt.roots.bracketing import enclose, enclose_by_halves, enclose_by_secant, narrow
 from streamopt.roots.growing import grow, plant
 from streamopt.roots.leaping import launch, leap
 from streamopt.roots.snapshots import RootSnapshot
 from streamopt.roots.state import INF, NAN, Method
 
-_BISECTION = Method(Run("bisection"), enclose, narrow, formulas.bisection_point)
+_BISECTION = Method(Run("bisection"), enclose_by_halves, narrow, formulas.bisection_point)
 _BRENT = Method(Run("brent"), enclose_by_secant, narrow, formulas.brent_point)
 _CHANDRUPATLA = Method(Run("chandrupatla"), enclose, narrow, formulas.chandrupatla_point)
 _SAFE_NEWTON = Method(Run("newton in a bracket"), enclose, narrow, formulas.newton_point)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from streamopt.core.record import assembled, brief
+from streamopt.core.record import FrozenDict, assembled, brief
 from streamopt.core.snapshot import Failed, Run
 from streamopt.core.stream import Algorithm
 from streamopt.roots.snapshots import RootSnapshot
@@ -15,7 +15,6 @@ from streamopt.roots.state import (
     CODE,
     CONVERGED,
     COUNT,
-    IMPROVED,
     NAN,
     STATUSES,
     Method,
@@ -23,22 +22,22 @@ from streamopt.roots.state import (
     State,
     Tolerances,
     X,
-    report,
 )
 
 Function = Callable[[Any], Any]
 
-_BLANK = vars(RootSnapshot())
+_NO_MEMORY = FrozenDict()
 _NO_SLOPES = (0.0, 0.0)
 _STOPPED_BY = [(str(status),) for status in STATUSES]
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class ScalarSearch(Algorithm[RootSnapshot]):
     """The settings of a search for one root. `f` has its `args` and `target` bound in."""
 
     snapshot_type: ClassVar[type[RootSnapshot]] = RootSnapshot
 
+    run: Run
     method: Method
     f: Function
     derivatives: tuple[Function, ...]
@@ -46,23 +45,20 @@ class ScalarSearch(Algorithm[RootSnapshot]):
     tolerances: Tolerances
 
     def describe(self, seed: int | None) -> Run:
-        return self.method.run
+        return self.run
 
     def first(self, seed: None) -> RootSnapshot:
-        fields = _BLANK.copy()
-        state, fields["evaluations"] = self._begin()
-        fields["run"] = self.method.run
-        return _showing(state, fields, self.method.bracketed)
+        state, evaluations = self._begin()
+        return self._snapshot(state, 0, evaluations, _NO_MEMORY)
 
     def step(self, snapshot: RootSnapshot) -> RootSnapshot:
-        fields = snapshot.__dict__.copy()
-        method, state = self.method, fields["state"]
+        method, state = self.method, snapshot.state
         advance, x = method.advance, state[X]
         slopes = self._slopes(x) if self.derivatives else _NO_SLOPES
         state = advance(state, _value(self.f, x), slopes, method.choose, self.tolerances)
-        fields["iteration"] += 1
-        fields["evaluations"] += 1
-        return _showing(state, fields, method.bracketed)
+        return self._snapshot(
+            state, snapshot.iteration + 1, snapshot.evaluations + 1, snapshot.memory
+        )
 
     def finish(self) -> RootSnapshot:
         """What `solve` gives on the stream of a method with no derivatives, but directly."""
@@ -71,10 +67,9 @@ class ScalarSearch(Algorithm[RootSnapshot]):
         state, evaluations = self._begin()
         while not state[CODE]:
             state = advance(state, _value(f, state[X]), _NO_SLOPES, choose, tolerances)
-        fields = _BLANK.copy()
-        fields["iteration"], fields["evaluations"] = state[COUNT], evaluations + state[COUNT]
-        fields["run"], fields["stopped_by"] = method.run, _STOPPED_BY[state[CODE]]
-        final = _showing(state, fields, method.bracketed)
+        steps = state[COUNT]
+        final = self._snapshot(state, steps, evaluations + steps, _NO_MEMORY)
+        final.__dict__["stopped_by"] = _STOPPED_BY[state[CODE]]
         if state[CODE] != CONVERGED:
             raise Failed(f"{method.run.algorithm} failed: {final.failure(False)}", final)
         return final
@@ -98,20 +93,20 @@ class ScalarSearch(Algorithm[RootSnapshot]):
         given = self.derivatives
         return _value(given[0], x) if given else 0.0, _value(given[1], x) if given[1:] else 0.0
 
-
-def _showing(state: State, fields: dict[str, Any], bracketed: bool) -> RootSnapshot:
-    (
-        fields["best"],
-        fields["best_value"],
-        fields["lower"],
-        fields["upper"],
-        fields["step_size"],
-        fields["error"],
-    ) = report(state, bracketed)
-    fields["state"] = state
-    fields["best_iteration"] = state[IMPROVED]
-    fields["status"] = STATUSES[state[CODE]]
-    return assembled(RootSnapshot, fields)
+    def _snapshot(
+        self, state: State, iteration: int, evaluations: int, memory: FrozenDict
+    ) -> RootSnapshot:
+        """`RootSnapshot` derives its other fields from these."""
+        fields = {
+            "iteration": iteration,
+            "evaluations": evaluations,
+            "status": STATUSES[state[CODE]],
+            "run": self.run,
+            "memory": memory,
+            "state": state,
+            "_bracketed": self.method.bracketed,
+        }
+        return assembled(RootSnapshot, fields)
 
 
 def _value(

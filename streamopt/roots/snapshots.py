@@ -12,7 +12,7 @@ from streamopt.core.arrays import Array, Bools, read_only
 from streamopt.core.snapshot import Snapshot
 from streamopt.core.status import Status
 from streamopt.pipeline.stopping import max_iterations
-from streamopt.roots.state import CONVERGED, STATUSES
+from streamopt.roots.state import CONVERGED, IMPROVED, REPORTED, STATUSES, report
 
 _BACKSTOP = max_iterations(10_000)  # Every method ends by itself long before, unless steered.
 
@@ -56,6 +56,30 @@ class RootSnapshot(Snapshot):
         ends = f"f({best!r}) = {f_best!r} and f({other!r}) = {f_other!r}"
         return f"{self.status}: " + _CAUSES[self.status].format(x=x, fx=f_best, ends=ends)
 
+
+class _Derived:
+    """A field that is worked out when it is read, unless the snapshot holds it."""
+
+    def __init__(self, value_of: Callable[[Any], Any]) -> None:
+        self.value_of = value_of
+
+    def __get__(self, snapshot: Any, owner: type) -> Any:
+        return self if snapshot is None else self.value_of(snapshot)
+
+
+def _reported(index: int) -> _Derived:
+    return _Derived(lambda snapshot: report(snapshot.state, snapshot._bracketed)[index])
+
+
+# Storing every field would take a scalar step as long as its rule does, and few are ever read.
+_UNSTORED = {
+    **{name: _reported(index) for index, name in enumerate(REPORTED)},
+    "best_iteration": _Derived(lambda snapshot: snapshot.state[IMPROVED]),
+    "violation": 0.0,
+    "stopped_by": (),
+}
+for _name, _field in _UNSTORED.items():
+    setattr(RootSnapshot, _name, _field)
 
 _CAUSES = {
     Status.NO_SIGN_CHANGE: "{ends}",

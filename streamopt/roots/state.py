@@ -38,7 +38,7 @@ SLOTS = 12
 CODE, X, COUNT, IMPROVED = 0, 1, 7, 8
 
 EPS = sys.float_info.epsilon
-TINY = math.ulp(0.0)
+TINY, LARGEST = math.ulp(0.0), sys.float_info.max
 INF, NAN = math.inf, math.nan
 
 # Checkpoints hold these codes, so a new status goes last.

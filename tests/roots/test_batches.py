@@ -150,6 +150,33 @@ def test_closures_that_raise_nothing_give_the_right_roots():
     np.testing.assert_allclose(so.solve(newton).best, 1 / levels)
 
 
+@pytest.mark.parametrize("odd", [1, 4, 9])
+def test_one_odd_item_in_a_closure_is_noticed(odd):
+    factors = np.where(np.arange(10) == odd, 4.0, 1.0)
+    final = so.find_root(lambda x: x * factors[: len(x)] - 1, np.full(10, -5), 3)
+    np.testing.assert_allclose(final.best, 1 / factors)
+
+
+def test_narrow_integers_and_masks_in_args():
+    def f(x, c):
+        return x - c * c
+
+    assert so.find_root(f, 0, 1e5, (np.int8([100, 20]),)).best == pytest.approx([10_000, 400])
+    masked = np.ma.array([1, 9, 2], mask=[False, True, False])
+    np.testing.assert_allclose(so.find_root(f, 0, 99, (masked,)).best, [1, np.nan, 4])
+
+
+def test_a_compiled_division_by_zero_fails_one_element():
+    @numba.njit
+    def f(x, pole, shared):
+        return shared[0] / (x - pole) + shared[1]
+
+    f(0.0, 1.0, (1.0, 1.0))  # Compiled by itself, it raises as Python does.
+    final = so.find_root(f, -1, 2, ([0.0, 2.5, 0.25], (1.0, 0.5)))
+    assert final.statuses.tolist() == ["pole", "converged", "pole"]
+    assert final.best[1] == pytest.approx(0.5)
+
+
 def test_a_closure_that_the_starts_do_not_cover_says_what_to_do():
     levels = np.arange(1.0, 5)
     for a in (0, [0], [0, 0]):

@@ -1,3 +1,4 @@
+import functools
 import math
 
 import numpy as np
@@ -131,6 +132,22 @@ def test_a_loose_tolerance_refuses_no_root(method, name):
 )
 def test_rounding_errors_are_not_jumps(method, f, a, b, root, rel):
     assert so.solve(method(f, a, b)).best == pytest.approx(root, rel=rel, abs=0)
+
+
+def ill_conditioned(degree):
+    """A polynomial whose rounding noise is far wider than a float, and its roots."""
+    roots = 4.3 + np.arange(degree)
+    coefficients = np.poly(roots).tolist()
+    return lambda x: functools.reduce(lambda sum_, c: sum_ * x + c, coefficients), roots
+
+
+@pytest.mark.parametrize("degree", [10, 12, 14, 15])
+def test_noisy_roots_are_told_from_noisy_poles(method, degree):
+    f, roots = ill_conditioned(degree)
+    for root in roots:
+        assert so.solve(method(f, root - 0.4, root + 0.5)).best == pytest.approx(root, abs=0.05)
+        inverse = method(lambda x: 1 / f(x) if f(x) else math.inf, root - 0.4, root + 0.5)
+        assert ending(inverse).status == "pole"
 
 
 FALSE_ROOTS = {

@@ -1,4 +1,5 @@
 import math
+import pickle
 import runpy
 import subprocess
 import sys
@@ -101,6 +102,20 @@ def test_growth_in_a_batch():
     lower, upper = so.grow_bracket(np.sqrt, 1, target=targets)
     roots = so.find_root(np.sqrt, lower, upper, target=targets).best
     np.testing.assert_allclose(roots, [1e-4, 9, 1e16, np.nan], rtol=1e-15)
+
+
+def test_resume_refuses_another_equation():
+    saved = next(so.brent(math.pow, 0.1, 9, (-1,), target=2))
+    assert so.solve(so.resume(saved)(so.brent(math.pow, 0.1, 9, -1.0, target=2))).best == 0.5
+    for power, target in [(-2, 2), (-1, 3)]:
+        with pytest.raises(ValueError, match="another data set"):
+            so.resume(saved)(so.brent(math.pow, 0.1, 9, (power,), target=target))
+
+
+@pytest.mark.parametrize("target", [0, 2])
+def test_a_stream_with_args_pickles(target):
+    stream = so.brent(math.log, 0.5, 20, (3,), target=target)
+    assert so.solve(pickle.loads(pickle.dumps(stream))).best == pytest.approx(3**target)
 
 
 def test_scalar_roots_load_neither_numba_nor_scipy():

@@ -6,6 +6,7 @@ import pytest
 from scipy.optimize._tstutils import get_tests
 
 import streamopt as so
+from tests.roots.test_bracketing import ill_conditioned
 
 METHODS = {
     "newton": so.newton,
@@ -87,6 +88,29 @@ def test_a_warm_start_at_an_ill_conditioned_root(method):
         assert so.solve(stream).best == pytest.approx(13, rel=1e-8)
 
 
+@pytest.mark.parametrize("degree", [8, 10, 12, 14])
+def test_roots_in_wide_rounding_noise(method, degree):
+    f, roots = ill_conditioned(degree)
+    for root in roots:
+        stream = method(f, root + 0.1, lambda x: np.polyval(np.polyder(np.poly(roots)), x))
+        assert so.solve(stream).best == pytest.approx(root, abs=0.01)
+
+
+def test_a_far_start_does_not_make_large_values_pass_for_noise(method):
+    for x0 in np.geomspace(1e4, 1e12, 20):
+        final = ending(method(lambda x: x**3 - 2 * x + 1.5, x0, lambda x: 3 * x * x - 2))
+        assert final.status != "converged" or abs(final.best_value) < 1e-14
+
+
+@pytest.mark.parametrize(
+    ("f", "cause"),
+    [(lambda x: 1 if x > 3 else -2, "jump"), (lambda x: 1 / (x - 3) if x > 3 else -1, "pole")],
+)
+def test_secant_does_not_close_in_on_a_false_root(f, cause):
+    for width in np.geomspace(1e-9, 1e-4, 10):
+        assert ending(so.secant(f, 3 - width, 3 + 0.7 * width)).status == cause
+
+
 def test_scipy_complex_set(method):
     for case in get_tests("complex"):
         final = so.solve(method(case["f"], case["x0"], case["fprime"], args=case["args"]))
@@ -107,6 +131,7 @@ NO_ROOTS = {
     "1 / z": (lambda z: 1 / z, 1.3 + 1.3j, lambda z: -1 / z / z),
     "poles all along": (lambda x: 1 / math.cos(x), -4.66, lambda x: math.tan(x) / math.cos(x)),
     "on a pole": (lambda x: 1 / math.cos(x), math.pi / 2, lambda x: math.tan(x) / math.cos(x)),
+    "wrong derivative": (lambda x: x * x + 1, 1, lambda x: 1e20),
     "constant": (lambda x: 1, 1, lambda x: 0),
     "jump": (lambda x: x - 1 + math.copysign(0.5, x - 1), 3, lambda x: 1),
 }

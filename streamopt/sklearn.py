@@ -12,9 +12,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from streamopt.core.arrays import Floats, Ints
 from streamopt.core.status import CONVERGED
+from streamopt.mixtures.arguments import settings
 from streamopt.mixtures.expectation import Densities
 from streamopt.mixtures.fitting import Contest
-from streamopt.mixtures.gaussian import GaussianEM, settings
+from streamopt.mixtures.gaussian import GaussianEM
 from streamopt.mixtures.mixture import CORRELATED, Mixture, stacked, unstacked
 from streamopt.mixtures.starts import Guess
 from streamopt.pipeline.stopping import max_iterations

@@ -138,9 +138,9 @@ def moments(
 
 
 @kernel(fastmath=True)
-def whitened(rows: Floats, origin: Floats, transposed: Floats) -> Floats:
-    """(rows - origin) @ transposed. BLAS would start threads of its own inside ours."""
-    (n, d), width = rows.shape, len(transposed)
+def whitened(rows: Floats, origin: Floats, w: Floats) -> Floats:
+    """(rows - origin) @ w. BLAS would start threads of its own inside ours."""
+    (n, d), width = rows.shape, len(w)
     result, x = np.zeros((n, d)), np.zeros((1, width))
     for r in range(n):
         for j in range(d):
@@ -148,12 +148,7 @@ def whitened(rows: Floats, origin: Floats, transposed: Floats) -> Floats:
         for j in range(0, d, 4):
             part = four(x, 0, j)
             for i in range(d):
-                column = (
-                    transposed[j, i],
-                    transposed[j + 1, i],
-                    transposed[j + 2, i],
-                    transposed[j + 3, i],
-                )
+                column = w[j, i], w[j + 1, i], w[j + 2, i], w[j + 3, i]
                 result[r, i] = _plus_dot(result[r, i], part, column)
     return result
 
@@ -173,12 +168,8 @@ def _subtract_half_squares(out: Floats, w: Floats, x: Floats, size: int, z: Floa
         for r in range(size):
             z[0, r] = z[1, r] = z[2, r] = z[3, r] = 0.0
         for j in range(0, i, 4):
-            w0, w1, w2, w3 = (
-                four(w, i, j),
-                four(w, i + 1, j),
-                four(w, i + 2, j),
-                four(w, i + 3, j),
-            )
+            w0, w1 = four(w, i, j), four(w, i + 1, j)
+            w2, w3 = four(w, i + 2, j), four(w, i + 3, j)
             for r in range(size):
                 column = x[j, r], x[j + 1, r], x[j + 2, r], x[j + 3, r]
                 z[0, r] = _plus_dot(z[0, r], w0, column)

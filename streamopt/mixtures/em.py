@@ -93,6 +93,7 @@ class EM(Algorithm[E]):
 
     @property
     def negligible_gain(self) -> float:
+        """A run that still gains more has not converged, however short its steps."""
         return self.tol
 
     def opening(self, parameters: Any, blank: E) -> E:
@@ -127,10 +128,16 @@ class EM(Algorithm[E]):
         found["movement"] = movement = self.separation(current, snapshot.current)
         rate = movement / snapshot.movement if movement < snapshot.movement else float(movement > 0)
         rate = max(rate, snapshot.slowest_rate)
-        found["distance"] = distance = movement / (1 - rate) if rate < 1 else math.inf
+        found["distance"] = movement / (1 - rate) if rate < 1 else math.inf
         following = snapshot.changed(**found)
-        gain, small = value - snapshot.current_value, self.negligible_gain
-        only_noise = rate >= 1 and -small - ROUNDING * abs(value) <= gain <= 0 < self.tol
-        if only_noise or (distance <= self.tol and gain <= small):
+        if self._has_settled(following, value - snapshot.current_value, rate):
             return following.changed(status=self.verdict(following))
         return following
+
+    def _has_settled(self, snapshot: E, gain: float, rate: float) -> bool:
+        if gain > 0 or self.tol == 0:
+            return snapshot.distance <= self.tol and gain <= self.negligible_gain
+        # With no gain, steps that are minute or no longer shrink are rounding noise.
+        is_flat = -gain <= self.negligible_gain + ROUNDING * abs(snapshot.current_value)
+        is_minute = snapshot.movement <= 1e-4 * self.tol
+        return snapshot.distance <= self.tol or is_minute or (is_flat and rate >= 1)

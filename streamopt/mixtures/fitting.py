@@ -10,8 +10,9 @@ from streamopt.core import checks
 from streamopt.core.randomness import Seed, resolve_seed
 from streamopt.core.status import CONVERGED, RUNNING
 from streamopt.core.threads import map_blocks
+from streamopt.mixtures.arguments import settings
 from streamopt.mixtures.em import DEFAULT_LIMIT
-from streamopt.mixtures.gaussian import GaussianEM, MixtureSnapshot, settings
+from streamopt.mixtures.gaussian import GaussianEM, MixtureSnapshot
 from streamopt.mixtures.mixture import Mixture
 from streamopt.mixtures.racing import TIE, Runner, race
 from streamopt.mixtures.starts import CHAIN, Guess, Guesser

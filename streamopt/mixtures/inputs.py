@@ -19,6 +19,9 @@ def is_dask(value: object) -> bool:
 def as_rows(data: Any) -> tuple[Any, tuple[Any, ...]]:
     """`data` as a 2-D array of any numeric type, and the names of its columns if it has any."""
     names = tuple(getattr(data, "columns", ()))
+    if _is_mixed_frame(data):  # As a whole it would become an array of Python objects.
+        series = enumerate(np.asarray(values) for _, values in data.items())
+        data = np.stack([_numbers(column(names, j), values) for j, values in series], axis=1)
     rows = _array("data", data)
     if rows.ndim not in (1, 2):
         raise ValueError(f"data must be a dense table of rows and columns, not {brief(data)}")
@@ -39,7 +42,7 @@ def per_row(name: str, values: Any, count: int) -> Any:
         raise ValueError(
             f"{name} must hold one number for each of the {count} rows, not shape {values.shape}"
         )
-    return values if values.dtype.kind in _NUMERIC else _numbers(name, values)
+    return _numbers(name, values)
 
 
 def column(names: tuple[Any, ...], index: int) -> str:
@@ -52,6 +55,13 @@ def refuse_infinity(rows: Array, start: int, names: tuple[Any, ...]) -> None:
             f"data holds {rows[row, index]} at row {start + row}, {column(names, index)}: "
             "drop the row, or write NaN for a missing value"
         )
+
+
+def _is_mixed_frame(data: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(data, pandas.DataFrame) or data.empty:
+        return False
+    return len(set(data.dtypes)) > 1 or not isinstance(data.dtypes.iloc[0], np.dtype)
 
 
 def _array(name: str, values: Any) -> Any:
@@ -69,6 +79,8 @@ def _array(name: str, values: Any) -> Any:
 
 
 def _numbers(name: str, values: Array) -> Array:
+    if values.dtype.kind in _NUMERIC:
+        return values
     if values.dtype.kind != "O":
         raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
     missing = getattr(sys.modules.get("pandas"), "NA", None)

@@ -123,6 +123,7 @@ class DaskTable(BorrowedTable):
 def table_of(whole: Block) -> Table:
     if is_dask(whole.rows):
         return DaskTable(whole)
+    whole = Block(whole.start, *map(np.asarray, whole[1:]))
     is_small = sum(each.size for each in whole[1:]) <= _COPIED_UP_TO
     return Table(whole) if is_small else BorrowedTable(whole)
 

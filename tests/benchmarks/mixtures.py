@@ -87,7 +87,8 @@ def time_iterations(covariance, distance, targets):
     for (n, d, k), target in targets.items():
         rows = clusters(n, d, k, distance)
         start = warmed(rows, k, covariance) if n > 1000 else plain_start(rows, k, covariance)
-        count = 2 if n > 1000 else 20
+        # Short runs would be timed while the peer's BLAS threads still spin on the other cores.
+        count = 20 if n < 1000 or (n < 10**5 and covariance in ("diag", "spherical")) else 2
         compare(
             f"{covariance}, n={n:,}, d={d}, k={k}, means {distance} deviations apart",
             our_iterations(rows, start, count),
@@ -143,7 +144,7 @@ def whole_fit(name, rows, k):
     If its start leads elsewhere, it gets further starts, up to five.
     """
     goal = so.fit_mixture(rows, k, seed=0).best_value / len(rows) - 1e-4
-    plan = []
+    plan, turns = [], 10 if len(rows) < 1000 else 1
     for seed in range(5):
         bounds = np.array(GaussianMixture(k, tol=1e-5, random_state=seed).fit(rows).lower_bounds_)
         plan.append(max(1, np.argmax(bounds >= goal)) if bounds.max() >= goal else len(bounds))
@@ -151,18 +152,19 @@ def whole_fit(name, rows, k):
             break
 
     def ours():
-        return 1, f"{so.fit_mixture(rows, k, seed=0).best_value / len(rows):.6f} a row"
+        fits = [so.fit_mixture(rows, k, seed=0) for _ in range(turns)]
+        return turns, f"{fits[0].best_value / len(rows):.6f} a row"
 
     def theirs():
-        for seed, count in enumerate(plan):
+        for seed, count in [*enumerate(plan)] * turns:
             GaussianMixture(k, tol=0, max_iter=count, random_state=seed).fit(rows)
-        return 1, f"iterations {list(map(int, plan))}; " + (
+        return turns, f"iterations {list(map(int, plan))}; " + (
             "there" if bounds.max() >= goal else "still below"
         )
 
     default = GaussianMixture(k, random_state=0).fit(rows).score(rows)
     work = f"whole fit, {name}, k={k}; scikit-learn's default ends at {default:.6f} a row"
-    repeats = 1 if len(rows) > 5000 else 9
+    repeats = 1 if len(rows) > 5000 else 5
     compare(work, ours, with_either_thread_count(theirs), target=3, repeats=repeats)
 
 

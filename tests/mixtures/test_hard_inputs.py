@@ -80,7 +80,7 @@ def test_too_few_distinct_points(fit):
     with pytest.raises(ValueError, match="only 2 distinct points"):
         fit([5, 6, 7], 3, weights=[1, 1, 0])
     with pytest.raises(ValueError, match="only 2 distinct points"):
-        fit([5, 6], 10**9)
+        fit([5, 6], 10**9, labels=[0, 7])
 
 
 def test_a_range_of_k_stops_at_the_distinct_points():
@@ -137,6 +137,13 @@ def test_columns_that_are_constant_within_clusters_still_fit():
 def test_a_singular_fit_with_no_floor_fails(fit, covariance):
     with pytest.raises(so.Failed, match="singular"):
         fit(np.column_stack([B, np.ones(200)]), covariance=covariance, regularization=0)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rounding_noise_does_not_keep_a_run_going(fit, seed):
+    rows = blobs(5, 12, 1, seed=seed)[0]
+    rows[0] = 1e9
+    assert fit(rows, 1).status == "converged"
 
 
 def test_a_raised_floor_binds_without_counting_as_collapse(fit):

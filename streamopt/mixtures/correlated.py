@@ -197,11 +197,11 @@ def _add_moments(
 ) -> None:
     """Add to the sums of 1, of x and, in patches of two by four, of xx'."""
     for i in range(0, d, 2):
+        for r in range(size):
+            weighted[0, r], weighted[1, r] = shares[r] * x[i, r], shares[r] * x[i + 1, r]
         count = upper = lower = 0.0
         for r in range(size):
-            a, b = shares[r] * x[i, r], shares[r] * x[i + 1, r]
-            count, upper, lower = count + shares[r], upper + a, lower + b
-            weighted[0, r], weighted[1, r] = a, b
+            count, upper, lower = count + shares[r], upper + weighted[0, r], lower + weighted[1, r]
         total[1, i] += upper
         total[1, i + 1] += lower
         for j in range(0, i + 1, 4):

@@ -78,6 +78,7 @@ def separation(
         total += change * change
         for j in range(d):
             inverse[j] = 1 / math.sqrt(stacked[c % layers, j % height, j % width])
+        for j in range(d):
             change = (means[c, j] - other_means[c, j]) * inverse[j]
             total += change * change
         for i in range(height if c < layers else 0):

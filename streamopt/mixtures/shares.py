@@ -41,16 +41,18 @@ def normalise(
                 share = _exp(shares[c, r] - scores[r], cutoff)
                 shares[c, r] = share
                 totals[r] += share
-    value = 0.0
     for r in range(n):
-        weight = weights[r] if len(weights) else 1.0
         if totals[r] != 1:
             scores[r] += math.log(totals[r])
-        value += weight * scores[r] if weight else 0.0
-        totals[r] = weight / totals[r]
+        totals[r] = (weights[r] if len(weights) else 1.0) / totals[r]
     for c in range(k):
         for r in range(n):
             shares[c, r] *= totals[r]
+    # A loop that also stores is vectorised or not by the arrays' addresses, which alters its sum.
+    value = 0.0
+    for r in range(n):
+        weight = weights[r] if len(weights) else 1.0
+        value += weight * scores[r] if weight else 0.0
     return value
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import streamopt as so
-from streamopt.mixtures import tables
+from streamopt.core.arrays import read_only
+from streamopt.mixtures import shares, tables
 from tests.mixtures.shared import assert_close, blobs, nth, plain_start, with_gaps
 
 ROWS, CLASSES = blobs(60_000, 3, 3, apart=3)
@@ -124,3 +125,12 @@ def test_blocks_stay_on_the_workers_and_outlive_a_killed_one(dask_client, tmp_pa
         assert len(reads.read_text()) > rows.npartitions
     dask_client.wait_for_workers(2)
     assert snapshots == opening(ROWS, 6)
+
+
+def test_where_arrays_lie_in_memory_does_not_change_a_sum():
+    joint, space = 3 * np.random.default_rng(0).normal(size=(3, 8192)), np.empty(8200)
+    far, near = (
+        shares.normalise(joint.copy(), space[8:], weights, tables.ABSENT, False, shares.NEGLIGIBLE)
+        for weights in (tables.ABSENT, read_only(space[:0]))
+    )
+    assert far == near

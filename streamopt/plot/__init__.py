@@ -13,7 +13,7 @@ from streamopt.plot.clusters import mixture
 from streamopt.plot.fronts import pareto
 from streamopt.plot.landscapes import contours, population
 from streamopt.plot.runs import brackets, convergence, temperature
-from streamopt.plot.solutions import board, tour
+from streamopt.plot.solutions import board, packing, tour
 
 __all__ = [
     "animate",
@@ -22,6 +22,7 @@ __all__ = [
     "contours",
     "convergence",
     "mixture",
+    "packing",
     "pareto",
     "population",
     "temperature",

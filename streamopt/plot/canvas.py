@@ -26,11 +26,21 @@ def axes(ax: Axes | None) -> Axes:
 
 
 def literal(text: object) -> str:
-    """`text` as a label that is neither set as mathematics nor left out of a legend."""
-    label = str(text)
-    if matplotlib.rcParams["text.parse_math"]:
-        label = label.replace("$", r"\$")
+    """`text` as a label that is not set as mathematics."""
+    return str(text).replace("$", r"\$") if matplotlib.rcParams["text.parse_math"] else str(text)
+
+
+def entry(text: object) -> str:
+    """`literal` for a legend, which would leave out a label that begins with an underscore."""
+    label = literal(text)
     return f" {label}" if label.startswith("_") else label
+
+
+def legend(ax: Axes, place: Any) -> None:
+    """Show the entries, if any. Letting matplotlib find a place is slow among many points."""
+    if ax.get_legend_handles_labels()[0]:
+        for text in ax.legend(loc=place).get_texts():
+            text.set_text(text.get_text().removeprefix(" "))
 
 
 def refusal(plot: str, wanted: str, given: object) -> TypeError:

@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from streamopt.core.arrays import Floats
 from streamopt.core.snapshot import Snapshot
 from streamopt.genetic.nsga import ParetoSnapshot
-from streamopt.plot.canvas import axes, literal, pair, refusal, some
+from streamopt.plot.canvas import axes, entry, legend, literal, pair, refusal, some
 
 
 def pareto(
@@ -38,16 +38,15 @@ def pareto(
     if len(names) != count:
         raise ValueError(f"there are {len(names)} names, but {count} objectives")
     shown = pair("objectives", objectives, count, names)
-    ax, entry = axes(ax), None if label is None else literal(label)
+    ax, key = axes(ax), None if label is None else entry(label)
     if objectives is None and count != 2:
-        _parallel_coordinates(ax, front[some(len(front), 500)], names, entry)
+        _parallel_coordinates(ax, front[some(len(front), 500)], names, key)
     else:
         members = generation.values[some(len(generation.values))]
         ax.plot(*members.T[shown], ".", color="0.75", markersize=4, zorder=1)
-        ax.plot(*front.T[shown], "o", markersize=4, label=entry)
+        ax.plot(*front.T[shown], "o", markersize=4, label=key)
         ax.set(xlabel=literal(names[shown[0]]), ylabel=literal(names[shown[1]]))
-    if entry:
-        ax.legend(loc="upper right")
+    legend(ax, "upper right")
     return ax
 
 
@@ -63,5 +62,5 @@ def _parallel_coordinates(ax: Axes, front: Floats, names: list[Any], label: str 
         lines = [np.column_stack([places, row]) for row in shares]
         ax.add_collection(LineCollection(lines, array=shares[:, 0], linewidths=0.8, label=label))
         for place in places.tolist():
-            ax.text(place, -0.02, f"{low[place]:.4g}", ha="center", va="top")
-            ax.text(place, 1.02, f"{high[place]:.4g}", ha="center", va="bottom")
+            ax.text(place, -0.02, f"{low[place]:.3g}", ha="center", va="top")
+            ax.text(place, 1.02, f"{high[place]:.3g}", ha="center", va="bottom")

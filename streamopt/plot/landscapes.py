@@ -73,7 +73,8 @@ def contours(
         shades = colormaps["Blues"](np.linspace(0.65, 0.02, len(levels) - 1))
         ax.contourf(*grid, values, levels, colors=shades[:: int(problem.sign)], zorder=0)
     if violations.any():
-        ax.contourf(*grid, violations > 0, [0.5, 1], colors=[(1, 1, 1, 0.6)], hatches=["//"])
+        veil = ax.contourf(*grid, violations > 0, [0.5, 1], colors=[(1, 1, 1, 0.6)], hatches=["//"])
+        veil.set(edgecolor="0.7", linewidth=0)
     ax.set(xlim=grid[0][[0, -1]], ylim=grid[1][[0, -1]])
     return ax
 
@@ -121,7 +122,7 @@ def population(
     shown = pair("coordinates", coordinates, size, box.names)
     one_objective = np.ndim(members[0].values) == 1
     best = snapshot.best if one_objective else None
-    if objective is not None:
+    if objective is not None and one_objective:
         options = {"coordinates": coordinates, "maximize": snapshot.run.maximize}
         ax = contours(objective, space, ax, through=best, resolution=resolution, **options)
     ax = axes(ax)

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.cbook import normalize_kwargs
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from streamopt.annealing.simulated import AnnealingSnapshot
 from streamopt.core import checks
@@ -14,7 +16,7 @@ from streamopt.core.arrays import Array, Floats
 from streamopt.core.snapshot import Snapshot
 from streamopt.core.stream import Stream
 from streamopt.pipeline.observers import close
-from streamopt.plot.canvas import axes, literal, refusal
+from streamopt.plot.canvas import axes, entry, legend, refusal
 from streamopt.roots.snapshots import RootSnapshot
 
 
@@ -24,11 +26,12 @@ def convergence(
     *,
     x: str = "evaluations",
     optimum: float | None = None,
+    label: Any = None,
     **style: Any,
 ) -> Axes:
     """Draw the best value against the work done. Infeasible bests are left out.
 
-    The axis is logarithmic for a distance, and for positive values that span two decades.
+    The axis is logarithmic for a distance, and for values from 0 up that span two decades.
 
     Args:
         runs: A run, a list of runs, or a dict from labels to either. A run is snapshots that end,
@@ -36,31 +39,36 @@ def convergence(
         ax: Where to draw.
         x: "evaluations" or "iteration".
         optimum: Draw the distance from this value. For roots it is 0, and a batch shows its worst.
+        label: The legend's entry where there is no dict; by default the algorithm's name.
         **style: Properties of the lines.
     """
     checks.one_of("x", x, ("evaluations", "iteration"))
     optimum = None if optimum is None else checks.number("optimum", optimum)
     if isinstance(runs, Mapping) and not _is_table(runs):
-        groups = [(label, _listed(group)) for label, group in runs.items()]
+        groups = [(key, _listed(group)) for key, group in runs.items()]
     else:
-        groups = [(style.pop("label", None), [run]) for run in _listed(runs)]
-    curves = [(label, [_curve(run, x, optimum) for run in group]) for label, group in groups]
+        groups = [(label, [run]) for run in _listed(runs)]
+    curves = [(key, [_curve(run, x, optimum) for run in group]) for key, group in groups]
     ax, quantities = axes(ax), set()
-    for label, group in curves:
+    for key, group in curves:
         own: dict[str, Any] = {"drawstyle": "steps-post", "alpha": 1 if len(group) == 1 else 0.6}
         for work, values, algorithm, quantity in group:
-            named = {} if "color" in own else {"label": literal(label or algorithm)}
-            own["color"] = ax.plot(work, values, **own | named | style)[0].get_color()
+            (line,) = ax.plot(work, values, **own | normalize_kwargs(style, Line2D))
+            if "color" not in own:
+                line.set_label(entry(algorithm if key is None else key))
+                own["color"] = line.get_color()
             quantities.add(quantity)
     ax.set(xlabel=x, ylabel=quantities.pop() if len(quantities) == 1 else "best value")
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     drawn = np.concatenate([np.empty(0), *(np.asarray(line.get_ydata()) for line in ax.lines)])
     drawn = drawn[np.isfinite(drawn)]
     if len(drawn):
         distance = ax.get_ylabel() != "best value"
-        is_log = drawn.max() > 0 if distance else 0 < drawn.min() < drawn.max() / 100
+        least = drawn.min(where=drawn != 0, initial=np.inf)
+        is_log = drawn.max() > 0 if distance else 0 < least < drawn.max() / 100
         ax.set_yscale("log" if is_log else "linear")
-        if ax.get_legend_handles_labels()[0]:
-            ax.legend(loc="lower right" if drawn[-1] > drawn[0] else "upper right")
+        legend(ax, "lower right" if drawn[-1] > drawn[0] else "upper right")
     return ax
 
 

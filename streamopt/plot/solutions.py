@@ -4,17 +4,21 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import PathCollection
+from matplotlib.collections import PatchCollection, PathCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.font_manager import FontProperties
+from matplotlib.patches import Circle, Rectangle
 from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
 
+from streamopt.core import checks
 from streamopt.core.arrays import Array
+from streamopt.core.record import brief
 from streamopt.core.snapshot import Snapshot
 from streamopt.core.spaces import Permutation
 from streamopt.plot.canvas import axes, refusal
 from streamopt.problems import queens
+from streamopt.problems.packing import packed_circles
 from streamopt.problems.tables import point_rows
 from streamopt.problems.tour import Tour
 
@@ -59,7 +63,7 @@ def board(solution: Any, ax: Axes | None = None) -> Axes:
     attacked = np.any([np.bincount(line)[line] > 1 for line in lines], axis=0)
     ax = axes(ax)
     if n > _LARGEST_CHEQUERED:
-        size = max(0.5, 200 / n)
+        size = max(1, 300 / n)
         ax.plot(columns[~attacked], rows[~attacked], "s", color="0.15", ms=size, mew=0)
         ax.plot(columns[attacked], rows[attacked], "s", color="C3", ms=max(size, 3), mew=0)
     else:
@@ -76,13 +80,41 @@ def board(solution: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def packing(solution: Any, container: Any = None, ax: Axes | None = None) -> Axes:
+    """Draw the circles of a solution of `problems.circle_packing` in their container.
+
+    Args:
+        solution: A snapshot, or a solution.
+        container: "square" or "circle". By default that of the snapshot's problem, or "square".
+        ax: Where to draw.
+    """
+    if container is None:
+        is_round = isinstance(solution, Snapshot) and solution.run.data == "circle"
+        container = "circle" if is_round else "square"
+    checks.one_of("container", container, ("square", "circle"))
+    pattern = _solution("packing", f"a packing in a {container}", solution, container)
+    if len(pattern) % 2 or len(pattern) < 4:
+        raise ValueError(f"a packing is two or more pairs of coordinates, not {brief(pattern)}")
+    centres, radius = packed_circles(pattern, container)
+    ax = axes(ax)
+    wall = Circle((0, 0), 1) if container == "circle" else Rectangle((-0.5, -0.5), 1, 1)
+    wall.set(fill=False, edgecolor="0.15", linewidth=1.5)
+    ax.add_patch(wall)
+    circles = [Circle(centre, radius) for centre in centres]
+    ax.add_collection(PatchCollection(circles, facecolors=("C0", 0.4), edgecolors="C0"))
+    ax.set_aspect("equal")
+    ax.autoscale_view()
+    ax.set_axis_off()
+    return ax
+
+
 def _solution(plot: str, wanted: str, given: Any, data: object) -> Array:
     """One row of numbers. A snapshot of a problem whose digest is not `data` is refused."""
     solution = given
     if isinstance(given, Snapshot):
+        solution = given.best
         if isinstance(data, str) and given.run.data not in ("", data):
             raise TypeError(f"{refusal(plot, wanted, given)} on another problem")
-        solution = given.best
     row = np.asarray(solution)
     if row.ndim != 1 or row.dtype.kind not in "iuf" or not len(row):
         raise refusal(plot, wanted, given)

@@ -64,7 +64,10 @@ def replayable(subject: Subject, trial: Trial, steps: int) -> None:
 def resumable(subject: Subject, trial: Trial, steps: int) -> None:
     """A run goes on bit for bit from a stored snapshot, in a stream built with any seed."""
     whole = list(islice(subject.build(trial), steps + 4))
-    for stored in (pickle.loads(pickle.dumps(whole[steps])), through_a_file(whole[steps])):
+    copies = [through_a_file(whole[steps])]
+    if "<locals>" not in type(whole[steps]).__qualname__:  # No class made in a function pickles.
+        copies.append(pickle.loads(pickle.dumps(whole[steps])))
+    for stored in copies:
         require(not any(a.flags.writeable for a in _arrays(stored)), "a stored array is writable")
         rest = resume(stored)(subject.build(Trial(12345)))
         for expected, resumed in zip(whole[steps:], rest, strict=False):

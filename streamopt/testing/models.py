@@ -32,6 +32,7 @@ def check_delta(moves: Moves, examples: int = 20, steps: int = 200, rtol: float 
     if not isinstance(moves, Moves):
         raise TypeError(f"check_delta needs so.Moves, not {brief(moves)}")
     steps, rtol = checks.whole("steps", steps, least=1), checks.number("rtol", rtol, low=0)
+    sizes: list[float] = []
 
     @for_all(examples, seed=seeds(), descend=st.booleans())
     def holds(seed: int, descend: bool) -> None:
@@ -52,13 +53,17 @@ def check_delta(moves: Moves, examples: int = 20, steps: int = 200, rtol: float 
                         f"propose or delta changed the energy from {before} to {priced}, {where}",
                     )
                     require(
-                        np.isclose(delta, after - before, 0, rtol * size, equal_nan=True),
+                        delta is not None
+                        and np.isclose(delta, after - before, 0, rtol * size, equal_nan=True),
                         f"delta is {delta}, but the energy went from {before} to {after}, a "
                         f"change of {after - before}, {where}",
                     )
                     if not math.isfinite(after) or (descend and after > before):
                         state, after = origin, before
                 before = after
+        sizes.append(size)
+
+    require(any(sizes), "every energy met was 0, infinite or NaN, so delta went untested")
 
 
 def check_em(

@@ -71,7 +71,7 @@ def check_selection(selection: Callable[..., Any], examples: int = 100) -> None:
         picked = np.concatenate([selection(spread.copy(), 8, rng) for _ in range(500)])
         counts = np.bincount(picked, minlength=8)
         require(
-            counts[2] > counts[1],
+            counts[2] - counts[1] > 3 * np.sqrt(counts[2] + counts[1]),  # More than luck.
             f"of the costs {spread}, the lowest was picked {counts[2]} times, "
             f"and the highest {counts[1]} times",
         )

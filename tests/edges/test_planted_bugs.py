@@ -99,6 +99,13 @@ def test_a_sound_stream_passes():
     testing.check_resuming(walk)
 
 
+def test_a_snapshot_class_may_be_local():
+    @attrs.frozen(kw_only=True)
+    class Local(so.Snapshot): ...
+
+    testing.check_laws(lambda _: so.Stream(lambda s: s.changed(iteration=s.iteration + 1), Local()))
+
+
 def test_each_law_has_a_planted_bug():
     assert {law for law, _, _ in PLANTED} == set(testing.LAWS)
 
@@ -228,6 +235,11 @@ def test_check_delta_allows_forbidden_states_and_reaches_low_ones():
         testing.check_delta(line(lambda state, move: np.inf if state[0] + move > 60 else move))
 
 
+def test_check_delta_does_not_pass_what_it_could_not_test():
+    with pytest.raises(AssertionError, match="untested"):
+        testing.check_delta(swaps(scale=np.nan), examples=1)
+
+
 def jitter(genes, rate, space, rng):
     return genes + rng.normal(size=genes.shape) * (rng.random(genes.shape) < rate)
 
@@ -270,6 +282,7 @@ def test_check_crossover_catches_a_cut_through_permutations():
     ("selection", "message"),
     [
         (lambda costs, count, rng: np.argsort(costs)[:count], "must return 2 indices"),
+        (lambda costs, count, rng: rng.integers(len(costs), size=count), "lowest was picked"),
         (lambda costs, count, rng: np.full(count, costs.argmax()), "lowest was picked 0"),
         (lambda costs, count, rng: np.full(count, abs(costs).argmin()), "lowest was picked 0"),
     ],

@@ -1,0 +1,143 @@
+"""CMA-ES that ranks a generation by a model, and evaluates only as much as the model needs.
+
+After Hansen (2019), "A global surrogate assisted CMA-ES". Here the number to evaluate adapts
+between generations, not within one, so that a step is still one batch.
+"""
+
+import math
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+from streamopt.core.arrays import Array, Floats
+from streamopt.core.snapshot import Run
+from streamopt.evolution.cma import CMAES, CMASnapshot
+from streamopt.evolution.surrogate_model import Model, term_count
+
+_TRUSTED = 0.85
+"""The rank correlation with the latest true values from which a model may rank a generation."""
+
+_LATEST = 15
+_FITTED_SHARE = 0.75
+_WORK_PER_EVALUATION = 4e6
+"""A fit takes points * terms**2 operations, and waits until new evaluations have paid for it."""
+
+
+@attrs.frozen(slots=False, kw_only=True)
+class SurrogateSnapshot(CMASnapshot):
+    """The state of `cma_es(surrogate=True)`. `population` holds the evaluated members only.
+
+    Attributes:
+        quota: How many of the next generation will be evaluated.
+        agreement: Kendall's tau between the model and the latest true values.
+        archive: The latest valid points, oldest first: their free genes, then their cost.
+        model: The model last fitted, if any.
+        unfitted: Evaluations since that fit.
+    """
+
+    saved_as: ClassVar[str] = "cma_es_surrogate"
+
+    quota: int
+    agreement: float = 0.0
+    archive: Floats = attrs.field(repr=False)
+    model: Model | None = attrs.field(default=None, repr=False)
+    unfitted: int = attrs.field(default=0, repr=False)
+
+
+@attrs.frozen(slots=False, eq=False)
+class SurrogateCMAES(CMAES):
+    """The settings of `cma_es(surrogate=True)`. `ask` gives only the members to evaluate."""
+
+    name: ClassVar[str] = "cma_es with a surrogate"
+    snapshot_type: ClassVar[type[CMASnapshot]] = SurrogateSnapshot
+
+    def initial(self, run: Run) -> SurrogateSnapshot:
+        plain = super().initial(run).__getstate__()
+        archive = np.empty((0, len(self.frame.free) + 1))
+        return SurrogateSnapshot(**plain, quota=self.offspring, archive=archive)
+
+    def propose(self, snapshot: Any) -> tuple[Array, Any]:
+        genes, draws = super().propose(snapshot)
+        model = snapshot.model
+        if model is not None:
+            if len(model.optimum):
+                self._inject(snapshot, genes[0], draws[0])
+            order = model.predict(self._free(genes)).argsort(kind="stable")
+            genes, draws = genes[order], draws[order]
+        return genes[: snapshot.quota], (genes, draws)
+
+    def select(
+        self, snapshot: Any, genes: Array, extra: Any, values: Floats, violations: Floats
+    ) -> dict[str, Any]:
+        (everyone, draws), sign, told = extra, self.problem.sign, len(genes)
+        costs = sign * values
+        learned = self._learned(snapshot, genes, costs)
+        model, archive = learned["model"], learned["archive"]
+        agreement, ranking = 0.0, np.full(len(everyone), math.inf)
+        if model is not None:
+            latest = archive[-max(_LATEST, told) :]
+            predicted = model.predict(np.concatenate([self._free(everyone), latest[:, :-1]]))
+            ranking = predicted[: len(everyone)]
+            agreement = _kendall(predicted[len(everyone) :], latest[:, -1])
+        # The model knows nothing of constraints, or of where the objective fails.
+        sound = np.isfinite(costs).all() and not violations.any()
+        trusted = sound and agreement >= _TRUSTED
+        if told < len(everyone) and model is not None:
+            ranking += archive[-told:, -1].min() - ranking[:told].min()
+        if told == len(everyone) or not trusted:
+            ranking[:told] = costs
+        broken = np.zeros(len(everyone))
+        broken[:told] = violations
+        changes = super().select(snapshot, everyone, draws, sign * ranking, broken)
+        quota = max(1, told // 2) if trusted else min(len(everyone), 2 * told + 1)
+        changes.update(
+            learned, population=genes, values=values, violations=violations,
+            agreement=agreement, quota=quota if model is not None else len(everyone),
+        )  # fmt: skip
+        return changes
+
+    def _learned(self, s: SurrogateSnapshot, genes: Array, costs: Floats) -> dict[str, Any]:
+        """The archive with the new points in it, and the model, refitted if that is due."""
+        size = len(self.frame.free)
+        rows = np.concatenate([self._free(genes), costs[:, None]], axis=1)[np.isfinite(costs)]
+        capacity = max(2 * term_count(size), 3 * s.offspring, _LATEST)
+        archive = np.concatenate([s.archive, rows[::-1]])[-capacity:]
+        points = int(_FITTED_SHARE * len(archive))
+        count, model, unfitted = term_count(size, points), s.model, s.unfitted + len(costs)
+        if size and count and unfitted * _WORK_PER_EVALUATION >= points * count**2:
+            best = archive[archive[:, -1].argsort(kind="stable")[:points]]
+            model = self._axes(s).fitted(best[:, :-1].copy(), best[:, -1].copy(), count)
+            model, unfitted = (model if len(model.coefficients) else None), 0
+        return {"archive": archive, "model": model, "unfitted": unfitted}
+
+    def _inject(self, s: Any, genes: Floats, draw: Floats) -> None:
+        """Overwrite one member with the model's optimum, and its draw with one that leads there."""
+        model, frame = s.model, self.frame
+        step = model.factor @ model.optimum if len(model.factor) else model.optimum
+        optimum = frame.box.snapped(model.centre + model.widths * step, frame.free)
+        size = len(optimum)
+        z = self._axes(s).terms(optimum[None], size + 1)[1:, 0]
+        length = math.hypot(*z)
+        if 0 < length < math.inf and not s.unfitted:
+            genes[frame.free] = optimum
+            # A draw far longer than chance allows would derail the adaptation (Hansen 2011).
+            draw[:] = z * min(1.0, (math.sqrt(size) + 2 * size / (size + 2)) / length)
+
+    def _axes(self, s: CMASnapshot) -> Model:
+        """A model with no terms yet, in the coordinates of the search distribution."""
+        free = self.frame.free
+        return _BLANK.changed(centre=s.mean[free], widths=s.sigma * s.scales[free], factor=s.factor)
+
+    def _free(self, genes: Array) -> Floats:
+        return genes.take(self.frame.free, axis=1)
+
+
+_BLANK = Model(np.empty(0), np.empty(0), np.empty((0, 0)))
+
+
+def _kendall(one: Floats, other: Floats) -> float:
+    """The share of pairs that both put in the same order, less the share of the others."""
+    one, other = one[-100:], other[-100:]
+    agreeing = np.count_nonzero((one[:, None] < one) & (other[:, None] < other))
+    return 4 * int(agreeing) / (len(one) * (len(one) - 1)) - 1

@@ -51,11 +51,27 @@ def sampled(
         squares[k], stretch = square, math.sqrt(square / dot(draws, k, draws, k, size))
         for i in range(size):
             draws[k, i] *= stretch
-    for i in range(size):
-        for k in range(count):
-            step = dot(factor, i, draws, k, i + 1) if len(factor) else draws[k, i]
-            genes[k, i] = rounded(moved(mean[i], sigma * scales[i] * step, limits, i)[0], limits, i)
+    for i in range(len(factor)):
+        for k in range(0, count, 4):
+            a, b, c, d = _four_from(k, count)
+            step_a = step_b = step_c = step_d = 0.0
+            for j in range(i + 1):
+                step_a += factor[i, j] * draws[a, j]
+                step_b += factor[i, j] * draws[b, j]
+                step_c += factor[i, j] * draws[c, j]
+                step_d += factor[i, j] * draws[d, j]
+            genes[a, i], genes[b, i], genes[c, i], genes[d, i] = step_a, step_b, step_c, step_d
+    for k in range(count):
+        for i in range(size):
+            step = sigma * scales[i] * (genes[k, i] if len(factor) else draws[k, i])
+            genes[k, i] = rounded(moved(mean[i], step, limits, i)[0], limits, i)
     return genes, draws
+
+
+@rule(fastmath=True, forceinline=True)
+def _four_from(k: int, count: int) -> tuple[int, int, int, int]:
+    """Four rows from `k` on, padded with `k`. Short rows go twice as fast when taken in fours."""
+    return k, k + (k + 1 < count), k + 2 * (k + 2 < count), k + 3 * (k + 3 < count)
 
 
 @kernel(fastmath=True)
@@ -159,10 +175,17 @@ def _changes(
         for j in range(size):
             pending[i, j] = old_pending[i, j] + weight * whitened[FACTOR, j] if j <= i else 0.0
         pending[i, i] -= unit
-        for k in range(count):
-            weight = own[0, k] * draws[k, i]
+        for k in range(0, count, 4):
+            a, b, c, d = _four_from(k, count)
+            of_a, of_b = own[0, a] * draws[a, i], own[0, b] * draws[b, i] * (b > a)
+            of_c, of_d = own[0, c] * draws[c, i] * (c > a), own[0, d] * draws[d, i] * (d > a)
             for j in range(i + 1):
-                pending[i, j] += weight * draws[k, j]
+                pending[i, j] += (
+                    of_a * draws[a, j]
+                    + of_b * draws[b, j]
+                    + of_c * draws[c, j]
+                    + of_d * draws[d, j]
+                )
     return pending, diagonal
 
 

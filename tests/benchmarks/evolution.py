@@ -31,6 +31,9 @@ def rosenbrock(x):
     return total
 
 
+OBJECTIVES = {"vectorised": so.vectorized(rosenbrock_rows), "compiled": rosenbrock}
+
+
 def usual_population(n):
     return 4 + int(3 * math.log(n))
 
@@ -103,24 +106,23 @@ def evosax(n):
 
 def against_all(n, target, repeats):
     peers = {peer.__name__: partial(peer, n) for peer in (pycma, fcmaes, modcma)}
-    compare(
-        f"CMA-ES, n={n}, vectorised objective",
-        partial(ours, so.vectorized(rosenbrock_rows), n),
-        peers | {"evosax": evosax(n)},
-        target=target,
-        repeats=repeats,
-        unit="generation",
-    )
+    peers["evosax"] = evosax(n)
+    for kind, objective in OBJECTIVES.items():
+        compare(
+            f"CMA-ES, n={n}, {kind} objective",
+            partial(ours, objective, n),
+            peers,
+            target=target,
+            repeats=repeats,
+            unit="generation",
+        )
 
 
 def cma_10(options):
-    for kind, objective, peer, target in [
-        ("vectorised", so.vectorized(rosenbrock_rows), pycma, 10),
-        ("compiled", rosenbrock, fcmaes, 1),
-    ]:
+    for kind, peer, target in [("vectorised", pycma, 10), ("compiled", fcmaes, 1)]:
         compare(
             f"CMA-ES, n=10, {kind} objective",
-            partial(ours, objective, 10),
+            partial(ours, OBJECTIVES[kind], 10),
             {peer.__name__: partial(peer, 10)},
             target=target,
             repeats=15,
@@ -139,7 +141,7 @@ def cma_200(options):
 def cma_diagonal(options):
     compare(
         "Diagonal CMA-ES, n=3000, vectorised objective",
-        partial(ours, so.vectorized(rosenbrock_rows), 3000, diagonal=True),
+        partial(ours, OBJECTIVES["vectorised"], 3000, diagonal=True),
         {"pycma": partial(pycma, 3000, CMA_diagonal=True)},
         repeats=1,
         unit="generation",
@@ -150,7 +152,7 @@ def differential(options):
     from scipy.optimize import differential_evolution
 
     def mine(n):
-        objective = so.vectorized(rosenbrock_rows)
+        objective = OBJECTIVES["vectorised"]
         stream = so.differential_evolution(objective, [(-5, 5)] * n, population=15 * n, seed=1)
         final = so.solve(stream, so.max_iterations(GENERATIONS))
         return final.iteration, f"f = {final.best_value:.4g}"

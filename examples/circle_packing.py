@@ -3,7 +3,6 @@
 import numpy as np
 
 import streamopt as so
-from streamopt.problems.packing import circle_packing
 
 BEST_KNOWN = {
     "square": {
@@ -31,7 +30,7 @@ def jammed(run):
 def pack(n, container, seed=1):
     goal = BEST_KNOWN[container][n] * (0.999 if n < 20 else 0.99)
     return so.pipe(
-        so.cma_es(circle_packing(n, container), population=250, sigma=0.1, seed=seed),
+        so.cma_es(so.problems.circle_packing(n, container), population=250, sigma=0.1, seed=seed),
         so.restarts(when=so.max_iterations(2000) | jammed, strategy="plain"),
         so.until(so.reached(goal) | so.max_iterations(50_000)),
         so.last,

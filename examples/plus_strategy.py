@@ -1,12 +1,11 @@
 """A (50+350) strategy with fixed Normal(0, 1) mutation, on Ackley's many-peaked function."""
 
 import streamopt as so
-from streamopt.problems.functions import ackley
 
 
 def search(seed=1):
     stream = so.evolution_strategy(
-        ackley(2),
+        so.problems.ackley(2),
         parents=50,
         offspring=350,
         selection="plus",

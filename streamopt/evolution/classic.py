@@ -123,8 +123,9 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
         s, frame = snapshot, self.frame
         seed: Any = s.run.seed
         count = s.offspring if s.iteration >= 0 else max(s.offspring, self.parents)
+        scale = max(s.sigma / frame.sigma, 1e-200)  # A schedule may bring sigma to zero.
         genes, strategies, draws = bred(
-            seed, s.iteration, count, s.population, s.strategies, s.sigma / frame.sigma,
+            seed, s.iteration, count, s.population, s.strategies, scale,
             frame.reach, s.factor, frame.limits, MUTATIONS.index(s.mutation), *self.mixing,
         )  # fmt: skip
         if s.iteration < 0 and frame.origin is None:

@@ -63,12 +63,13 @@ def _problem(name: str, function: Callable[[Floats], Floats], n: int, bound: flo
 
 
 def _sphere(x: Floats) -> Floats:
-    return np.vecdot(x, x)
+    squares: Floats = np.vecdot(x, x)
+    return squares
 
 
 def _ellipsoid(weights: Floats, axes: Floats | None, x: Floats) -> Floats:
     along = x if axes is None else x @ axes
-    return np.vecdot(along * along, weights)
+    return (along * along) @ weights
 
 
 def _rosenbrock(x: Floats) -> Floats:
@@ -82,8 +83,9 @@ def _rastrigin(x: Floats) -> Floats:
 def _ackley(x: Floats) -> Floats:
     # Written so that nothing cancels near the minimum.
     n = x.shape[1]
-    funnel, ripples = np.sqrt(_sphere(x) / n), 2 * _sphere(np.sin(np.pi * x)) / n
-    return -20 * np.expm1(-0.2 * funnel) - math.e * np.expm1(-ripples)
+    funnel: Floats = np.expm1(-0.2 * np.sqrt(_sphere(x) / n))
+    ripples: Floats = np.expm1(-2 * _sphere(np.sin(np.pi * x)) / n)
+    return -20 * funnel - math.e * ripples
 
 
 def _griewank(x: Floats) -> Floats:
@@ -93,4 +95,5 @@ def _griewank(x: Floats) -> Floats:
 
 def _schwefel(x: Floats) -> Floats:
     peak = _SCHWEFEL_PEAK * math.sin(math.sqrt(_SCHWEFEL_PEAK))
-    return np.sum(peak - x * np.sin(np.sqrt(np.abs(x))), axis=1)
+    total: Floats = np.sum(peak - x * np.sin(np.sqrt(np.abs(x))), axis=1)
+    return total

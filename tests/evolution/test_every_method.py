@@ -187,3 +187,12 @@ def test_differential_evolution_adapts_to_separable_and_coupled_problems(problem
     final = so.solve(so.differential_evolution(problem, seed=0), so.reached(1e-8))
     assert final.best_value <= 1e-8
     assert final.evaluations < most
+
+
+@gaussian
+def test_a_schedule_that_reaches_zero_ends_the_run(method):
+    stream = so.cooling(so.linear(1, 0, 5), "sigma")(method(bowl, BOX, seed=0))
+    final = so.solve(stream)
+    assert final.status == "converged"
+    assert final.iteration < 20
+    assert np.isfinite(final.population).all()

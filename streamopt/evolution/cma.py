@@ -201,6 +201,7 @@ def cma_es(
     sigma: Any = None,
     population: int | None = None,
     diagonal: bool = False,
+    surrogate: bool = False,
     seed: Seed = None,
     maximize: bool | None = None,
     constraints: Any = None,
@@ -217,6 +218,8 @@ def cma_es(
         sigma: The first deviation, of all genes or of each. By default a quarter of the box.
         population: Candidates in a generation. By default 4 + 3 ln(n).
         diagonal: Learn the scaling only, in time and memory linear in n.
+        surrogate: Rank most candidates by a quadratic model, and evaluate only a few. It saves
+            evaluations of a smooth objective, at a higher cost for each.
         seed: Fixes the run.
         maximize: Whether higher values are better.
         constraints: Functions with g(x) <= 0 where feasible, or SciPy's constraints.
@@ -225,6 +228,9 @@ def cma_es(
     >>> so.solve(cma_es(lambda x: sum((x - 1) ** 2), [(-5, 5)] * 2, seed=1)).best.round(6)
     array([1., 1.])
     """
+    from streamopt.evolution.surrogate import SurrogateCMAES  # It builds on this module.
+
+    method = SurrogateCMAES if surrogate else CMAES
     problem = box_problem(objective, space, maximize, constraints, x0)
-    settings = CMAES(problem, x0=x0, sigma=sigma, population=population, diagonal=diagonal)
+    settings = method(problem, x0=x0, sigma=sigma, population=population, diagonal=diagonal)
     return settings.stream(resolve_seed(seed))

@@ -120,3 +120,8 @@ def test_condition_estimate(condition):
     axes = stats.ortho_group.rvs(8, random_state=0) * condition ** np.linspace(0, 1, 8)
     factor = np.linalg.qr(axes.T)[1].T.copy()
     assert 0.7 * condition < condition_of(factor) < 1.001 * condition
+
+
+def test_a_surrogate_saves_evaluations():
+    problem = ellipsoid(5, rotated=True)
+    assert cost_of(problem, surrogate=True) < cost_of(problem) / 2

@@ -24,7 +24,6 @@ from streamopt.core.tolerance import tolerant as tolerant
 from streamopt.evolution import *
 from streamopt.genetic import *
 from streamopt.hybrids import *
-from streamopt.hybrids.islands import islands as islands
 from streamopt.mixtures import *
 from streamopt.pipeline import *
 from streamopt.roots import *

@@ -1,5 +1,6 @@
 """Ready-made problems."""
 
+from streamopt.problems.designs import pressure_vessel, spring, welded_beam
 from streamopt.problems.functions import (
     ackley,
     ellipsoid,
@@ -27,6 +28,7 @@ __all__ = [
     "griewank",
     "ising",
     "packed_circles",
+    "pressure_vessel",
     "qubo",
     "queens",
     "queens_solutions",
@@ -34,6 +36,8 @@ __all__ = [
     "rosenbrock",
     "schwefel",
     "sphere",
+    "spring",
     "tour",
+    "welded_beam",
     "zdt",
 ]

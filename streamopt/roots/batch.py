@@ -17,7 +17,7 @@ from streamopt.roots.kernels import report_all
 from streamopt.roots.snapshots import RootBatchSnapshot, RootSnapshot
 from streamopt.roots.state import REPORTED, SLOTS, Method, Starts, Tolerances
 
-BLOCK = 2**15
+BLOCK = 2**16
 
 
 @attrs.frozen(slots=False, eq=False)

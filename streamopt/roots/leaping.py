@@ -6,9 +6,10 @@ Where real steps stall across a sign change, as in rounding noise, `narrow` take
 `f_other` holds the anchor: the start, then every 32nd point. A return to it is a cycle.
 The state's own numbers are:
 
-- `height`: abs(f) at the start, or the greater at two starts.
+- `height`: abs(f) at the start, or the greater at two starts. It is negated to mark a state
+  that `narrow` has taken over.
 - `outward`: about how many steps in a row have led away from zero without shrinking.
-- `setbacks`: how many steps have failed to lower abs(f). It is NaN once `narrow` has the state.
+- `setbacks`: how many steps have failed to lower abs(f).
 """
 
 from typing import Any, TypeAlias
@@ -58,11 +59,11 @@ def launch(starts: Starts, fa: Any, fb: Any, tolerances: Tolerances) -> State:
 @rule(forceinline=True)
 def leap(state: State, fx: Any, slopes: Slopes, choose: Chooser, tolerances: Tolerances) -> State:
     """Take in the value at `x`, which becomes the estimate."""
-    _, x, last, f_last, waiting, anchor, _, _, _, _, _, setbacks = state
-    if setbacks != setbacks and fx == fx:
-        return _narrow_real(state, fx, tolerances)
+    _, x, last, f_last, waiting, anchor, _, _, _, _, _, _ = state
     before, count, improved = state[6].real, state[7].real + 1, state[8].real
-    height, outward, setbacks = state[9].real, state[10].real, setbacks.real
+    height, outward, setbacks = state[9].real, state[10].real, state[11].real
+    if height < 0.0:
+        return _narrow_real(state, fx, tolerances)
     xtol, rtol, ftol = tolerances
     size, moved, residual, previous = abs(x), abs(x - last), abs(fx), abs(f_last)
     if count <= 0:
@@ -92,24 +93,25 @@ def leap(state: State, fx: Any, slopes: Slopes, choose: Chooser, tolerances: Tol
     if not (residual < INF and size < FARTHEST):
         code = NAN_VALUE if residual != residual else DIVERGED
     elif count > 0 and (moved <= tolerance or moved <= size / 2.0**16 or residual >= previous):
-        crossed = (fx / f_last).real < 0.0
+        steps, values = (before, moved, length), (f_last, fx, height)
         # A slope turns a jump in f into a long step. With none, abs(f) must have come down.
         level = max(height, abs(slopes[0]) * WIDE * size)
-        steps, values = (before, moved, length), (f_last, fx, level)
-        if crossed:
-            settled = _straddles(size, tolerance, steps, values, setbacks >= 16.0)
-        else:
-            settled = _closes_in(size, tolerance, steps, (f_last, fx, height))
-        short = moved <= size / (16.0 if setbacks >= 8.0 else 1024.0)
-        stalled = (residual >= previous or setbacks >= 8.0) and (
-            short or residual <= height / 2.0**20
-        )
-        if settled or (crossed and stalled and isinstance(x, float)):
+        near_start = count <= ANCHOR_STEPS and abs(x - anchor) <= size / 16.0
+        settled = stalled = False
+        if not (fx / f_last).real < 0.0:
+            settled = _closes_in(size, tolerance, steps, values)
+        # Far out, where floats are too coarse for f, it looks like noise but has not come down.
+        elif near_start or min(residual, previous) <= height / 1024.0:
+            stuck = isinstance(x, complex) and setbacks >= 8.0
+            settled = _straddles(size, tolerance, steps, (f_last, fx, level), stuck)
+            stalled = isinstance(x, float) and _stalls(size, setbacks, moved, values)
+        if settled or stalled:
             if previous < residual:
                 x, fx, last, f_last = last, f_last, x, fx
             if not settled:
                 middle = split(min(x.real, last.real), max(x.real, last.real), 0, NAN)
-                return code, middle, x, fx, last, f_last, moved, count, improved, level, level, NAN
+                mark = -16.0 * level  # Room for noise, of which a warm start has seen little.
+                return code, middle, x, fx, last, f_last, moved, count, improved, mark, level, NAN
             code = CONVERGED
     if code == RUNNING:
         if not length < INF:
@@ -154,11 +156,21 @@ def _closes_in(size: float, tolerance: float, steps: Steps, values: Values) -> b
     return moved <= size / 2.0**20 and 2.0 * moved < before and length <= 0.25 * EPS * size
 
 
+@rule
+def _stalls(size: float, setbacks: float, moved: float, values: Values) -> bool:
+    """Whether the steps get nowhere across a sign change, which is then worth a bracket."""
+    f_last, fx, height = values
+    if setbacks >= 8.0:
+        return bool(moved <= size / 16.0 or abs(fx) <= height / 2.0**20)
+    return bool(abs(fx) >= abs(f_last) and (moved <= size / 1024.0 or abs(fx) <= height / 2.0**20))
+
+
 # fmt: off
 @rule
 def _narrow_real(s: State, fx: Any, tolerances: Tolerances) -> State:
     """`narrow`, in a form that also compiles for complex states, which never come here."""
     real = (s[0].real, s[1].real, s[2].real, s[3].real, s[4].real, s[5].real,
-            s[6].real, s[7].real, s[8].real, s[9].real, s[10].real, NAN)
-    return narrow(real, fx.real, (0.0, 0.0), chandrupatla_point, tolerances)
+            s[6].real, s[7].real, s[8].real, -s[9].real, s[10].real, s[11].real)
+    after = narrow(real, fx.real, (0.0, 0.0), chandrupatla_point, tolerances)
+    return (*after[:9], -after[9], *after[10:])
 # fmt: on

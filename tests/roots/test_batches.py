@@ -66,6 +66,16 @@ def test_hard_cases_end_as_they_do_alone():
         assert_element_equals(batch, i, ending(so.chandrupatla(f, a, b)))
 
 
+def test_a_stalled_sign_change_ends_as_it_does_alone():
+    def f(x, step):
+        return np.where(x > 3, 1.0, -2.0) * step + np.cbrt(x * x - 9.1) * (1 - step)
+
+    batch = so.solve(so.secant(f, 2.999, 3.0007, ([0.0, 1.0],)))
+    assert batch.statuses.tolist() == ["converged", "jump"]
+    assert batch.best[0] == pytest.approx(9.1**0.5, rel=1e-15)
+    assert_element_equals(batch, 1, ending(so.secant(f, 2.999, 3.0007, (1.0,))))
+
+
 def test_complex_starts_find_each_cube_root():
     roots = np.exp(2j * np.pi * np.arange(3) / 3)
     stream = so.newton(lambda z: z**3 - 1, [*(roots * (1.2 + 0.1j)), 0], lambda z: 3 * z * z)
@@ -126,7 +136,7 @@ def test_memory_does_not_grow_beyond_the_result():
     tracemalloc.stop()
     assert final.converged.all()
     assert kept < 50 * levels.size
-    assert peak - kept < 35e6
+    assert peak - kept < 60e6
 
 
 @pytest.mark.parametrize("shape", [(1,), (2,), (5,), (4, 4), (3, 1), (BLOCK + 1,)])

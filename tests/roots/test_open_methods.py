@@ -104,11 +104,27 @@ def test_a_far_start_does_not_make_large_values_pass_for_noise(method):
 
 @pytest.mark.parametrize(
     ("f", "cause"),
-    [(lambda x: 1 if x > 3 else -2, "jump"), (lambda x: 1 / (x - 3) if x > 3 else -1, "pole")],
+    [
+        (lambda x: (x - 3) / abs(x - 3) - 0.3, "jump"),
+        (lambda x: 1 if x > 3 else -2, "jump"),
+        (lambda x: 1 / (x - 3) if x > 3 else -1, "pole"),
+    ],
 )
 def test_secant_does_not_close_in_on_a_false_root(f, cause):
     for width in np.geomspace(1e-9, 1e-4, 10):
         assert ending(so.secant(f, 3 - width, 3 + 0.7 * width)).status == cause
+
+
+def test_straying_to_where_floats_are_too_coarse_finds_no_root():
+    for x0, x1 in np.random.default_rng(0).uniform(-5, 5, (300, 2)).tolist():
+        assert ending(so.secant(lambda x: 1 / math.cos(x), x0, x1)).status != "converged"
+
+
+def test_a_warm_start_at_a_noisy_complex_root(method):
+    roots = np.random.default_rng(3).uniform(1, 2, (8, 2)) @ [1, 1j]
+    f = np.poly1d(roots, r=True)
+    for root in roots:
+        assert so.solve(method(f, root, f.deriv())).best == pytest.approx(root, rel=1e-6)
 
 
 def test_scipy_complex_set(method):

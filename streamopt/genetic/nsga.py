@@ -23,6 +23,9 @@ from streamopt.genetic.operators.catalogue import Operator
 from streamopt.genetic.pareto import pareto_order
 from streamopt.genetic.volume import dominated_volume, hypervolume
 
+_ROUNDING = 1e-13
+"""Volumes this close, relative to their size, may differ only by rounding."""
+
 
 @attrs.frozen(slots=False, kw_only=True)
 class ParetoSnapshot(GeneticSnapshot):
@@ -35,6 +38,7 @@ class ParetoSnapshot(GeneticSnapshot):
         front: The feasible members that no other dominates, as candidates, from the best
             to the worst in the first objective.
         front_values: Their values, one to a row.
+        best_front_values: The values of `best`, likewise.
         hypervolume: The volume that `front` dominates, up to `reference`.
         reference: The worst value of each objective that counts. It never changes once set.
     """
@@ -43,6 +47,7 @@ class ParetoSnapshot(GeneticSnapshot):
 
     front: Any = ()
     front_values: Floats = attrs.field(factory=lambda: np.empty((0, 0)))
+    best_front_values: Floats = attrs.field(factory=lambda: np.empty((0, 0)), repr=False)
     hypervolume: float = 0.0
     reference: Floats | None = None
 
@@ -83,7 +88,8 @@ class NSGA2(Breeder[ParetoSnapshot]):
         run = super().describe(seed)
         flags = self.maximize or (run.maximize,)
         directions = f"maximize={flags if len(set(flags)) > 1 else flags[0]}"
-        return run.changed(maximize=True, data=f"{run.data} {directions}".strip())
+        reference = "" if self.reference is None else f"reference={self.reference.tolist()}"
+        return run.changed(maximize=True, data=f"{run.data} {directions} {reference}".strip())
 
     def costs(self, snapshot: ParetoSnapshot) -> Floats:
         places = np.arange(1.0, len(snapshot.values) + 1)
@@ -105,7 +111,7 @@ class NSGA2(Breeder[ParetoSnapshot]):
         }
         if len(front) == 0:
             return changes
-        reference = self.reference if snapshot.reference is None else snapshot.reference
+        reference = snapshot.reference if self.reference is None else self.reference
         if reference is None:
             reference = self.signs * _default_reference(costs[valid], costs[front])
         # The first generation may hold an individual twice, and then both may live on.
@@ -146,7 +152,8 @@ class NSGA2(Breeder[ParetoSnapshot]):
         elif self._improved(before, after):
             after = after.changed(
                 best=after.front if len(after.front) else self._solutions(after.genes[:1]),
-                best_value=after.hypervolume,
+                best_value=max(after.hypervolume, before.best_value),
+                best_front_values=after.front_values,
                 violation=after.violations.item(0),
                 best_iteration=after.iteration,
             )
@@ -155,11 +162,10 @@ class NSGA2(Breeder[ParetoSnapshot]):
     def _improved(self, before: ParetoSnapshot, after: ParetoSnapshot) -> bool:
         if before.best is None or before.violation > 0:
             return before.best is None or after.violations.item(0) < before.violation
-        if 0 < max(before.best_value, after.hypervolume) < math.inf:
+        if not math.isclose(after.hypervolume, before.best_value, rel_tol=_ROUNDING):
             return bool(after.hypervolume > before.best_value)
-        # Short of the reference every volume is 0, so a record in any objective is progress.
-        old, new = ((self.signs * each.front_values).min(axis=0) for each in (before, after))
-        return bool((new < old).any() or after.hypervolume > before.best_value)
+        # Short of the reference every volume is 0, and far past it all differences round away.
+        return _is_larger(self.signs * after.front_values, self.signs * before.best_front_values)
 
     def _solutions(self, genes: Array) -> Any:
         candidates = self.problem.space.decode(genes)
@@ -192,6 +198,16 @@ def _valid(values: Floats) -> Array:
     """Which rows are finite throughout. NumPy reduces along short rows slowly."""
     finite = np.isfinite(values)
     return finite if finite.ndim == 1 else functools.reduce(np.logical_and, finite.T)
+
+
+def _is_larger(front: Floats, other: Floats) -> bool:
+    """Whether one front of costs has more hypervolume, up to a reference just beyond both."""
+    both = np.concatenate([front, other]) / 2
+    extent = np.ptp(both, axis=0)
+    shares = (both - both.min(axis=0)) / np.where(extent, extent, 1.0)
+    reference = np.full(len(extent), 1.1)
+    one, another = (dominated_volume(part, reference, 1) for part in np.split(shares, [len(front)]))
+    return one > another * (1 + _ROUNDING)
 
 
 def _default_reference(costs: Floats, front: Floats) -> Floats:

@@ -1,7 +1,8 @@
 """Pareto fronts and crowding, for costs with one row for each point, where lower is better.
 
 The sort is the efficient non-dominated sort with binary search of Zhang, Tian, Cheng and Jin
-(2015). It takes n log n time for two objectives, and up to n squared for more.
+(2015). It keeps of each front only the points that could be the first to dominate a later one:
+one for two objectives, and about the square root of the front for three.
 """
 
 import numpy as np
@@ -46,12 +47,19 @@ def _front_numbers(costs: Floats) -> Ints:
             middle = (low + high) // 2
             rival = latest[middle]
             while rival >= 0 and not _dominates(costs, rival, point):
-                # With two objectives, a front's latest point dominates if any of them does.
-                rival = earlier[rival] if costs.shape[1] > 2 else -1
+                rival = earlier[rival]
             low, high = (middle + 1, high) if rival >= 0 else (low, middle)
         earlier[point] = latest[low] if low < fronts else -1
         latest[low], numbers[point] = point, low
         fronts += low == fronts
+        # No later point has a lower first cost, so this one can stand in for those that it covers.
+        kept = point
+        while earlier[kept] >= 0:
+            rival = earlier[kept]
+            if _covers(costs, point, rival):
+                earlier[kept] = earlier[rival]
+            else:
+                kept = rival
     return numbers
 
 
@@ -64,21 +72,42 @@ def _dominates(costs: Floats, one: int, other: int) -> bool:
     return better and not worse
 
 
+@rule(forceinline=True, _nrt=False)
+def _covers(costs: Floats, one: int, other: int) -> bool:
+    """Whether `one` is at least as good in every cost but the first."""
+    worse = False
+    for j in range(1, costs.shape[1]):
+        worse |= costs[one, j] > costs[other, j]
+    return not worse
+
+
 @kernel
 def _crowded_places(costs: Floats, orders: Ints, fronts: Ints) -> Floats:
     """Each point's front number, less a fraction that grows with its crowding distance.
 
     That is the sum over objectives of the gap between its neighbours, as a share of the front's
     extent. The ends of a front beat any such sum. `orders` sort the points by each objective.
+
+    Of equal points only the first counts, or copies would hide each
+    other's room and push distinct points off the front.
     """
     count, objectives = costs.shape
     room = np.zeros(count)
     first, last, previous = np.empty((3, count), np.int64)
-    for j, order in enumerate(orders):
-        for k in range(count):
-            point, mirrored = order[k], order[count - 1 - k]
+    repeated, order = np.zeros(count, np.bool_), np.empty(count, np.int64)
+    for point in range(1, count):
+        repeated[point] = costs[point, 0] == costs[point - 1, 0] and _covers(
+            costs, point, point - 1
+        )
+    for j in range(objectives):
+        distinct = 0
+        for point in orders[j]:
+            order[distinct] = point
+            distinct += not repeated[point]
+        for k in range(distinct):
+            point, mirrored = order[k], order[distinct - 1 - k]
             first[fronts[mirrored]], last[fronts[point]] = mirrored, point
-        for point in order:
+        for point in order[:distinct]:
             front = fronts[point]
             # Halves keep the differences finite.
             extent = costs[last[front], j] / 2 - costs[first[front], j] / 2

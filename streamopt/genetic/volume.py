@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike
 
 from streamopt.core.arrays import Floats, read_only
 from streamopt.core.compilation import kernel
-from streamopt.core.randomness import drawing
 
 RAYS = 4096
-"""How many fixed directions estimate a volume in four or more objectives."""
+"""How many fixed rays estimate a volume in four or more objectives."""
 
 
 def hypervolume(values: ArrayLike, reference: ArrayLike, maximize: ArrayLike = False) -> float:
@@ -37,6 +36,8 @@ def hypervolume(values: ArrayLike, reference: ArrayLike, maximize: ArrayLike = F
         return 0.0
     if values.shape[1:] != reference.shape:
         raise ValueError(f"values has shape {values.shape}, but reference has {len(reference)}")
+    if np.shape(maximize) not in ((), reference.shape):
+        raise ValueError(f"maximize must be one flag, or one for each objective, not {maximize!r}")
     return dominated_volume(values, reference, np.where(maximize, -1.0, 1.0))
 
 
@@ -52,8 +53,7 @@ def dominated_volume(values: Floats, reference: Floats, signs: Floats | float) -
             return math.inf if sides.size else 0.0
         if len(reference) == 3:
             return _swept(sides)
-        longest = sides.max(axis=0)
-        return float(longest.prod() * _along_rays(sides / longest, _inverse_rays(len(longest))))
+        return _estimated(sides)
 
 
 @kernel
@@ -90,31 +90,54 @@ def _swept(sides: Floats) -> float:
     return volume
 
 
+def _estimated(sides: Floats) -> float:
+    """The sum of the boxes' volumes, times the share of it that is not counted twice.
+
+    Rays go through each box in proportion to its volume, so that thin
+    boxes, which rays spread evenly would miss, get their share.
+    """
+    longest = sides.max(axis=0)
+    sides = sides / longest
+    volumes = np.cumsum(sides.prod(axis=1))
+    owners = volumes.searchsorted((np.arange(RAYS) + 0.5) / RAYS * volumes[-1])
+    inverse_rays = _inverse_rays(len(longest)) / sides.T.take(owners, axis=1)
+    return float(longest.prod() * volumes[-1] * _unshared(sides, inverse_rays))
+
+
 @functools.cache
 def _inverse_rays(objectives: int) -> Floats:
-    """Reciprocals of points spread evenly over the far faces of the unit cube, one to a column."""
-    with drawing(seed=0, iteration=0) as rng:
-        strata = np.tile((np.arange(RAYS) + 0.5) / RAYS, (objectives, 1))
-        points = rng.permuted(strata, axis=1)
+    """Reciprocals of points on the far faces of the unit cube, one to a column.
+
+    They come from a Kronecker sequence, any stretch of which is evenly spread.
+    """
+    ratio = 2.0
+    for _ in range(50):
+        ratio = (1 + ratio) ** (1 / (objectives + 1))
+    points = 1 - np.outer(ratio ** -np.arange(1.0, objectives + 1), np.arange(1, RAYS + 1)) % 1
     return read_only(points.max(axis=0) / points)
 
 
 @kernel
-def _along_rays(sides: Floats, inverse_rays: Floats) -> float:
-    """Each ray stands for an equal cone of the cube, filled as far as the ray stays in a box."""
+def _unshared(sides: Floats, inverse_rays: Floats) -> float:
+    """The mean over rays of the volume of the longest cone that a box holds, over that of all."""
     objectives, rays = inverse_rays.shape
-    furthest, reach = np.zeros(rays), np.empty(rays)
+    largest, summed = np.zeros(rays), np.zeros(rays)
+    reach, cone = np.empty(rays), np.empty(rays)
     for box in range(len(sides)):
         for ray in range(rays):
-            reach[ray] = 1.0
+            reach[ray], cone[ray] = math.inf, 1.0
         for j in range(objectives):
             side = sides[box, j]
             for ray in range(rays):
                 length = side * inverse_rays[j, ray]
                 reach[ray] = length if length < reach[ray] else reach[ray]
+        for _ in range(objectives):
+            for ray in range(rays):
+                cone[ray] *= reach[ray]
         for ray in range(rays):
-            furthest[ray] = reach[ray] if reach[ray] > furthest[ray] else furthest[ray]
+            largest[ray] = cone[ray] if cone[ray] > largest[ray] else largest[ray]
+            summed[ray] += cone[ray]
     total = 0.0
     for ray in range(rays):
-        total += furthest[ray] ** objectives
+        total += largest[ray] / summed[ray]
     return float(total / rays)

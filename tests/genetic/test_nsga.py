@@ -241,3 +241,31 @@ def test_the_number_of_objectives_cannot_change(width, message):
 def test_bad_input(objective, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         solved(objective, LINE, **options)
+
+
+@pytest.mark.parametrize("objectives", [4, 8, 12])
+def test_hypervolume_of_thin_boxes(objectives):
+    points = np.where(np.eye(objectives), 0, 0.9)
+    exact = 0.1**objectives * (1 + 9 * objectives)
+    assert so.hypervolume(points, [1] * objectives) / exact == pytest.approx(1, rel=0.01)
+
+
+def test_best_is_the_true_front_in_a_box_whose_volume_rounds_it_away():
+    def quartics(x):
+        return x[0] ** 4, (x[0] - 2) ** 4
+
+    final = solved(quartics, [(-1e5, 1e5)], population=100, iterations=150)
+    assert_spans(final.best, 0, 2)
+    np.testing.assert_array_equal(final.best_front_values, [quartics(x) for x in final.best])
+
+
+def test_equal_values_do_not_crowd_distinct_ones_off_the_front():
+    final = solved(lambda x: (x.sum(), 27 - x.sum()), so.Bits(27), iterations=200)
+    assert set(final.front_values[:, 0]) == set(range(28))
+
+
+def test_resuming_with_another_reference_is_refused():
+    with pytest.raises(ValueError, match="reference"):
+        so.resume(solved(parabolas, LINE, iterations=1))(
+            so.nsga2(parabolas, LINE, reference=[9, 9])
+        )

@@ -210,3 +210,19 @@ def test_a_direct_call_checks_its_input(rng):
         operators.swap(np.zeros((2, 3)), 0.1, so.Bits(3), rng)
     with pytest.raises(ValueError, match="one number for each member"):
         operators.tournament([], 2, rng)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"selection": partial(so.operators.tournament, 5)}, "options of tournament by name"),
+        ({"mutation": lambda genes, rng: genes}, "must take .'genes', 'rate', 'space', 'rng'"),
+    ],
+)
+def test_operators_that_cannot_be_called_are_refused_when_the_stream_is_built(options, message):
+    with pytest.raises(TypeError, match=message):
+        so.genetic_algorithm(sum, [(0, 1)], **options)
+
+
+def test_an_option_may_be_given_by_position():
+    assert set(so.operators.tournament([2, 1, 3], 20, np.random.default_rng(0), 99)) == {1}

@@ -1,6 +1,8 @@
 """Which operators exist, which spaces they fit, and how a user's own is kept in its space."""
 
+import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -35,6 +37,13 @@ _DEFAULTS = {
         "permutations": "inversion",
     },
 }
+
+_ARGUMENTS = {
+    "selection": ("costs", "count", "rng"),
+    "crossover": ("first", "second", "space", "rng"),
+    "mutation": ("genes", "rate", "space", "rng"),
+}
+_RETURNS = {"selection": Ints, "crossover": tuple[Array, Array], "mutation": Array}
 
 
 class Entry(NamedTuple):
@@ -72,8 +81,12 @@ def built_in(kind: str, fits: Collection[str], **checkers: Any) -> Callable[[Ope
 
         @functools.wraps(in_place)
         def operator(*args: Any, **options: Any) -> Any:
-            return _PURE[kind](entry, *args, **options)
+            return _PURE[kind](
+                entry, **inspect.signature(in_place).bind(*args, **options).arguments
+            )
 
+        # `help` and the reference should show what the public form returns.
+        in_place.__annotations__["return"] = _RETURNS[kind]
         in_place.__qualname__ += ".__wrapped__"  # Where pickle will find it.
         return operator
 
@@ -94,7 +107,15 @@ def resolved(kind: str, given: str | Operator | None, space: Space) -> Operator:
     function = given.func if isinstance(given, partial) else checks.function(kind, given)
     name = getattr(function, "__name__", None) or brief(function)
     if name in BUILT_IN and BUILT_IN[name].in_place is getattr(function, "__wrapped__", None):
+        if getattr(given, "args", ()):
+            raise TypeError(f"set the options of {name} by name: {list(BUILT_IN[name].options)}")
         return kin[checks.one_of(kind, name, kin)].checked(space, getattr(given, "keywords", {}))
+    # A function written in C may have no signature, which is a ValueError.
+    with contextlib.suppress(ValueError):
+        try:
+            inspect.signature(given, follow_wrapped=False).bind(*_ARGUMENTS[kind])
+        except TypeError as error:
+            raise TypeError(f"the {kind} {name} must take {_ARGUMENTS[kind]}: {error}") from None
     return partial(_OWN[kind], given, f"the {kind} {name}")
 
 

@@ -7,7 +7,6 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from itertools import groupby
-from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import attrs
@@ -19,6 +18,7 @@ from streamopt.core.population import PopulationMethod, settled
 from streamopt.core.problem import Problem
 from streamopt.core.randomness import Seed, child_seed, drawing, resolve_seed
 from streamopt.core.ranking import new_best, ranked
+from streamopt.core.record import brief
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import Run
 from streamopt.core.status import CONVERGED, RUNNING, Status
@@ -29,6 +29,18 @@ from streamopt.pipeline.sinks import default_rule
 from streamopt.pipeline.stopping import Rule
 
 _BEST = ("best", "best_value", "violation")
+
+_PROBES = 3
+"""At how many members two islands' functions must agree, unless they are the same objects."""
+
+
+def _pooled(name: str) -> Any:
+    def read(snapshot: "IslandsSnapshot") -> Any:
+        if snapshot.pooled is None:
+            raise AttributeError(f"only islands of nsga2 have {name}")
+        return getattr(snapshot.pooled, name)
+
+    return property(read)
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -46,9 +58,10 @@ class IslandsSnapshot(SearchSnapshot):
     islands: tuple[Any, ...] = attrs.field(default=(), repr=False)
     pooled: ParetoSnapshot | None = attrs.field(default=None, repr=False)
 
-    front = property(attrgetter("pooled.front"))
-    front_values = property(attrgetter("pooled.front_values"))
-    hypervolume = property(attrgetter("pooled.hypervolume"))
+    front = _pooled("front")
+    front_values = _pooled("front_values")
+    best_front_values = _pooled("best_front_values")
+    hypervolume = _pooled("hypervolume")
 
     @property
     def population(self) -> Array:
@@ -69,6 +82,21 @@ class IslandsSnapshot(SearchSnapshot):
             return all(default_rule(each)(each) for each in running)
 
         return Rule("every island's own rule", all_done)
+
+
+def _functions(problem: Problem) -> list[Any]:
+    """The user's own functions, whatever wrappers they have, and the constraints' bounds."""
+    limits = [(c.function.function, repr(c.lower), repr(c.upper)) for c in problem.constraints]
+    return [problem.objective and problem.objective.function, *limits]
+
+
+def _disagree(found: Floats, known: Floats) -> bool:
+    """Whether values differ by more than single precision explains. Failures prove nothing."""
+    if found.shape != known.shape:
+        return bool(np.isfinite(found).any() and np.isfinite(known).any())
+    valid = np.isfinite(found) & np.isfinite(known)
+    scale = np.abs(known).max(axis=0, where=valid, initial=0)
+    return bool((valid & ~np.isclose(found, known, rtol=0, atol=1e-5 * scale)).any())
 
 
 def _founded(island: Stream[Any], seed: int) -> Any:
@@ -110,7 +138,9 @@ class Islands(Algorithm[IslandsSnapshot]):
     def first(self, seed: int) -> IslandsSnapshot:
         seeds = [child_seed(seed, "island", i) for i in range(len(self.ring))]
         start = IslandsSnapshot(iteration=-1, run=self.describe(seed))
-        return self._summed(start, self._on_each(_founded, seeds))
+        founded = self._on_each(_founded, seeds)
+        probes = sum(self._probed(i, founded[0]) for i in range(1, len(self.ring)))
+        return self._summed(start.changed(evaluations=probes), founded)
 
     def step(self, snapshot: IslandsSnapshot) -> IslandsSnapshot:
         evolved = self._on_each(functools.partial(_evolved, self.every), snapshot.islands)
@@ -118,6 +148,24 @@ class Islands(Algorithm[IslandsSnapshot]):
             self._welcomed(island, evolved[i], evolved[i - 1]) for i, island in enumerate(self.ring)
         ]
         return self._summed(snapshot, migrated)
+
+    def _probed(self, index: int, first: Any) -> int:
+        """Refuse an island whose functions disagree with the first's. Return the evaluations."""
+        problem = self.ring[index].algorithm.problem
+        if _functions(problem) == _functions(self.problem):
+            return 0
+        genes = first.population[:_PROBES].copy()
+        for what, found, known in [
+            ("objective", problem.values(genes, self.several_objectives), first.values),
+            ("constraint", problem.violations(genes), first.violations),
+        ]:
+            if _disagree(found, known[:_PROBES]):
+                raise ValueError(
+                    f"islands share one problem, but island {index} has another {what}: it gives "
+                    f"{brief(found)} where island 0 gives {brief(known[:_PROBES])}. If that is "
+                    "noise, give every island the same function object"
+                )
+        return len(genes)
 
     def _on_each(self, work: Callable[[Stream[Any], Any], Any], given: Sequence[Any]) -> list[Any]:
         return list((map if self.executor is None else self.executor.map)(work, self.ring, given))
@@ -143,9 +191,11 @@ class Islands(Algorithm[IslandsSnapshot]):
             return rng.permutation(leading)[: self.migrants]
 
     def _summed(self, before: IslandsSnapshot, islands: list[Any]) -> IslandsSnapshot:
+        spent = sum(each.evaluations for each in islands)
+        spent -= sum(each.evaluations for each in before.islands)
         after = before.changed(
             iteration=before.iteration + 1,
-            evaluations=sum(each.evaluations for each in islands),
+            evaluations=before.evaluations + spent,
             failures=sum(each.failures for each in islands),
             islands=tuple(islands),
         )
@@ -240,7 +290,7 @@ def _require_one_problem(ring: Sequence[Stream[Any]]) -> None:
             "space": run.space,
             "number of objectives": method.several_objectives,
             "direction (maximize)": run.maximize,
-            "data set or directions": run.data,
+            "data set, directions or reference": run.data,
             "number of constraints": len(method.problem.constraints),
         }
 

@@ -164,3 +164,29 @@ def named_fronts():
 def test_a_saved_run_goes_on_unchanged(build, tmp_path):
     so.save(nth(build(), 1), tmp_path / "run")
     assert nth(so.resume(so.load(tmp_path / "run"))(build()), 2) == nth(build(), 3)
+
+
+@pytest.mark.parametrize(
+    ("objective", "limit", "message"),
+    [(sum, 0, "island 1 has another objective"), (sphere, 1, "island 1 has another constraint")],
+)
+def test_islands_whose_functions_disagree_are_refused(objective, limit, message):
+    one = genetic(constraints=lambda x: x[0] + 6)
+    with pytest.raises(ValueError, match=message):
+        next(islands(one, genetic(objective, constraints=lambda x: x[0] + 6 - limit)))
+
+
+def test_one_objective_may_be_written_twice_and_its_check_is_counted():
+    calls = []
+    rows = so.vectorized(lambda x: calls.extend(x) or ((x - 1) ** 2).sum(axis=1, dtype="f4"))
+    final = nth(islands(genetic(lambda x: calls.append(x) or sphere(x)), genetic(rows)), 2)
+    assert final.evaluations == len(calls) == 3 + sum(each.evaluations for each in final.islands)
+
+
+def test_one_noisy_objective_is_not_checked():
+    rng = np.random.default_rng(0)
+
+    def noisy(x):
+        return rng.random()
+
+    assert next(islands(genetic(noisy), genetic(so.tolerant(noisy)))).evaluations == 24

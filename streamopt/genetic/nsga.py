@@ -38,7 +38,7 @@ class ParetoSnapshot(GeneticSnapshot):
         front: The feasible members that no other dominates, as candidates, from the best
             to the worst in the first objective.
         front_values: Their values, one to a row.
-        best_front_values: The values of `best`, likewise.
+        best_front_values: The values of `best` once it is feasible, likewise.
         hypervolume: The volume that `front` dominates, up to `reference`.
         reference: The worst value of each objective that counts. It never changes once set.
     """

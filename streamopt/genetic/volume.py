@@ -10,7 +10,7 @@ from streamopt.core.arrays import Floats, read_only
 from streamopt.core.compilation import kernel
 
 RAYS = 4096
-"""How many fixed rays estimate a volume in four or more objectives."""
+"""How many rays estimate a volume in four or more objectives."""
 
 
 def hypervolume(values: ArrayLike, reference: ArrayLike, maximize: ArrayLike = False) -> float:

@@ -3,7 +3,6 @@ from functools import partial
 import numpy as np
 
 import streamopt as so
-from streamopt.hybrids.islands import islands
 from streamopt.testing import Subject
 from tests.registry.shared import on_a_box, on_a_named_space
 
@@ -39,7 +38,7 @@ SUBJECTS = {
 
 def archipelago(*args, seed, **options):
     members = small, scheduled, so.differential_evolution
-    return islands([member(*args, **options) for member in members], every=2, seed=seed)
+    return so.islands([member(*args, **options) for member in members], every=2, seed=seed)
 
 
 def trade_off(x):
@@ -70,6 +69,6 @@ SUBJECTS |= {
     "nsga2, with a reference": on_two_objectives(lambda stream, seed: stream, reference=[9, 9]),
     "islands": on_a_box(archipelago, constrained=True, steps=5),
     "islands of nsga2": on_two_objectives(
-        lambda stream, seed: islands([stream] * 2, every=1, seed=seed), reference=[9, 9]
+        lambda stream, seed: so.islands([stream] * 2, every=1, seed=seed), reference=[9, 9]
     ),
 }

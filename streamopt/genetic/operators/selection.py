@@ -33,9 +33,8 @@ def _winners(costs: Floats, count: int, size: int, seed: int) -> Ints:
         winner = draws.below(source, len(costs))
         for _ in range(size - 1):
             rival = draws.below(source, len(costs))
-            winner += (rival - winner) * (
-                costs[rival] < costs[winner]
-            )  # A branch would mispredict.
+            wins = costs[rival] < costs[winner]
+            winner += (rival - winner) * wins  # A branch would mispredict.
         winners[i] = winner
     return winners
 

@@ -83,9 +83,12 @@ class Contest:
                     entered.append(guess)
                     runners.append(Runner(method, method.partitioned(guess), self.seed, self.limit))
 
-        enter(chain(0))
-        if self.starts is None and len(runners) == 1 and _is_clear_cut(runners[0]):
+        tightest, *others = sorted(chain(0), key=lambda guess: guess.looseness)
+        enter([tightest])
+        is_confirmed = self.starts is None and any(map(tightest.resembles, others))
+        if is_confirmed and _is_clear_cut(runners[0]):
             return runners
+        enter(others)
         lanes = range(1, math.ceil(count / CHAIN))
         is_small = method.survey.sample.rows.size * method.k < 10_000
         for guesses in map(chain, lanes) if is_small else map_blocks(chain, lanes):
@@ -117,8 +120,8 @@ def fit_mixture(
     Args:
         data: As for `gaussian_mixture`.
         k: The number of components, or several, such as `range(1, 7)`, to choose from by BIC.
-        starts: How many starts to try for each k. By default twelve, or three if those agree
-            on clusters that are plainly distinct.
+        starts: How many starts to try for each k. By default twelve, or three if two of those
+            agree on clusters that are plainly distinct.
         seed: Fixes the starts.
         **options: Any others of `gaussian_mixture`.
 

@@ -164,7 +164,7 @@ def whole_fit(name, rows, k):
 
     default = GaussianMixture(k, random_state=0).fit(rows).score(rows)
     work = f"whole fit, {name}, k={k}; scikit-learn's default ends at {default:.6f} a row"
-    repeats = 1 if len(rows) > 5000 else 5
+    repeats = 3 if len(rows) > 5000 else 5
     compare(work, ours, with_either_thread_count(theirs), target=3, repeats=repeats)
 
 

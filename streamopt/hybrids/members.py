@@ -116,6 +116,9 @@ class Local(Member):
     def is_over(self, s: "PortfolioSnapshot") -> bool:
         run, size = s.current, len(self.method.free)
         crawling = run.evaluations > (size + 2) * (40 + 5 * size)
+        restoring = run.trials is not None and not run.weights[0]
+        if restoring and not s.violation and -run.slope < run.violation / 2:
+            return True  # No feasible point is in its sight, and another run has one.
         return bool(crawling or max(run.gain, -run.slope) < _HOPELESS * s.lag)
 
     def _owes_x0(self, s: "PortfolioSnapshot") -> bool:

@@ -40,17 +40,16 @@ def descent(gradient: Floats, normals: Floats, room: Floats) -> tuple[Floats, Fl
     """
     multipliers, excess = np.zeros(len(room)), -(normals @ gradient) - room
     lengths = np.sqrt((normals * normals).sum(axis=1))
-    movable = (lengths > 0) & np.isfinite(excess)
     z, held = -gradient, np.zeros(len(room), bool)
     # Most limits are far away, so take in only those that a solution breaks.
-    while (broken := movable & ~held & (normals @ z > room)).any():
+    while (broken := ~held & (normals @ z > room)).any():
         from scipy.optimize import nnls
 
         held |= broken
         distances = excess[held] / lengths[held]
         scale = distances.max()
         system = np.vstack([-normals[held].T / lengths[held], distances / scale])
-        if not np.isfinite(system).all():
+        if not np.isfinite(system).all():  # A broken limit that no step affects.
             return None
         weights, residual = nnls(system, np.append(0 * z, 1.0), maxiter=30 * len(room))
         if residual < 1e-7:

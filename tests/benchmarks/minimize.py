@@ -1,0 +1,207 @@
+"""How much `minimize` finds for its evaluations, and what it costs beside them.
+
+A score is the share of (function, instance, target) reached, over 51 targets from 1e2 to 1e-8
+above the optimum. Defaults were chosen on BBOB's instances 1 and 2 at n=10, so no run uses them.
+"""
+
+import contextlib
+import math
+import warnings
+
+import cma
+import ioh
+import numpy as np
+
+import streamopt as so
+from streamopt.problems.designs import pressure_vessel, spring, welded_beam
+from tests.benchmarks.harness import compare, main
+
+TARGETS = np.logspace(2, -8, 51)
+INSTANCES = (3, 4, 5)
+
+
+class Finished(Exception):
+    """The budget is spent, or the last target reached."""
+
+
+def ours(f, box, budget, seed):
+    so.minimize(f, box, budget=budget, seed=seed)
+
+
+def pycma(fmin, **settings):
+    def run(f, box, budget, seed):
+        rng = np.random.default_rng(seed)
+        low, high = box.T
+        options = {"bounds": [0, 1], "seed": seed + 1, "verbose": -9}
+        with warnings.catch_warnings(action="ignore"):
+            fmin(
+                lambda u: f(low + np.asarray(u) * (high - low)),
+                lambda: rng.uniform(0.1, 0.9, len(box)),
+                0.2,
+                options,
+                restarts=9,
+                **settings,
+            )
+
+    return run
+
+
+BIPOP, LQ = pycma(cma.fmin2, bipop=True), pycma(cma.fmin_lq_surr2)
+
+
+def score(optimiser, cases, budget):
+    """`cases` holds a function whose optimum is 0, and a box, for each run."""
+    shares = []
+    for seed, (function, box) in enumerate(cases):
+        values = []
+
+        def counted(x, function=function, values=values):
+            values.append(function(x))
+            if len(values) >= budget or values[-1] <= TARGETS[-1]:
+                raise Finished
+            return values[-1]
+
+        with contextlib.suppress(Finished):
+            optimiser(counted, box, budget, seed)
+        shares.append(np.mean(min(values) <= TARGETS))
+    return np.mean(shares)
+
+
+def bbob_cases(n, instances=INSTANCES):
+    for number in range(1, 25):
+        for instance in instances:
+            problem = ioh.get_problem(number, instance, n)
+            yield (lambda x, p=problem: p(x) - p.optimum.y), np.tile([-5.0, 5.0], (n, 1))
+
+
+def moved(cases):
+    """Each box widened unevenly, then shifted, with each coordinate in a unit of its own."""
+    rng = np.random.default_rng(0)
+    for function, box in cases:
+        n, width = len(box), np.ptp(box, axis=1)
+        box = box + 0.3 * width[:, None] * rng.random((n, 2)) * [-1, 1]
+        shift, unit = width * rng.uniform(-10, 10, n), 10 ** rng.uniform(-4, 4, n)
+        yield (
+            lambda x, f=function, shift=shift, unit=unit: f(x / unit - shift),
+            (box + shift[:, None]) * unit[:, None],
+        )
+
+
+def classic_cases(n):
+    i = np.arange(1, n + 1)
+
+    def ackley(x):
+        waves = np.exp(np.mean(np.cos(2 * np.pi * x)))
+        return 20 + math.e - 20 * np.exp(-0.2 * np.sqrt(np.mean(x**2))) - waves
+
+    def levy(x):
+        w = 1 + (x - 1) / 4
+        middle = np.sum((w[:-1] - 1) ** 2 * (1 + 10 * np.sin(np.pi * w[:-1] + 1) ** 2))
+        last = (w[-1] - 1) ** 2 * (1 + np.sin(2 * np.pi * w[-1]) ** 2)
+        return np.sin(np.pi * w[0]) ** 2 + middle + last
+
+    functions = [
+        (ackley, 30),
+        (levy, 10),
+        (lambda x: 1 + x @ x / 4000 - np.prod(np.cos(x / np.sqrt(i))), 600),  # Griewank
+        (lambda x: x @ x + (i @ x / 2) ** 2 + (i @ x / 2) ** 4, 5),  # Zakharov
+        (lambda x: (x[0] - 1) ** 2 + i[1:] @ (2 * x[1:] ** 2 - x[:-1]) ** 2, 10),  # Dixon-Price
+        (lambda x: np.sum(x**4 - 16 * x**2 + 5 * x) / 2 + 39.16616570377142 * n, 5),  # Styblinski
+        (lambda x: 1 - np.cos(2 * np.pi * math.hypot(*x)) + math.hypot(*x) / 10, 100),  # Salomon
+        (lambda x: np.abs(x * np.sin(x) + x / 10).sum(), 10),  # Alpine
+        (lambda x: np.abs(x).max(), 100),
+        (lambda x: np.abs(np.cumsum(x)).sum(), 100),
+    ]
+    return [(f, np.tile([-1.0 * r, r], (n, 1))) for f, r in functions for _ in range(3)]
+
+
+def report(title, cases, n, optimisers, targets=(None, None, None)):
+    print(f"{title}, n={n}")
+    for per_coordinate, target in zip((100, 500, 1000), targets, strict=True):
+        budget = per_coordinate * n
+        scores = [f"{name} {score(each, cases, budget):.3f}" for name, each in optimisers.items()]
+        goal = f"(target {target})" if target else ""
+        print(f"  {per_coordinate:>5} n evaluations:", *scores, goal, sep="  ", flush=True)
+
+
+def bbob(options):
+    report("BBOB", list(bbob_cases(10)), 10, {"streamopt": ours}, (0.47, 0.61, 0.68))
+
+
+def bbob_moved(options):
+    report("BBOB in moved boxes", list(moved(bbob_cases(10))), 10, {"streamopt": ours})
+
+
+def bbob_5(options):
+    report("BBOB", list(bbob_cases(5, [3])), 5, {"streamopt": ours, "BIPOP": BIPOP})
+
+
+def bbob_20(options):
+    report("BBOB", list(bbob_cases(20, [3])), 20, {"streamopt": ours, "BIPOP": BIPOP})
+
+
+def classics(options):
+    cases = list(moved(classic_cases(10)))
+    report("Ten other functions in moved boxes", cases, 10, {"streamopt": ours, "BIPOP": BIPOP})
+
+
+def own_cost(options):
+    """The time for each evaluation, on objectives that take a few microseconds."""
+
+    def side(optimiser, number):
+        problem = ioh.get_problem(number, 3, 10)
+
+        def run():
+            problem.reset()
+            score(optimiser, [(lambda x: problem(x) + 1e4, np.tile([-5.0, 5.0], (10, 1)))], 1500)
+            return (
+                problem.state.evaluations,
+                f"{problem.state.current_best.y - problem.optimum.y:.1e} above the optimum",
+            )
+
+        return run
+
+    for number in (3, 10, 17):
+        peers = {"pycma lq-CMA-ES": side(LQ, number)}
+        work = f"BBOB f{number}, n=10, 1500 evaluations (target: under 0.3 ms each)"
+        compare(work, side(ours, number), peers, repeats=1, unit="evaluation")
+
+
+def noise(options):
+    """The true value at the point returned, as a geometric mean over seeds."""
+    n, rng = 10, np.random.default_rng(0)
+    noises = {"added": lambda v: v + rng.normal(), "scaled": lambda v: v * rng.lognormal(0, 0.3)}
+    solvers = {
+        "minimize": lambda f, box, seed: so.minimize(f, box, budget=500 * n, seed=seed),
+        "cma_es": lambda f, box, seed: so.solve(
+            so.cma_es(f, box, seed=seed), so.max_evaluations(500 * n)
+        ),
+    }
+    cases = list(bbob_cases(n, [3]))
+    for number in (1, 8, 10, 17):
+        true, box = cases[number - 1]
+        for kind, noisy in noises.items():
+            print(f"BBOB f{number} with {kind} noise:", end="")
+            for name, solver in solvers.items():
+                finals = [solver(lambda x, f=true, g=noisy: g(f(x)), box, s) for s in range(5)]
+                logs = [math.log(max(true(final.best), TARGETS[-1])) for final in finals]
+                print(f"  {name} {math.exp(np.mean(logs)):.2g}", end="")
+            print(flush=True)
+
+
+def designs(options):
+    for design, optimum in [
+        (spring, 0.01266523),
+        (welded_beam, 1.724852),
+        (pressure_vessel, 6059.714),
+    ]:
+        errors = [so.minimize(design(), seed=s).best_value / optimum - 1 for s in range(100, 120)]
+        print(
+            f"{design.__name__}: {sum(error < 1e-3 for error in errors)} of 20 seeds within 0.1%, "
+            f"worst {max(errors):.1e}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main(bbob, bbob_moved, bbob_5, bbob_20, classics, own_cost, noise, designs)

@@ -109,21 +109,13 @@ def _fittest(
     count: int,
 ) -> tuple[Ints, Floats, Floats]:
     """The rows, values and violations of the best `count` of the newcomers and the members."""
-    # Sorting is the main cost, so first drop the many newcomers that lose to every member.
-    contenders, found = np.empty(len(rows), np.int64), 0
-    costs, excesses = np.empty(len(rows)), np.empty(len(rows))
-    for i in range(len(rows)):
-        contenders[found], costs[found], excesses[found] = i, sign * values[i], violations[i]
-        found += len(member_values) < count or not outranks(
-            sign * member_values[-1], member_violations[-1], costs[found], excesses[found]
-        )
-    order = best_first(costs[:found], excesses[:found], 1.0)
+    order = best_first(values, violations, sign)
     count = min(count, len(rows) + len(member_values))
     kept, kept_values, kept_violations = np.empty(count, np.int64), np.empty(count), np.empty(count)
     member = 0
     # The members are in order already, so the two lists need only be merged.
     for place in range(count):
-        i = contenders[order[place - member]] if place - member < found else -1
+        i = order[place - member] if place - member < len(order) else -1
         if i < 0 or (
             member < len(member_values)
             and outranks(

@@ -96,12 +96,14 @@ def _estimated(sides: Floats) -> float:
     Rays go through each box in proportion to its volume, so that thin
     boxes, which rays spread evenly would miss, get their share.
     """
-    longest = sides.max(axis=0)
-    sides = sides / longest
     volumes = np.cumsum(sides.prod(axis=1))
+    if not 0 < volumes[-1] < math.inf:
+        return float(volumes[-1])
     owners = volumes.searchsorted((np.arange(RAYS) + 0.5) / RAYS * volumes[-1])
-    inverse_rays = _inverse_rays(len(longest)) / sides.T.take(owners, axis=1)
-    return float(longest.prod() * volumes[-1] * _unshared(sides, inverse_rays))
+    inverse_rays = _inverse_rays(sides.shape[1]) / sides.T.take(owners, axis=1)
+    # Few rays at a time stay in the processor's nearest cache.
+    unshared = sum(_unshared(sides, block.copy()) for block in np.hsplit(inverse_rays, 8))
+    return float(volumes[-1] * (unshared / RAYS))
 
 
 @functools.cache
@@ -119,7 +121,7 @@ def _inverse_rays(objectives: int) -> Floats:
 
 @kernel
 def _unshared(sides: Floats, inverse_rays: Floats) -> float:
-    """The mean over rays of the volume of the longest cone that a box holds, over that of all."""
+    """The sum over rays of the volume of the longest cone that a box holds, over that of all."""
     objectives, rays = inverse_rays.shape
     largest, summed = np.zeros(rays), np.zeros(rays)
     reach, cone = np.empty(rays), np.empty(rays)
@@ -140,4 +142,4 @@ def _unshared(sides: Floats, inverse_rays: Floats) -> float:
     total = 0.0
     for ray in range(rays):
         total += largest[ray] / summed[ray]
-    return float(total / rays)
+    return total

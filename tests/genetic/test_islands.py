@@ -8,7 +8,7 @@ import pytest
 import streamopt as so
 from examples.own_algorithm import shrinking_search
 from examples.two_bar_truss import SPACE, excess_stress, volume_and_stress
-from streamopt.hybrids.islands import islands
+from streamopt import islands
 from streamopt.problems import zdt
 from tests.hard_inputs import BOX, OptimiserContract, sphere
 

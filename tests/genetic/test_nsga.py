@@ -250,6 +250,11 @@ def test_hypervolume_of_thin_boxes(objectives):
     assert so.hypervolume(points, [1] * objectives) / exact == pytest.approx(1, rel=0.01)
 
 
+def test_hypervolume_of_boxes_whose_hull_overflows():
+    points = np.where(np.eye(5), -1e100, 0)
+    assert so.hypervolume(points, [1] * 5) == pytest.approx(5e100)
+
+
 def test_best_is_the_true_front_in_a_box_whose_volume_rounds_it_away():
     def quartics(x):
         return x[0] ** 4, (x[0] - 2) ** 4

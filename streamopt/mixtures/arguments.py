@@ -13,7 +13,7 @@ from streamopt.core.record import brief
 from streamopt.core.stream import Stream
 from streamopt.mixtures import guards
 from streamopt.mixtures.gaussian import GaussianEM, MixtureSnapshot
-from streamopt.mixtures.inputs import as_rows, per_row
+from streamopt.mixtures.inputs import as_rows, in_order, per_row
 from streamopt.mixtures.maximisation import COVARIANCES
 from streamopt.mixtures.mixture import (
     CORRELATED,
@@ -90,6 +90,8 @@ def settings(
     regularization = checks.number("regularization", regularization, 0, 1)
     tol = checks.number("tol", tol, low=0)
     rows, names = as_rows(data)
+    if isinstance(start, Mixture):
+        rows, names = in_order(rows, names, start.columns), start.columns or names
     n, d = rows.shape
     most = min(ks[-1], n + 1)  # Any k past n is refused alike.
     start = _checked_start(start, covariance, ks, d)
@@ -106,9 +108,8 @@ def settings(
     ]
     table = table_of(Block(0, rows, *extras))
     sample_size = max(2048, most * max(128, 4 * width))
-    seen = survey(
-        table, names, min(ks[0], most), most, sample_size if n > 2 * sample_size else None
-    )
+    seen = survey(table, names, most, sample_size if n > 2 * sample_size else None)
+    ks = [k for k in ks if k >= seen.classes]
     if seen.distinct < ks[0]:
         raise ValueError(
             f"k={ks[0]} is too many: the data has only {seen.distinct} distinct "
@@ -117,6 +118,7 @@ def settings(
     return [
         GaussianEM(
             table=table,
+            columns=names,
             survey=seen,
             units=(seen.common(seen.scale) if covariance == "spherical" else seen.scale) ** 2,
             k=k,

@@ -33,7 +33,7 @@ class Densities:
         raise NotImplementedError
 
     def statistics(self, hard: bool, block: Block) -> tuple[float, Floats]:
-        _, rows, weights, labels = block
+        _, rows, weights, labels = block.weighty()
         shares = self.joint(rows)
         value = normalise(shares, np.empty(len(rows)), weights, labels, hard, NEGLIGIBLE)
         return value, self.moments(rows, shares)
@@ -83,6 +83,7 @@ class CorrelatedWithGaps(Densities):
         return densities.joint(read_only(rows[order])).take(order.argsort(), axis=1)
 
     def statistics(self, hard: bool, block: Block) -> tuple[float, Floats]:
+        block = block.weighty()
         order, densities = self._sorted(block.rows)
         return densities.statistics(hard, block.take(order))
 

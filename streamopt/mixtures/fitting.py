@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 import attrs
+import numpy as np
 
 from streamopt.core import checks
 from streamopt.core.randomness import Seed, resolve_seed
 from streamopt.core.status import CONVERGED, RUNNING
 from streamopt.core.threads import map_blocks
-from streamopt.mixtures.arguments import settings
+from streamopt.mixtures.arguments import gaussian_mixture, settings
 from streamopt.mixtures.em import DEFAULT_LIMIT
 from streamopt.mixtures.gaussian import GaussianEM, MixtureSnapshot
 from streamopt.mixtures.mixture import Mixture
@@ -128,9 +129,9 @@ def fit_mixture(
     Returns:
         The winner's last snapshot. Its `best` is the `Mixture`.
     """
-    ks = sorted(
-        {checks.whole("k", each, least=1) for each in (k if isinstance(k, Iterable) else [k])}
-    )
+    for name in options.keys() - set(gaussian_mixture.__kwdefaults__ or ()):
+        raise TypeError(f"fit_mixture has no option {name!r}: it takes those of gaussian_mixture")
+    ks = sorted({checks.whole("k", each, least=1) for each in (k if np.iterable(k) else [k])})
     if not ks:
         raise ValueError(f"k must hold at least one number of components, not {k!r}")
     starts = None if starts is None else checks.whole("starts", starts, least=1)

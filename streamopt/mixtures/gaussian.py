@@ -8,11 +8,13 @@ import attrs
 import numpy as np
 
 from streamopt.core.arrays import Bools, Floats
+from streamopt.core.record import brief
 from streamopt.core.snapshot import Run
 from streamopt.core.status import CONVERGED, Status
 from streamopt.mixtures import guards
 from streamopt.mixtures.em import EM, EMSnapshot
 from streamopt.mixtures.expectation import Densities
+from streamopt.mixtures.inputs import Names
 from streamopt.mixtures.maximisation import maximise, separation
 from streamopt.mixtures.mixture import (
     CORRELATED,
@@ -63,6 +65,7 @@ class GaussianEM(EM[MixtureSnapshot]):
     invalid = Status.DEGENERATE
 
     table: Table
+    columns: Names
     survey: Survey
     units: Floats
     k: int
@@ -104,6 +107,7 @@ class GaussianEM(EM[MixtureSnapshot]):
         )[1]
 
     def visit(self, parameters: Mixture, snapshot: MixtureSnapshot) -> dict[str, Any]:
+        self._check(parameters)
         # Where a run has never been free of collapse, the data calls for it.
         lost = snapshot.empty + (() if snapshot.violation else snapshot.collapsed)
         reseedings = snapshot.reseedings
@@ -111,6 +115,8 @@ class GaussianEM(EM[MixtureSnapshot]):
             parameters = guards.reseeded(parameters, lost, self.units, self.fixed)
             reseedings += 1
         mixture, model, collapsed = self._guarded(parameters)
+        if mixture.columns != self.columns:
+            mixture = mixture.changed(columns=self.columns)
         weights = mixture.weights.tolist()
         empty = tuple(c for c in range(self.k) if not weights[c]) if 0.0 in weights else ()
         value, proposed = math.nan, mixture
@@ -131,7 +137,7 @@ class GaussianEM(EM[MixtureSnapshot]):
         old = mixture.weights, mixture.means, stacked(mixture)
         new = np.zeros(self.k), np.zeros(old[1].shape), np.zeros(old[2].shape)
         maximise(*new, moments, *old, self.fixed)
-        return value, unstacked(*new, self.covariance)
+        return value, unstacked(*new, self.covariance, self.columns)
 
     def admitted(self, parameters: Mixture, snapshot: MixtureSnapshot) -> Mixture | None:
         if not min(parameters.weights.tolist()) > 0:
@@ -167,6 +173,18 @@ class GaussianEM(EM[MixtureSnapshot]):
     @property
     def negligible_gain(self) -> float:
         return 0.01 * self.tol * self.survey.weight
+
+    def _check(self, parameters: Mixture) -> None:
+        """`steer` may propose anything, and the kernels check no bounds."""
+        if not (
+            isinstance(parameters, Mixture)
+            and parameters.means.shape == (self.k, len(self.units))
+            and parameters.covariance_type == self.covariance
+        ):
+            raise ValueError(
+                f"proposed must be a so.Mixture with k={self.k}, {len(self.units)} columns and "
+                f"covariance_type={self.covariance!r}, not {brief(parameters)}"
+            )
 
     def _guarded(self, mixture: Mixture) -> tuple[Mixture, Densities | None, tuple[int, ...]]:
         """`mixture` above its floor, its densities unless it is singular, and what collapsed."""

@@ -14,7 +14,7 @@ from streamopt.mixtures.tiles import LOG_ROOT_TWO_PI, STRIDE, TILE, four, inline
 VARIANCE, CURVATURE, HEIGHT = range(3)
 
 
-@kernel(fastmath=True)
+@kernel
 def factorise(weights: Floats, variances: Floats, units: Floats) -> tuple[Floats, Floats, float]:
     """As `correlated.factorise`, but the factors describe each column's own log-density."""
     k, d = len(weights), len(units)

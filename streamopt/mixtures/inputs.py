@@ -1,12 +1,14 @@
 """Data as users hold it, turned into arrays of numbers without copying what is large."""
 
 import sys
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from streamopt.core.arrays import Array
 from streamopt.core.record import brief
+
+Names: TypeAlias = tuple[str, ...]
 
 _NUMERIC = "biuf"
 
@@ -16,9 +18,9 @@ def is_dask(value: object) -> bool:
     return module is not None and isinstance(value, module.Array)
 
 
-def as_rows(data: Any) -> tuple[Any, tuple[Any, ...]]:
+def as_rows(data: Any) -> tuple[Any, Names]:
     """`data` as a 2-D array of any numeric type, and the names of its columns if it has any."""
-    names = tuple(getattr(data, "columns", ()))
+    names = as_names(getattr(data, "columns", ()))
     if _is_mixed_frame(data):  # As a whole it would become an array of Python objects.
         series = enumerate(np.asarray(values) for _, values in data.items())
         data = np.stack([_numbers(column(names, j), values) for j, values in series], axis=1)
@@ -35,6 +37,26 @@ def as_rows(data: Any) -> tuple[Any, tuple[Any, ...]]:
     return rows, names
 
 
+def as_names(labels: Any) -> Names:
+    """Column labels as text. Those of a frame that only numbers its columns are no names."""
+    names = tuple(map(str, labels))
+    return () if names == tuple(map(str, range(len(names)))) else names
+
+
+def in_order(rows: Any, names: Names, wanted: Names) -> Any:
+    """`rows` with the columns `names` in the order of `wanted`, if both sides have names."""
+    if not (names and wanted) or names == wanted:
+        return rows
+    if sorted(names) != sorted(wanted) or len(set(names)) < len(names):
+        lacking = [name for name in wanted if name not in names]
+        raise ValueError(
+            f"the mixture has the columns {brief(wanted)}, but the data "
+            + (f"lacks {brief(lacking)}" if lacking else f"has {brief(names)}")
+            + ": select the mixture's, or pass an array to match by position"
+        )
+    return rows[:, [names.index(name) for name in wanted]]
+
+
 def per_row(name: str, values: Any, count: int) -> Any:
     """`values` as a 1-D array with one number for each of `count` rows."""
     values = _array(name, values)
@@ -45,16 +67,21 @@ def per_row(name: str, values: Any, count: int) -> Any:
     return _numbers(name, values)
 
 
-def column(names: tuple[Any, ...], index: int) -> str:
+def column(names: Names, index: int) -> str:
     return f"column {names[index] if names else index!r}"
 
 
-def refuse_infinity(rows: Array, start: int, names: tuple[Any, ...]) -> None:
+def refuse_infinity(rows: Array, start: int, names: Names) -> None:
     for row, index in np.argwhere(np.isinf(rows))[:1].tolist():
         raise ValueError(
             f"data holds {rows[row, index]} at row {start + row}, {column(names, index)}: "
             "drop the row, or write NaN for a missing value"
         )
+
+
+def is_series(data: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(data, pandas.Series)
 
 
 def _is_mixed_frame(data: Any) -> bool:

@@ -17,7 +17,7 @@ WEIGHTS, MEANS, COVARIANCES = range(3)
 _ROUNDING = 2.0**-46
 
 
-@kernel(fastmath=True)
+@kernel
 def maximise(
     new_weights: Floats,
     new_means: Floats,
@@ -60,7 +60,7 @@ def maximise(
                     new_stacked[layer, j, i] = new_stacked[layer, i, j]
 
 
-@kernel(fastmath=True)
+@kernel
 def separation(
     weights: Floats,
     means: Floats,

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import attrs
@@ -15,7 +15,16 @@ from streamopt.core.record import Record, assembled
 from streamopt.core.threads import map_blocks
 from streamopt.mixtures import correlated, independent
 from streamopt.mixtures.expectation import Densities, densities
-from streamopt.mixtures.inputs import as_rows, is_dask, per_row, refuse_infinity
+from streamopt.mixtures.inputs import (
+    Names,
+    as_names,
+    as_rows,
+    in_order,
+    is_dask,
+    is_series,
+    per_row,
+    refuse_infinity,
+)
 from streamopt.mixtures.tables import Block, block_size
 
 COVARIANCE_TYPES = ("full", "diag", "spherical", "tied")
@@ -51,6 +60,8 @@ class Mixture(Record):
         means: Shape (k, d).
         covariances: Shape (k, d, d) if full, (k, d) if diag, (k,) if spherical, (d, d) if tied.
         covariance_type: Read from the covariances, unless they could be both diag and tied.
+        columns: The columns' names, which a fit takes from a data frame. If the mixture and the
+            data both have names, columns are matched by them. Otherwise they go by position.
 
     >>> Mixture([0.5, 0.5], [0, 10], [1, 1]).predict([1, 9, 4])
     array([0, 1, 0])
@@ -62,9 +73,15 @@ class Mixture(Record):
     means: Floats
     covariances: Floats
     covariance_type: str
+    columns: Names
 
     def __init__(
-        self, weights: Any, means: Any, covariances: Any, covariance_type: str | None = None
+        self,
+        weights: Any,
+        means: Any,
+        covariances: Any,
+        covariance_type: str | None = None,
+        columns: Iterable[str] = (),
     ) -> None:
         weights, means, covariances = (
             read_only(np.array(each, float, order="C")) for each in (weights, means, covariances)
@@ -83,8 +100,15 @@ class Mixture(Record):
         if not np.isfinite(means).all():
             raise ValueError("means must be finite")
         kind = _read_type(covariances, len(means), means.shape[1], covariance_type)
+        names = as_names(columns)
+        if len(names) not in (0, means.shape[1]):
+            raise ValueError(f"the means have {means.shape[1]} columns, not the {len(names)} named")
         vars(self).update(
-            weights=weights, means=means, covariances=covariances, covariance_type=kind
+            weights=weights,
+            means=means,
+            covariances=covariances,
+            covariance_type=kind,
+            columns=names,
         )
 
     def predict(self, data: Any) -> Ints:
@@ -106,13 +130,17 @@ class Mixture(Record):
         return self._weighed(data, weights)[0]
 
     def bic(self, data: Any, weights: Any = None) -> float:
-        """The Bayesian information criterion. Lower is better. `weights` count as repeats."""
-        value, count = self._weighed(data, weights)
-        return self.free_parameters * math.log(count) - 2 * value
+        """The Bayesian information criterion. Lower is better.
+
+        `weights` count as repeats. If they average under 1, they are first scaled to average 1.
+        """
+        value, weight, count = self._weighed(data, weights)
+        return 2 * (bic_penalty(self, weight, count) - value) * max(count / weight, 1)
 
     def aic(self, data: Any, weights: Any = None) -> float:
-        """The Akaike information criterion. Lower is better."""
-        return 2 * self.free_parameters - 2 * self.log_likelihood(data, weights)
+        """The Akaike information criterion. Lower is better. `weights` are as for `bic`."""
+        value, weight, count = self._weighed(data, weights)
+        return 2 * self.free_parameters - 2 * value * max(count / weight, 1)
 
     def sample(self, n: int = 1, seed: Seed = None) -> tuple[Floats, Ints]:
         """`n` independent rows, and the component that each came from."""
@@ -137,14 +165,17 @@ class Mixture(Record):
             spreads = spreads // d * (d + 1) // 2
         return int(k - 1 + k * d + spreads)
 
-    def _weighed(self, data: Any, weights: Any) -> tuple[float, float]:
+    def _weighed(self, data: Any, weights: Any) -> tuple[float, float, int]:
+        """The log-likelihood, the total weight, and the number of rows that have any."""
         scores = self.score_samples(data)
         if weights is None:
-            return float(scores.sum()), len(scores)
+            return float(scores.sum()), len(scores), len(scores)
         weights = per_row("weights", weights, len(scores)).astype(float)
-        if not 0 <= weights.min() <= weights.max() < math.inf:
-            raise ValueError("weights must be finite, with none negative")
-        return float((scores * weights).sum()), float(weights.sum())
+        if not (weights.min() >= 0 and 0 < weights.max() < math.inf):
+            raise ValueError("weights must be finite, with none negative and not all zero")
+        counts = weights > 0
+        value = (np.where(counts, scores, 0) * weights).sum()
+        return float(value), float(weights.sum()), int(counts.sum())
 
     def _by_row(
         self, data: Any, work: Callable[[Densities, Floats], Array], dtype: type, *shape: int
@@ -152,7 +183,8 @@ class Mixture(Record):
         d = self.means.shape[1]
         rows, names = as_rows(data)
         if rows.shape == (d, 1) and np.ndim(data) == 1:
-            rows = rows.T
+            rows, names = rows.T, as_names(data.index if d > 1 and is_series(data) else ())
+        rows = in_order(rows, names, self.columns)
         if rows.shape[1] != d:
             raise ValueError(f"the mixture has {d} columns, but the data has {rows.shape[1]}")
         if is_dask(rows):
@@ -171,11 +203,21 @@ class Mixture(Record):
             start, part = block.clean()[:2]
             gaps = not np.isfinite(part).all()
             if gaps:
-                refuse_infinity(part, start, names)
+                refuse_infinity(part, start, self.columns or names)
             result[start : start + len(part)] = work(model(gaps), part)
 
         map_blocks(fill, Block(0, rows).split(block_size(d)))
         return result
+
+
+def bic_penalty(mixture: Mixture, weight: float, count: int) -> float:
+    """What BIC takes off the log-likelihood of `count` rows of that total `weight`.
+
+    Weights that average under 1 cannot be repeats. Taken as such, those that sum to 1 would make
+    every further component free.
+    """
+    rows = max(weight, count)
+    return mixture.free_parameters * math.log(rows) / 2 * (weight / rows)
 
 
 def stacked(mixture: Mixture) -> Floats:
@@ -184,7 +226,9 @@ def stacked(mixture: Mixture) -> Floats:
     return layers
 
 
-def unstacked(weights: Floats, means: Floats, layers: Floats, covariance_type: str) -> Mixture:
+def unstacked(
+    weights: Floats, means: Floats, layers: Floats, covariance_type: str, columns: Names = ()
+) -> Mixture:
     """A mixture that takes over these arrays, unchecked."""
     for array in (weights, means, layers):
         array.setflags(False)  # type: ignore[call-arg]
@@ -195,6 +239,7 @@ def unstacked(weights: Floats, means: Floats, layers: Floats, covariance_type: s
             "means": means,
             "covariances": layers[_UNSTACKING[covariance_type]],
             "covariance_type": covariance_type,
+            "columns": columns,
         },
     )
 

@@ -5,7 +5,7 @@ import math
 from streamopt.core.status import RUNNING
 from streamopt.mixtures.acceleration import cycle
 from streamopt.mixtures.gaussian import GaussianEM, MixtureSnapshot
-from streamopt.mixtures.mixture import Mixture
+from streamopt.mixtures.mixture import Mixture, bic_penalty
 from streamopt.pipeline.stopping import Predicate
 
 TIE = 1e-5
@@ -25,7 +25,7 @@ class Runner:
 
     def __init__(self, method: GaussianEM, start: Mixture, seed: int, limit: Predicate) -> None:
         self.method, self._limit = method, limit
-        self._penalty = start.free_parameters * math.log(method.survey.weight) / 2
+        self._penalty = bic_penalty(start, method.survey.weight, method.survey.count)
         self.score = -math.inf
         self._reach(method.opening(start, MixtureSnapshot(run=method.describe(seed))))
 

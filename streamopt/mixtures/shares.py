@@ -48,11 +48,9 @@ def normalise(
     for c in range(k):
         for r in range(n):
             shares[c, r] *= totals[r]
-    # A loop that also stores is vectorised or not by the arrays' addresses, which alters its sum.
     value = 0.0
-    for r in range(n):
-        weight = weights[r] if len(weights) else 1.0
-        value += weight * scores[r] if weight else 0.0
+    for r in range(n):  # Apart from the stores, as `tiles` explains.
+        value += (weights[r] if len(weights) else 1.0) * scores[r]
     return value
 
 

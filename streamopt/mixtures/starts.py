@@ -123,6 +123,7 @@ def _seed(
             cost = 0.0
             for r in range(n):
                 tried[r] = nearest[r] if (c > 0) & (nearest[r] < tried[r]) else tried[r]
+            for r in range(n):  # Apart from the stores, as `tiles` explains.
                 cost += weights[r] * tried[r]
             if cost < least * (1 - 1e-9):
                 least, kept, tried = cost, tried, kept
@@ -156,11 +157,12 @@ def _refine(
         for r in range(n):
             owners[r] = pins[r] if r < len(pins) and pins[r] >= 0 else owners[r]
             owner, weight = np.uint64(owners[r]), weights[r]
-            cost += weight * nearest[r]
             for j in range(d):
                 if not math.isnan(columns[j, r]):
                     sums[owner, j] += weight * columns[j, r]
                     counts[owner, j] += weight
+        for r in range(n):
+            cost += weights[r] * nearest[r]
         if step == steps or cost >= 0.998 * before:
             break
         before = cost
@@ -169,9 +171,11 @@ def _refine(
                 if counts[c, j] > 0:
                     centres[c, j] = sums[c, j] / counts[c, j]
     for j in range(d):
+        square = 0.0
         for r in range(n):
             x = columns[j, r] - centres[np.uint64(owners[r]), j]
-            variances[j] += 0.0 if math.isnan(x) else weights[r] * x * x
+            square += 0.0 if math.isnan(x) else weights[r] * x * x
+        variances[j] += square
 
 
 @rule(fastmath=True, _nrt=False)

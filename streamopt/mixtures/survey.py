@@ -8,7 +8,7 @@ import numpy as np
 
 from streamopt.core.arrays import Bools, Floats, digest
 from streamopt.core.randomness import drawing
-from streamopt.mixtures.inputs import column, refuse_infinity
+from streamopt.mixtures.inputs import Names, column, refuse_infinity
 from streamopt.mixtures.tables import Block, Table
 
 
@@ -18,6 +18,8 @@ class Survey:
 
     Attributes:
         weight: The total weight of the rows.
+        count: How many rows have any weight.
+        classes: The least k that the labels allow.
         has_gaps: Whether any value is missing.
         centre: Each column's mean.
         spread: Its standard deviation, or its size if it is constant.
@@ -31,6 +33,8 @@ class Survey:
 
     digest: str
     weight: float
+    count: int
+    classes: int
     has_gaps: bool
     centre: Floats
     spread: Floats
@@ -52,7 +56,9 @@ class _Summary(NamedTuple):
 
     digest: Any
     weight: Any
+    size: Any
     has_gaps: Any
+    top_label: Any
     class_weights: Any
     observed: Floats
     mean: Floats
@@ -61,21 +67,19 @@ class _Summary(NamedTuple):
     high: Floats
 
 
-def survey(
-    table: Table, names: tuple[Any, ...], classes: int, k: int, sample_size: int | None
-) -> Survey:
+def survey(table: Table, names: Names, k: int, sample_size: int | None) -> Survey:
     """Check and summarise `table` in one pass, and sample it in a second.
 
-    Labels must be below `classes`, and distinct rows are counted up to `k`. With no
-    `sample_size`, the sample is the whole table.
+    Labels must be below `k`, and distinct rows are counted up to it. With no `sample_size`,
+    the sample is the whole table.
     """
-    (summaries,) = table.total(functools.partial(_summarise, names, classes))
+    (summaries,) = table.total(functools.partial(_summarise, names, k))
     blocks = _Summary(*map(np.array, zip(*summaries, strict=True)))
     weight = float(blocks.weight.sum())
     if weight == 0:
         raise ValueError("weights are all zero")
     centre, spread, varies = _column_moments(blocks, names)
-    pick: Any = _weighty
+    pick: Any = Block.weighty
     if sample_size:
         class_weights = blocks.class_weights.sum(axis=0)
         pick = functools.partial(_sampled, sample_size, weight, centre, spread, class_weights)
@@ -84,11 +88,13 @@ def survey(
     spacing, values = _spacing(sample.rows, spread)
     distinct = int(values.max())
     if distinct < k:
-        (found,) = table.total(lambda block: ([_distinct(_weighty(block).rows)[:k]],))
+        (found,) = table.total(lambda block: ([_distinct(block.weighty().rows)[:k]],))
         distinct = len(_distinct(np.concatenate(found)))
     return Survey(
         digest=digest(*blocks.digest.tolist()),
         weight=weight,
+        count=int(blocks.size.sum()),
+        classes=int(blocks.top_label.max()) + 1,
         has_gaps=bool(blocks.has_gaps.any()),
         centre=centre,
         spread=spread,
@@ -101,12 +107,12 @@ def survey(
     )
 
 
-def _summarise(names: tuple[Any, ...], k: int, block: Block) -> tuple[list[_Summary]]:
+def _summarise(names: Names, k: int, block: Block) -> tuple[list[_Summary]]:
     has_gaps = not np.isfinite(block.rows).all()
     if has_gaps:
         refuse_infinity(block.rows, block.start, names)
     _check_rows(block, k)
-    _, rows, weights, labels = _weighty(block)
+    _, rows, weights, labels = block.weighty()
     columns = rows.T.copy()
     low = np.fmin.reduce(columns, axis=1, initial=np.inf)
     high = np.fmax.reduce(columns, axis=1, initial=-np.inf)
@@ -123,7 +129,8 @@ def _summarise(names: tuple[Any, ...], k: int, block: Block) -> tuple[list[_Summ
     known = labels >= 0
     classes = np.bincount(labels[known].astype(int), weights[: len(labels)][known], minlength=k)
     by_column = observed, mean, squares, low, high
-    return ([_Summary(digest(*block[1:]), weights.sum(), has_gaps, classes, *by_column)],)
+    overall = weights.sum(), len(rows), has_gaps, np.fmax.reduce(block.labels, initial=0), classes
+    return ([_Summary(digest(*block[1:]), *overall, *by_column)],)
 
 
 def _check_rows(block: Block, k: int) -> None:
@@ -141,7 +148,7 @@ def _check_rows(block: Block, k: int) -> None:
             )
 
 
-def _column_moments(blocks: _Summary, names: tuple[Any, ...]) -> tuple[Floats, Floats, Bools]:
+def _column_moments(blocks: _Summary, names: Names) -> tuple[Floats, Floats, Bools]:
     observed, low = blocks.observed.sum(axis=0), blocks.low.min(axis=0)
     for index in np.flatnonzero(observed == 0)[:1].tolist():
         raise ValueError(f"{column(names, index)} holds only NaN: drop it")
@@ -158,11 +165,6 @@ def _column_moments(blocks: _Summary, names: tuple[Any, ...]) -> tuple[Floats, F
     return centre, spread, varies
 
 
-def _weighty(block: Block) -> Block:
-    """The rows whose weight is above zero."""
-    return block if block.weights.all() else block.take(np.flatnonzero(block.weights))
-
-
 def _sampled(
     size: int, weight: float, centre: Floats, spread: Floats, class_weights: Floats, block: Block
 ) -> Block:
@@ -170,16 +172,16 @@ def _sampled(
 
     It follows the lightweight coresets of Bachem, Lucic and Krause (2018).
     """
+    block = block.weighty()
     start, rows, weights, labels = block
     columns = rows.T.copy()
     columns -= centre[:, None]
     columns /= spread[:, None]
-    with np.errstate(over="ignore"):  # A row with no weight may hold anything.
+    with np.errstate(over="ignore"):  # A row with next to no weight may hold anything.
         remoteness = np.fmax(columns * columns, 0).mean(axis=0).clip(max=1e300)
     importance = (1 + remoteness) / (2 * weight)
     known = np.flatnonzero(labels >= 0)
-    own_class = class_weights[labels[known].astype(int)]
-    importance[known] += 0.25 / len(class_weights) / np.where(own_class, own_class, 1)
+    importance[known] += 0.25 / len(class_weights) / class_weights[labels[known].astype(int)]
     weights = weights if len(weights) else np.ones(len(rows))
     chance = np.minimum(size * weights * importance, 1)
     # The seed is fixed because the scales, and so the model, must not vary with the run's seed.

@@ -43,6 +43,12 @@ class Block(NamedTuple):
         arrays = (read_only(each.take(indices, axis=0)) if len(each) else each for each in self[1:])
         return Block(self.start, *arrays)
 
+    def weighty(self) -> "Block":
+        """The rows whose weight is above zero. The others may hold anything."""
+        if not len(self.weights) or self.weights.all():
+            return self
+        return self.take(np.flatnonzero(self.weights))
+
     def clean(self, copy: bool | None = None) -> "Block":
         """The block in the one form that kernels take: read-only, contiguous float64."""
         return Block(self.start, *(_clean(each, copy) for each in self[1:]))

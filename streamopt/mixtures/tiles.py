@@ -2,6 +2,9 @@
 
 Columns are padded with zeros to a multiple of four, so that products can be taken in patches
 that fit the registers.
+
+No `fastmath` loop may both sum and store. Whether it is vectorised would depend on where the arrays
+lie in memory, and so would the last bits of its sum.
 """
 
 import math

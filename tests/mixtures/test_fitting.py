@@ -88,3 +88,39 @@ def test_stopping_early_beats_running_to_the_end():
 def test_the_examples_print_their_results(name, printed, capsys):
     runpy.run_path(hard_em.__file__.replace("hard_em", name), run_name="__main__")
     assert printed in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("total", [1e-3, 1, 20])
+def test_weights_that_are_only_proportions_choose_the_same_k(total):
+    rows, weights = blobs(400, 2, 3, apart=6, seed=1)[0], np.full(400, total / 400)
+    mixture = so.fit_mixture(rows, range(1, 6), weights=weights, seed=0).best
+    assert len(mixture.weights) == 3
+    assert mixture.bic(rows, weights) == pytest.approx(mixture.bic(rows))
+    assert mixture.aic(rows, weights) == pytest.approx(mixture.aic(rows))
+
+
+@pytest.mark.parametrize("covariance", ["full", "diag"])
+def test_rows_with_no_weight_may_hold_anything(covariance):
+    rows = blobs(300, 2, 2, apart=4)[0]
+    padded, weights = np.r_[rows, np.full((9000, 2), 1e300)], np.arange(9300) < 300
+    final = so.fit_mixture(padded, 2, weights=weights, covariance=covariance, seed=0)
+    expected = so.fit_mixture(rows, 2, covariance=covariance, seed=0).best_value
+    assert final.best_value == pytest.approx(expected)
+    assert final.best.log_likelihood(padded, weights) == pytest.approx(expected)
+
+
+def test_a_k_too_small_for_the_labels_is_skipped():
+    rows, labels = blobs(400, 2, 3, apart=6, seed=1)
+    labels[30:] = -1
+    assert len(so.fit_mixture(rows, range(1, 5), labels=labels, seed=0).best.weights) == 3
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(TypeError, match="fit_mixture has no option 'covariance_type'"):
+        so.fit_mixture([1, 2, 3], 1, covariance_type="diag")
+
+
+def test_a_proposal_of_another_shape_is_refused():
+    wrong = so.steer(lambda snapshot: snapshot.changed(proposed=so.Mixture([1], [0], [1])))
+    with pytest.raises(ValueError, match=r"proposed must be a so\.Mixture with k=2"):
+        so.solve(wrong(so.gaussian_mixture(blobs(50, 2, 2)[0], 2)))

@@ -1,6 +1,8 @@
 import pickle
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from scipy import special
 from sklearn.mixture import GaussianMixture
@@ -90,3 +92,21 @@ def test_bad_rows_are_refused():
         mixture.predict(np.ones((4, 3)))
     with pytest.raises(ValueError, match="inf at row 1, column 0"):
         mixture.predict([[0, 0], [np.inf, 0]])
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame])
+def test_a_frame_s_columns_are_matched_by_name(table, tmp_path):
+    rows = blobs(200, 3, 2)[0]
+    frame = table(dict(zip("xyz", rows.T, strict=True)))
+    so.save(so.fit_mixture(frame, 2, seed=0), tmp_path / "fit")
+    mixture, turned = so.load(tmp_path / "fit").best, frame[list("yzx")]
+    assert mixture.columns == ("x", "y", "z")
+    assert np.array_equal(mixture.score_samples(turned), mixture.score_samples(rows))
+    assert np.array_equal(mixture.predict(pd.DataFrame(rows)), mixture.predict(rows))
+    row = pd.Series(rows[0, ::-1], index=list("zyx"))
+    assert mixture.score_samples(row) == pytest.approx(mixture.score_samples(rows[0]))
+    assert so.fit_mixture(turned, 2, start=mixture, seed=0) == so.fit_mixture(
+        frame, 2, start=mixture, seed=0
+    )
+    with pytest.raises(ValueError, match=r"lacks \['z'\]"):
+        mixture.predict(table(dict(zip("xyw", rows.T, strict=True))))

@@ -7,6 +7,7 @@ import pytest
 
 import streamopt as so
 from examples.poisson_mixture import START, e_step, m_step
+from streamopt.testing import check_em, never_loses_likelihood
 from tests.mixtures.shared import TYPES, assert_close, blobs, plain_start
 
 PUBLISHED = [0.359885, 1.256095, 2.663404]
@@ -60,9 +61,9 @@ def test_acceleration_never_loses_likelihood_or_leaves_the_valid_points(start):
 
     for function, valid in [(strict, is_valid), (refusing, lambda _: True), (strict, None)]:
         stream = so.expectation_maximization(function, m_step, start, valid=valid)
-        values = so.pipe(stream, so.accelerated(), so.until(), so.history("current_value"))
-        assert np.diff(values["current_value"]).min() > -1e-9
-        assert values["current_value"][-1] == pytest.approx(-1989.94586, abs=1e-5)
+        stream = so.accelerated()(stream)
+        check_em(stream, lambda parameters: e_step(parameters)[1], steps=100)
+        assert so.solve(stream).current_value == pytest.approx(-1989.94586, abs=1e-5)
 
 
 def test_a_parameter_that_tends_to_zero_converges():
@@ -107,7 +108,7 @@ def test_acceleration_reaches_the_gaussian_limit_in_fewer_passes(covariance):
     plain, quick = so.solve(stream()), list(so.pipe(stream(), so.accelerated(), so.until()))
     assert_close(quick[-1].best, plain.best, 1e-5)
     assert quick[-1].evaluations < plain.evaluations / 2
-    assert all(b.current_value > a.current_value - 1e-8 for a, b in pairwise(quick))
+    assert all(never_loses_likelihood(a, b) for a, b in pairwise(quick))
 
 
 def test_a_stage_acts_once_an_iteration_on_either_side_of_accelerated():

@@ -29,7 +29,7 @@ _BOLDNESS = 1e3
 """The first model's step, in units. BFGS soon mends too low a curvature, but not too high."""
 
 _FIRST_REACH = 0.1
-_RUNAWAY = 1e30
+_RUNAWAY = 1e18
 _MOST_TRIALS = 12
 
 
@@ -144,9 +144,10 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
     def _differencing(self, s: LocalSnapshot) -> LocalSnapshot:
         """Propose points close to `point`, one along each of a full set of directions."""
         x, low, high = s.point[self.free], self.box.low[self.free], self.box.high[self.free]
-        widths = np.minimum(np.sqrt(s.precision + _EPSILON * abs(x) / s.units), 0.25) * s.units
+        widths = np.sqrt(s.precision + _EPSILON * abs(x) / s.units) * s.units
+        widths = np.minimum(np.maximum(widths, 1e3 * _EPSILON * abs(x)), high / 4 - low / 4)
         steps = np.diag(np.where(x + widths <= high, widths, -widths))
-        if len(s.factor) and not self.problem.constraints:
+        if len(s.factor) and not (s.setbacks or self.problem.constraints):
             # This length balances the error of rounding against that of curvature.
             conjugate = s.factor.T * (4 * math.sqrt(self._errors(s)[0]))
             reach = (abs(conjugate) / widths).max(axis=1, keepdims=True)

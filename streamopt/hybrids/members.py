@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 _HOPELESS = 0.01
 """A run ends once it has only this share of its distance from the best left to gain."""
 
+_GENERATIONS = 13
+"""How many, for each coordinate, CMA-ES with a large population needs to converge."""
+
 _LARGEST_LOCAL = 1000
 _LARGEST_COVARIANCE = 200
 
@@ -49,6 +52,10 @@ class Member(ABC):
     @abstractmethod
     def begin(self, s: "PortfolioSnapshot", seed: int) -> Any:
         """The start of a new run."""
+
+    def paced(self, run: Any, left: float) -> Any:
+        """`run`, adjusted after a step to the evaluations that are left."""
+        return run
 
     def is_over(self, s: "PortfolioSnapshot") -> bool:
         """Whether to end `s.current`, which is still running."""
@@ -183,10 +190,15 @@ class Gaussian(Member):
             return self._taking_over(s.current, seed)
         size, spent = self.space.size, s.spent["cma_es"]
         allowance = min(self.budget - s.evaluations, max(1000 * size, 2 * spent))
-        generations = (16 if self.smooth else 100) * size
+        generations = (_GENERATIONS if self.smooth else 100) * size
         population = max(self.method.offspring, min(int(allowance / generations), 4096))
         x0 = self._anywhere(seed) if spent else self.origin if s.noisy else s.best
         return attrs.evolve(self.method, x0=x0, population=population).start(seed)
+
+    def paced(self, run: Any, left: float) -> Any:
+        """Shrink the population towards the end, so that the run still converges."""
+        most = max(self.method.offspring, left / (_GENERATIONS * self.space.size))
+        return run.changed(offspring=int(most)) if most < run.offspring else run
 
     def is_over(self, s: "PortfolioSnapshot") -> bool:
         run = s.current
@@ -203,7 +215,7 @@ class Gaussian(Member):
     def _taking_over(self, local: LocalSnapshot, seed: int) -> Any:
         """A run from the local search's best, in the shape of its inverse Hessian."""
         run = attrs.evolve(self.method, x0=local.best).start(seed)
-        if run.factor.shape != local.factor.shape:
+        if run.factor.shape != local.factor.shape or not np.isfinite(local.factor).all():
             return run
         root = np.linalg.qr(local.factor.T).R.T * math.sqrt(local.gain)
         widths = np.hypot.reduce(root, axis=1)
@@ -239,7 +251,7 @@ class Genetic(Member):
 def members_for(problem: Problem, x0: Any, budget: float, small: int) -> dict[str, Member]:
     """The members that suit the space, in order of precedence. A `small` one is enumerated."""
     space, counts = problem.space, radices(problem.space)
-    if math.prod(map(float, counts)) <= small:
+    if math.prod(map(float, counts)) <= min(small, 2**31):
         return {"enumeration": Exhaustive(problem, x0, budget)}
     kinds: dict[str, type[Member]] = {"genetic": Genetic}
     if isinstance(space, Box):

@@ -132,12 +132,13 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
     ) -> dict[str, Any]:
         s = snapshot.changed(**tallied(snapshot, self.problem, genes, values, violations))
         (extra, whole), run = extra, s.current
+        left = (self.budget or math.inf) - s.evaluations
         if run is not None:
-            method, local = self._member(s).method, isinstance(run, LocalSnapshot)
+            member, local = self._member(s), isinstance(run, LocalSnapshot)
             if whole:
-                run = method.advance(run, genes, extra, values, violations)
+                run = member.method.advance(run, genes, extra, values, violations)
             s = s.changed(
-                current=run,
+                current=member.paced(run, left),
                 spent=s.spent.set(s.member, s.spent[s.member] + len(genes)),
                 polished=local if s.best_iteration == s.iteration else s.polished,
                 budget=self.planned,
@@ -146,7 +147,7 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
             s = s.changed(**findings(values))
         if whole and (run is None or self._is_over(s)):
             s = self._next_turn(s)
-        used_up = s.status == RUNNING and s.evaluations >= (self.budget or math.inf)
+        used_up = s.status == RUNNING and left <= 0
         return vars(s) | ({"status": CONVERGED} if used_up else {})
 
     def _member(self, s: PortfolioSnapshot) -> Member:

@@ -1,6 +1,7 @@
 """A first look at a problem: a few points that tell its kind, or all of a small space."""
 
 import math
+from itertools import count
 from typing import Any, ClassVar
 
 import attrs
@@ -84,9 +85,12 @@ class Enumeration(PopulationMethod[SearchSnapshot]):
     def propose(self, snapshot: SearchSnapshot) -> tuple[Array, bool]:
         space, done = self.problem.space, snapshot.evaluations
         bases = np.array(radices(space), np.int64)
-        numbers = np.arange(done, min(done + _BATCH, bases.prod()))
+        total = int(bases.prod())
+        # A long stride spreads every batch over the space, lest it lie where no value is valid.
+        stride = next(k for k in count(int(0.618 * total)) if math.gcd(k, total) == 1)
+        numbers = np.arange(done, min(done + _BATCH, total)) * stride % total
         digits = numbers[:, None] // (bases.cumprod() // bases) % bases
-        last = bool(numbers[-1] + 1 == bases.prod())
+        last = done + _BATCH >= total
         if isinstance(space, Box):
             return space.low + digits, last
         # Each digit counts the later genes that are smaller: a Lehmer code.

@@ -1,19 +1,14 @@
 from functools import partial
 
 import streamopt as so
-from streamopt.core.problem import as_problem
-from streamopt.evolution.surrogate import SurrogateCMAES
 from tests.registry.shared import on_a_box, on_a_named_space
-
-
-def with_surrogate(objective, space, seed, maximize=None, constraints=None):
-    problem = as_problem(objective, space, maximize, constraints)
-    return SurrogateCMAES(problem).stream(so.resolve_seed(seed))
 
 
 def polished(optimiser):
     return lambda *args, **options: so.polished(so.max_iterations(1))(optimiser(*args, **options))
 
+
+with_surrogate = partial(so.cma_es, surrogate=True)
 
 HARD = {"vectorized": True, "maximize": True, "constrained": True}
 

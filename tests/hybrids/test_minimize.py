@@ -1,0 +1,258 @@
+import itertools
+import runpy
+from concurrent.futures import ThreadPoolExecutor
+
+import attrs
+import numpy as np
+import pytest
+import scipy.optimize
+from scipy.optimize import rosen
+
+import streamopt as so
+from examples import welded_beam as example
+from streamopt.problems.designs import pressure_vessel, spring, welded_beam
+
+BOX = [(-4, 7)] * 4
+MIXED = {
+    "rate": so.Real(1e-6, 1, log=True),
+    "depth": so.Integer(1, 40),
+    "kind": so.Choice(["a", "b", "c"]),
+}
+
+
+def rastrigin(x):
+    return np.sum(x**2 + 10 * (1 - np.cos(2 * np.pi * x)))
+
+
+def mixed_cost(p):
+    return np.log(p["rate"] * p["depth"] / 0.1) ** 2 + abs(p["depth"] - 7) + (p["kind"] != "c")
+
+
+def tour_length(order):
+    corners = np.exp(2j * np.pi * order / len(order))
+    return np.abs(corners - np.roll(corners, 1)).sum()
+
+
+@pytest.mark.parametrize("budget", [1, 2, 4, 7, 23, 301])
+@pytest.mark.parametrize(
+    ("objective", "space"),
+    [
+        (rosen, BOX),
+        (rastrigin, BOX),
+        (mixed_cost, MIXED),
+        (rosen, so.Bits(20)),
+        (tour_length, so.Permutation(9)),
+    ],
+)
+def test_spends_exactly_its_budget(objective, space, budget):
+    values = []
+    final = so.minimize(
+        lambda x: values.append(objective(x)) or values[-1], space, budget=budget, seed=1
+    )
+    assert len(values) == final.evaluations == budget
+    assert final.best_value == min(values)
+
+
+def test_the_default_budget_is_kept_too():
+    assert so.minimize(rosen, BOX[:2], seed=1).evaluations == 2000
+
+
+@pytest.mark.parametrize("budget", [0, -5, 2.5])
+def test_a_bad_budget_is_refused(budget):
+    with pytest.raises(ValueError, match="budget"):
+        so.minimize(rosen, BOX, budget=budget)
+
+
+def test_a_sum_of_many_peaked_terms():
+    final = so.minimize(rastrigin, [(-4, 7)] * 8, budget=1000, seed=1)
+    assert final.separable
+    assert final.best_value < 1e-9
+
+
+def test_an_ill_conditioned_valley():
+    axes = np.linalg.qr(np.random.default_rng(0).normal(size=(6, 6)))[0] * np.logspace(0, 4, 6)
+    final = so.minimize(lambda x: np.sum(((x - 1) @ axes) ** 2), [(-4, 7)] * 6, budget=400, seed=1)
+    assert not final.separable
+    np.testing.assert_allclose(final.best, 1, atol=1e-6)
+
+
+def test_plateaus_are_left_to_cma_es():
+    final = so.minimize(lambda x: np.sum(np.rint(3 * np.cumsum(x)) ** 2), BOX, budget=1000, seed=1)
+    assert (final.best_value, final.leader) == (0, "cma_es")
+
+
+def test_maximizes():
+    final = so.minimize(lambda x: 3 - rosen(x), BOX, budget=800, maximize=True, seed=1)
+    assert final.best_value == pytest.approx(3, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("design", "optimum"),
+    [(spring, 0.01266523), (welded_beam, 1.724852), (pressure_vessel, 6059.714)],
+)
+def test_published_design_optima(design, optimum):
+    final = so.minimize(design(), seed=1)
+    assert final.violation == 0
+    assert final.best_value == pytest.approx(optimum, rel=1e-5)
+
+
+def test_the_example(capsys):
+    runpy.run_path(example.__file__, run_name="__main__")
+    assert "cost 1.72485 at" in capsys.readouterr().out
+
+
+def test_mixed_space():
+    best = so.minimize(mixed_cost, MIXED, budget=600, seed=1).best
+    assert best == {"rate": pytest.approx(0.1 / 7), "depth": 7, "kind": "c"}
+
+
+def test_bits():
+    final = so.minimize(
+        lambda x: np.abs(np.diff(x)).sum(), so.Bits(24), budget=1500, maximize=True, seed=1
+    )
+    assert final.best_value == 23
+
+
+def test_permutation():
+    final = so.minimize(tour_length, so.Permutation(12), budget=1500, seed=1)
+    assert final.best_value == pytest.approx(24 * np.sin(np.pi / 12))
+
+
+@pytest.mark.parametrize(
+    ("space", "everything"),
+    [
+        (so.Permutation(5), itertools.permutations(range(5))),
+        (
+            [so.Integer(-3, 30), (2, 2), so.Integer(0, 2)],
+            itertools.product(range(-3, 31), [2], range(3)),
+        ),
+    ],
+)
+def test_a_small_space_is_tried_once_through(space, everything):
+    seen = []
+    so.minimize(lambda x: seen.append(tuple(x.tolist())) or 0, space)
+    assert sorted(seen) == list(everything)
+
+
+def test_a_small_space_whose_first_half_is_invalid():
+    assert so.minimize(lambda x: x.sum() if x[-1] else np.nan, so.Bits(11)).best_value == 1
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e300])
+def test_extreme_values(scale):
+    final = so.minimize(lambda x: scale * float(rosen(x)), BOX[:2], budget=900, seed=1)
+    np.testing.assert_allclose(final.best, 1, atol=1e-4)
+
+
+def test_noise_is_noticed_and_no_differences_are_taken():
+    rng = np.random.default_rng(0)
+    final = so.minimize(lambda x: x @ x + 0.1 * rng.normal(), BOX, budget=1500, seed=1)
+    assert final.noisy
+    assert final.spent["cma_es"] == sum(final.spent.values())
+    assert final.best @ final.best < 0.1
+
+
+def test_with_no_bounds_it_starts_at_x0():
+    seen = []
+    final = so.minimize(lambda x: seen.append(x) or rosen(x / 100), x0=[-1, 0], budget=600, seed=1)
+    assert seen[0].tolist() == [-1, 0]
+    np.testing.assert_allclose(final.best, 100, rtol=1e-6)
+
+
+def test_no_bounds_and_no_x0():
+    with pytest.raises(ValueError, match=r"coordinate 1 is unbounded.*x0"):
+        so.minimize(rosen, [(0, 1), (0, None)])
+
+
+def test_an_objective_with_no_lower_bound_fails():
+    with pytest.raises(so.Failed, match="diverged"):
+        so.minimize(np.sum, x0=[1, 2], seed=1)
+
+
+@pytest.mark.parametrize("box", [(1e9, 1e9 + 1), (-1e-200, 3e-200), (-1e300, 1e300)])
+def test_extreme_boxes(box):
+    low, high = box
+    final = so.minimize(
+        lambda x: rosen(3 * ((x - low) / (high - low))), [box] * 2, budget=700, seed=1
+    )
+    assert final.best_value < 1e-8
+
+
+def test_a_parallel_objective_gives_the_same_run():
+    with ThreadPoolExecutor(2) as executor:
+        spread = so.minimize(so.parallel(rosen, executor), BOX, budget=200, seed=1)
+    assert spread == so.minimize(rosen, BOX, budget=200, seed=1)
+
+
+def test_ask_and_tell_give_the_same_run():
+    problem = spring()
+    settings = so.Portfolio(attrs.evolve(problem, objective=None), budget=200)
+    snapshot = settings.start(seed=1)
+    while snapshot.status == "running":
+        snapshot = settings.tell(snapshot, [problem.objective(x) for x in settings.ask(snapshot)])
+    assert snapshot == so.minimize(problem, budget=200, seed=1).changed(stopped_by=())
+
+
+def test_a_spent_run_goes_on_under_a_larger_budget():
+    spent = so.minimize(rosen, BOX, budget=43, seed=1)
+    reopened = attrs.evolve(spent, status=so.Status.RUNNING)
+    final = so.solve(
+        so.resume(reopened)(so.portfolio(rosen, BOX, budget=800)), so.max_evaluations(800)
+    )
+    assert final.evaluations == 800
+    assert final.best_value < 1e-9
+
+
+def test_resuming_with_other_members_is_refused():
+    begun = so.solve(so.portfolio(rosen, so.Bits(8), budget=100, seed=1), so.max_iterations(2))
+    with pytest.raises(ValueError, match="cannot resume"):
+        so.solve(so.resume(begun)(so.portfolio(rosen, so.Bits(8), budget=300)))
+
+
+class TestScipyMethod:
+    def minimize(self, objective, x0, **options):
+        settings = {"maxfev": 400, "seed": 1}
+        return scipy.optimize.minimize(
+            objective, x0, method=so.scipy_method, options=settings, **options
+        )
+
+    def test_agrees_with_slsqp(self):
+        problem = {
+            "args": (2.5,),
+            "bounds": scipy.optimize.Bounds(0, np.inf),
+            "constraints": [
+                {"type": "ineq", "fun": lambda x: x[0] - 2 * x[1] + 2},
+                scipy.optimize.LinearConstraint([[1, 1]], 3, 3),
+            ],
+        }
+
+        def cost(x, shift):
+            return (x[0] - 1) ** 2 + (x[1] - shift) ** 2
+
+        result = self.minimize(cost, [2, -1], **problem)
+        assert result.success
+        assert (result.nfev, result.maxcv) == (400, 0)
+        expected = scipy.optimize.minimize(cost, [2, -1], method="SLSQP", **problem)
+        np.testing.assert_allclose(result.x, expected.x, atol=1e-5)
+
+    def test_a_failure_is_reported(self):
+        result = self.minimize(lambda x: np.nan, [0.0])
+        assert not result.success
+        assert "no valid value" in result.message
+
+    def test_both_kinds_of_callback(self):
+        points = []
+        final = self.minimize(rosen, [0, 0], callback=points.append)
+        assert points[-1].tolist() == final.x.tolist()
+
+        def halt(intermediate_result):
+            if intermediate_result.fun < 0.1:
+                raise StopIteration
+
+        halted = self.minimize(rosen, [0, 0], callback=halt)
+        assert halted.status == 99
+        assert final.fun < halted.fun < 0.1
+
+    def test_ignored_options_are_named(self):
+        with pytest.warns(scipy.optimize.OptimizeWarning, match="jac"):
+            self.minimize(rosen, [0, 0], jac=scipy.optimize.rosen_der)

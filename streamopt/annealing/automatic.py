@@ -36,12 +36,14 @@ def temperatures_for(snapshot: Any, rates: Rates, count: int) -> list[float]:
     weights = counts * 1.0
     if rates.by_size:
         # Bounded both ways, so that neither outliers nor penalties hide the finer scales.
-        heft = np.exp2(np.minimum(octaves, octaves[np.cumsum(counts) >= 0.95 * len(sizes)][0]))
+        usual = octaves[np.cumsum(counts) >= 0.95 * len(sizes)][0]
+        heft = np.minimum(np.exp2(octaves), min(2**usual, rates.by_size / unit))
         weights *= np.maximum(heft, heft @ counts / len(sizes) / 50)
     grid = np.arange(-5, octaves[-1] + 5, 0.25)
     accepted = np.exp(-np.exp2(np.minimum(octaves - grid[:, None], 6))) @ weights / weights.sum()
     wanted = np.linspace(math.log(rates.hot), math.log(rates.cold), count)
-    return [unit * 2**octave for octave in np.interp(wanted, np.log(accepted), grid).tolist()]
+    found = np.exp2(np.interp(wanted, np.log(accepted), grid)).tolist()
+    return [min(unit, rates.hottest / found[0]) * each for each in found]
 
 
 @attrs.frozen(slots=False)

@@ -50,7 +50,7 @@ class BuiltInMoves(DeltaWalker):
     constants: tuple[Any, ...]
 
     @abstractmethod
-    def opened(self, solution: Ints) -> tuple[Array, ...]:
+    def opened(self, solution: Ints, iteration: int) -> tuple[Array, ...]:
         """The arrays that moves work on, the solution first. It may use its argument."""
 
     @abstractmethod
@@ -88,7 +88,7 @@ class BuiltInMoves(DeltaWalker):
         return Chain(state, self.energy_of(state))
 
     def run(self, state: Any, key: Key, changes: Floats, *settings: Any) -> tuple[Any, Any, Any]:
-        arrays = self.opened(state.copy())
+        arrays = self.opened(state.copy(), iteration=key[1])
         spares = tuple([array.copy() for array in arrays])
         states = arrays + self.constants, spares + self.constants
         outcome = type(self).kernel(*states, _source(*key), changes, *settings)

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+import math
 from typing import Any
 
 import attrs
@@ -10,61 +10,16 @@ import attrs
 from streamopt.annealing.callbacks import acceptor, generator
 from streamopt.annealing.deltas import DeltaWalker
 from streamopt.annealing.metropolis import Function, sweeper
-from streamopt.annealing.states import copied, size_of
-from streamopt.annealing.walker import Chain, Key, Walker
-from streamopt.core import checks
+from streamopt.annealing.neighbours import Neighbours
+from streamopt.annealing.own import OwnStates
+from streamopt.annealing.walker import Chain, Key, Swept
 from streamopt.core.arrays import Floats
 from streamopt.core.compilation import is_compiled, jit
-from streamopt.core.objectives import as_objective
-from streamopt.core.randomness import drawing
-from streamopt.core.record import brief
 
 _SIGNATURES = (
     "Moves calls propose(state, rng), delta(state, move) and apply(state, move), "
     "and delta must return one number"
 )
-
-
-def _own_start(start: Any) -> Any:
-    return start if callable(start) else copied(start)
-
-
-@attrs.frozen(slots=False, eq=False, kw_only=True)
-class OwnStates(Walker):
-    """What `Moves` and `Neighbours` share: a user's own state and its energy."""
-
-    _start: Any = attrs.field(converter=_own_start)
-    energy: Callable[[Any], float]
-    copy: Callable[[Any], Any] = copied
-
-    def __attrs_post_init__(self) -> None:
-        for field in attrs.fields(type(self)):
-            if field.name not in ("_start", "audit"):
-                checks.function(field.name, getattr(self, field.name))
-
-    @functools.cached_property
-    def moves(self) -> int:  # type: ignore[override]
-        return max(50_000 if self.compiled else 1000, 10 * size_of(self._start))
-
-    def checked(self, x0: Any) -> Any:
-        return copied(x0)
-
-    def begin(self, x0: Any, key: Key) -> Chain:
-        state = self._start if x0 is None else x0
-        if x0 is None and callable(state):
-            with drawing(*key) as rng:
-                state = state(rng)
-        state = copied(state)
-        return Chain(state, self.energy_of(state))
-
-    def energy_of(self, state: Any) -> float:
-        return self.as_energy(self.energy(self.copy(state)))
-
-    def as_energy(self, result: Any) -> float:
-        energy = as_objective(self.energy, "energy").checked(result)
-        if type(energy) is not float:
-            raise TypeError(f"energy must return one number, but it returned {brief(result)}")
-        return energy
 
 
 @attrs.frozen(slots=False, eq=False, kw_only=True)
@@ -91,6 +46,20 @@ class Moves(OwnStates, DeltaWalker):
     @functools.cached_property
     def compiled(self) -> bool:  # type: ignore[override]
         return all(map(is_compiled, (self.propose, self.delta, self.apply)))
+
+    def sweep(
+        self, chain: Chain, key: Key, count: int, temperature: float, sign: float, record: float
+    ) -> Swept:
+        if sign * chain.energy < math.inf:
+            return super().sweep(chain, key, count, temperature, sign, record)
+        # No delta leads on from NaN or infinity, so this sweep evaluates each state in full.
+        whole = Neighbours(start=None, energy=self.energy, neighbour=self._moved, copy=self.copy)
+        return whole.sweep(chain, key, count, temperature, sign, record)
+
+    def _moved(self, state: Any, rng: Any) -> Any:
+        state = self.copy(state)
+        self.apply(state, self.propose(state, rng))
+        return state
 
     def run(self, state: Any, key: Key, changes: Floats, *settings: Any) -> tuple[Any, Any, Any]:
         working = self.copy(state)

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamopt.annealing.callbacks import acceptor, generator, inner_jit
 from streamopt.annealing.metropolis import SAMPLE, Function, sweeper
-from streamopt.annealing.moves import OwnStates
+from streamopt.annealing.own import OwnStates
 from streamopt.annealing.states import locked
 from streamopt.annealing.walker import Chain, Key, Swept
 from streamopt.core.compilation import is_compiled, jit

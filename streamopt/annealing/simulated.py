@@ -11,7 +11,7 @@ from streamopt.annealing.automatic import CoolingCycles, cooled
 from streamopt.annealing.built_in import BuiltIn
 from streamopt.annealing.in_spaces import InBox, InSpace
 from streamopt.annealing.metropolis import SAMPLE
-from streamopt.annealing.moves import OwnStates
+from streamopt.annealing.own import OwnStates
 from streamopt.annealing.states import locked
 from streamopt.annealing.walker import Chain, Swept, Walker
 from streamopt.core import checks
@@ -97,6 +97,12 @@ class SimulatedAnnealing(Algorithm[AnnealingSnapshot]):
         if self.problem is None:
             return Run(self.name, seed, self.maximize)
         return self.problem.run(self.name, seed)
+
+    def check_resumed(self, snapshot: AnnealingSnapshot) -> None:
+        # A user's functions hide their data, so there is no digest of it for `describe`.
+        if isinstance(self.walker, OwnStates):
+            self.walker.require_energy(snapshot.best, snapshot.best_value)
+            self.walker.require_energy(snapshot.state, snapshot.energy)
 
     def default_stages(self) -> tuple[Steering, ...]:
         return (CoolingCycles(),)

@@ -1,5 +1,6 @@
 """What annealing needs from a problem: a first state, and a sweep from one state to the next."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -55,13 +56,15 @@ class Swept(NamedTuple):
 class Rates(NamedTuple):
     """The shares of uphill moves that are accepted at the two ends of a cooling cycle.
 
-    With `by_size` each move counts in proportion to its rise, so that a few loose parts of a
-    problem cannot pass for the whole.
+    Up to a rise of `by_size`, each move counts in proportion to its rise, so that a few loose
+    parts of a problem cannot pass for the whole. A range that begins above `hottest` is
+    scaled down to it.
     """
 
     hot: float = 0.4
     cold: float = 1e-4
-    by_size: bool = False
+    by_size: float = 0.0
+    hottest: float = math.inf
 
 
 class Walker(ABC):

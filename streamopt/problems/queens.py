@@ -99,7 +99,7 @@ class _QueenMoves(BuiltInMoves):
         self.moves = max(10 * n, 1000)
         self.useful_rates = Rates(0.3 / n, 0.003 / n)
 
-    def opened(self, solution: Ints) -> tuple[Array, ...]:
+    def opened(self, solution: Ints, iteration: int) -> tuple[Array, ...]:
         lines = np.zeros(5 * len(solution), np.int32)
         _fill(solution, lines)
         return solution, lines

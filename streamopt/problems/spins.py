@@ -91,7 +91,7 @@ def _fill(values: Ints, local: Floats, couplings: Any) -> float:
 class _Flips(BuiltInMoves):
     kernel = compiled_sweep("flips", _propose, _delta, _apply)
     can_maximize = True
-    useful_rates = Rates(0.04, 0.0007, by_size=True)
+    useful_rates = Rates(0.04, 0.0007, by_size=np.inf)
 
     def __init__(self, couplings: Any, fields: Floats, low: int) -> None:
         n = len(fields)
@@ -100,7 +100,7 @@ class _Flips(BuiltInMoves):
         self.fields, self.couplings = fields, _by_rows(couplings)
         self.constants = (self.couplings,)
 
-    def opened(self, solution: Ints) -> tuple[Array, ...]:
+    def opened(self, solution: Ints, iteration: int) -> tuple[Array, ...]:
         local = self.fields.copy()
         _fill(solution, local, self.couplings)
         flips = float(sum(self.values)) - 2 * solution  # What a flip would add to each value.

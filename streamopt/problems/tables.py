@@ -28,7 +28,11 @@ def point_rows(points: Any) -> Floats:
     array = finite_array("points", points)
     if array.ndim not in (1, 2):
         raise ValueError(f"points must have one point in each row, not the shape {array.shape}")
-    return array.reshape(len(array), -1)
+    rows = array.reshape(len(array), -1)
+    extent = 2 * float(np.ptp(rows / 2, axis=0).max())
+    if extent and not 1e-140 < extent < 1e150:
+        raise ValueError(f"points span {extent:g}, too far from 1 to square: rescale them")
+    return rows
 
 
 def require_square(name: str, shape: tuple[int, ...]) -> None:

@@ -2,6 +2,9 @@
 
 A move is written as in Lin and Kernighan (1973): it removes the edges t1-t2, t3-t4 and t5-t6,
 and adds t2-t3, t4-t5 and t6-t1. A 2-opt move has t4 = t5 = t6.
+
+Near neighbours never lead out of a cluster. So a sweep opens with moves among the ports, the ends
+of the edges that are too long for the lists, which get lists of their nearest fellow ports.
 """
 
 import math
@@ -28,6 +31,8 @@ _NEIGHBOURS = 12
 _WIDTH = _NEIGHBOURS + 2
 _RANKS = (np.linspace(0, 1, 64, endpoint=False) ** 2 * _NEIGHBOURS).astype(np.int64)
 """Which neighbour each value of six random bits picks: the nearer, the likelier."""
+
+_MOVES_PER_PORT = 40
 
 _inlined = rule(forceinline=True, _nrt=False)
 
@@ -66,15 +71,18 @@ def _wrapped(place: Any, n: int) -> Any:
 
 @_inlined
 def _propose(state: Any, source: Array) -> Any:
-    order, places, turn, near, _, form = state
+    order, places, turn, ports, near, _, form = state
     n, draw = len(order), np.int64(bits(source) >> np.uint64(1))
     turn[0] += 1
     # Each style of move comes in a run, so that the processor can predict the branches.
     style = _SEGMENT_SWAP if form == _DIRECTED else _STYLES[(turn[0] >> 7) & 7]
     way = -1 if form == _DIRECTED else 2 * (draw & 1) - 1
-    at2 = ((draw >> 32) * n) >> 31
+    at2, lists = ((draw >> 32) * n) >> 31, 0
+    if turn[0] < _MOVES_PER_PORT * len(ports):
+        at2, lists = np.int64(_at(places, _at(ports, ((draw >> 32) * len(ports)) >> 31))), n
     t1, t2 = _at(order, _wrapped(at2 - way, n)), _at(order, at2)
-    entry, following = _WIDTH * t2 + _RANKS[(draw >> 4) & 63], _at(order, _wrapped(at2 + way, n))
+    entry = _WIDTH * (lists + t2) + _RANKS[(draw >> 4) & 63]
+    following = _at(order, _wrapped(at2 + way, n))
     for _ in range(2):  # Pass over the two cities that are joined to t2 already.
         entry += (_at(near, entry) == t1) | (_at(near, entry) == following)
     t3 = _at(near, entry)
@@ -86,7 +94,7 @@ def _propose(state: Any, source: Array) -> Any:
     t4 = _at(order, _wrapped(at3 + (way if style == _SEGMENT_SWAP else -way), n))
     if style == _REVERSAL:
         return t1, t2, t3, t4, t4, t4, style
-    t5 = _at(near, _WIDTH * t4 + _RANKS[(draw >> 18) & 63])
+    t5 = _at(near, _WIDTH * (lists + t4) + _RANKS[(draw >> 18) & 63])
     at5 = np.int64(_at(places, t5))
     inside = np.uint64(way * (at5 - at2)) < np.uint64(way * (at3 - at2))
     if style == _SEGMENT_SWAP:
@@ -107,7 +115,7 @@ def _propose(state: Any, source: Array) -> Any:
 
 @_inlined
 def _delta(state: Any, move: Any) -> Any:
-    table, form = state[4:]
+    table, form = state[5:]
     t1, t2, t3, t4, t5, t6, style = move
     if style == _NO_MOVE:
         return math.inf
@@ -126,7 +134,7 @@ def _delta(state: Any, move: Any) -> Any:
 @rule(_nrt=False)
 def _reverse(state: Any, before: Any, first: Any, last: Any) -> None:
     """Reverse the path from `first` to `last`, which is entered from `before`."""
-    order, places, _, _, _, form = state
+    order, places, _, _, _, _, form = state
     n = len(order)
     if order[_wrapped(places[before] + 1, n)] != first:
         first, last = last, first
@@ -160,36 +168,84 @@ def _apply(state: Any, move: Any) -> None:
 
 
 @kernel
-def _lengths(orders: Ints, table: Floats, form: int) -> Floats:
-    lengths = np.zeros(len(orders))
-    for row in range(len(orders)):
-        for place in range(orders.shape[1]):
-            lengths[row] += _distance(table, form, orders[row, place - 1], orders[row, place])
-    return lengths
+def _edges(order: Ints, table: Floats, form: int) -> Floats:
+    """The length of the edge into each place of a tour."""
+    edges = np.empty(len(order))
+    for place in range(len(order)):
+        edges[place] = _distance(table, form, order[place - 1], order[place])
+    return edges
+
+
+@kernel
+def _least_in_rows(table: Floats, cities: Ints, count: int) -> tuple[Floats, Ints]:
+    """`KDTree.query` for a matrix, in which each city counts as its own nearest."""
+    lengths, near = np.empty((len(cities), count + 1)), np.empty((len(cities), count + 1), np.int64)
+    for i in range(len(cities)):
+        for j in range(len(cities)):
+            length, rank = -math.inf if i == j else table[cities[i], cities[j]], min(j, count)
+            while rank and length < lengths[i, rank - 1]:
+                lengths[i, rank], near[i, rank] = lengths[i, rank - 1], near[i, rank - 1]
+                rank -= 1
+            lengths[i, rank], near[i, rank] = length, j
+    return lengths, near
+
+
+def _nearest(table: Floats, form: int, cities: Ints) -> tuple[Array, Floats]:
+    """For each of `cities`, a list of the nearest among them, and their distances."""
+    count = min(_WIDTH + 1, len(cities))
+    if form <= _POINTS:
+        from scipy.spatial import KDTree
+
+        lengths, near = KDTree(table[cities]).query(table[cities], range(1, count + 1))
+    else:
+        lengths, near = _least_in_rows(table, cities, count)
+    # The nearest is the city itself. Too few others are repeated to fill the list.
+    ranks = np.resize(np.arange(count > 1, count), _WIDTH)
+    return cities[near[:, ranks]].astype(np.uint32), np.nan_to_num(lengths[:, ranks], neginf=0)
 
 
 class _TourMoves(BuiltInMoves):
     kernel = compiled_sweep("tour", _propose, _delta, _apply)
-    useful_rates = Rates(0.02, 0.0002, by_size=True)
 
-    def __init__(self, table: Floats, form: int, near: Array, first: Ints) -> None:
+    def __init__(self, table: Floats, form: int, first: Ints) -> None:
         n = len(table)
         self.space, self.values = Permutation(n), (0, n - 1)
         self.moves = max(30 * n, 5000)
-        # A small tour repeats its neighbours to fill the lists.
-        near = near[:, np.arange(_WIDTH) % near.shape[1]].astype(np.uint32).ravel()
-        self.constants, self._first = (near, table, form), first
+        self.constants, self._first = (table, form), first
+        self._near, lengths = _nearest(table, form, np.arange(n))
+        self._reach = lengths.max(axis=1)
+        # Rises far above the spread of a list, as from forbidden edges, must not set the scale.
+        spread = float(np.median(np.ptp(lengths, axis=1))) or math.inf
+        # Directed costs may have no geometry. Then few moves close well, even on a molten tour.
+        hottest = spread / 4 if form == _DIRECTED else math.inf
+        self.useful_rates = Rates(0.02, 0.0002, by_size=1.5 * spread, hottest=hottest)
 
     def first_solution(self, rng: "np.random.Generator") -> Ints:
         return self._first
 
-    def opened(self, solution: Ints) -> tuple[Array, ...]:
+    def opened(self, solution: Ints, iteration: int) -> tuple[Array, ...]:
         places = np.empty(len(solution), np.uint32)
         places[solution] = np.arange(len(solution))
-        return solution.astype(np.uint32), places, np.zeros(1, np.int64)
+        ports, near = self._ports(solution, iteration), np.stack([self._near, self._near])
+        if len(ports):
+            near[1, ports] = _nearest(*self.constants, ports)[0]
+        return solution.astype(np.uint32), places, np.zeros(1, np.int64), ports, near.ravel()
+
+    def _ports(self, order: Ints, iteration: int) -> Ints:
+        """The ends of the longest edges that a list misses: more or fewer, to suit any scale."""
+        edges = _edges(order, *self.constants)
+        long = np.flatnonzero(
+            edges > np.minimum(self._reach[order], self._reach[np.roll(order, 1)])
+        )
+        most = min(len(long), len(order) // 8)
+        if most < 2:
+            return long[:0]
+        count = most >> (iteration % max(most.bit_length() - 2, 1))
+        long = long[np.argsort(-edges[long], kind="stable")[:count]]
+        return np.union1d(order[long], order[long - 1])
 
     def energies(self, rows: Ints) -> Floats:
-        return _lengths(rows, *self.constants[1:])
+        return np.array([_edges(row, *self.constants).sum() for row in rows])
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -211,26 +267,29 @@ def tour(points: ArrayLike | None = None, *, distances: ArrayLike | None = None)
         raise TypeError("give tour either points or distances=")
     rows = None if points is None else read_only(point_rows(points))
     moves = _between(distances) if rows is None else _through(rows)
-    data = digest("tour", *moves.constants[1:])
+    data = digest("tour", *moves.constants)
     return Tour(vectorized(moves.objective), moves.space, data=data, moves=moves, points=rows)
 
 
 def _through(points: Floats) -> _TourMoves:
     from scipy.spatial import KDTree
 
-    table, form = points.copy(), _PLANE if points.shape[1] == 2 else _POINTS
-    tree = KDTree(table, leafsize=2)
-    ranks = range(min(2, len(table)), min(_WIDTH + 1, len(table)) + 1)
     # The tree's order keeps close cities together. From a random one, reversals would be long.
-    return _TourMoves(table, form, tree.query(table, list(ranks))[1], tree.indices.astype(np.int64))
+    first = KDTree(points, leafsize=2).indices.astype(np.int64)
+    return _TourMoves(points.copy(), _PLANE if points.shape[1] == 2 else _POINTS, first)
 
 
 def _between(distances: Any) -> _TourMoves:
     require_square("distances", np.shape(distances))
     table = finite_array("distances", np.where(np.eye(len(distances), dtype=bool), 0, distances))
-    count = max(min(_WIDTH, len(table) - 1), 1)
-    np.fill_diagonal(table, np.inf)
-    near = np.array([np.argsort(row, kind="stable")[:count].copy() for row in table])
-    np.fill_diagonal(table, 0)
     form = _SYMMETRIC if np.array_equal(table, table.T) else _DIRECTED
-    return _TourMoves(table, form, near, np.arange(len(table)))
+    return _TourMoves(table, form, _greedy(table))
+
+
+def _greedy(table: Floats) -> Ints:
+    """The tour that always goes on to the nearest new city."""
+    order, visited = np.zeros(len(table), np.int64), np.zeros(len(table))
+    for place in range(1, len(table)):
+        visited[order[place - 1]] = np.inf
+        order[place] = np.argmin(table[order[place - 1]] + visited)
+    return order

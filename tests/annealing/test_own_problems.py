@@ -287,3 +287,36 @@ take(so.simulated_annealing(sum, [(0, 1)] * 2, constraints=lambda x: x[0] - 1), 
 assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("invalid", [np.nan, np.inf])
+def test_moves_wander_out_of_an_invalid_start(invalid):
+    def energy(items):
+        return invalid if items[0] == 19 or items[1] == 18 else unsortedness(items)
+
+    def delta(items, move):
+        moved = items.copy()
+        apply_swap(moved, move)
+        return energy(moved) - energy(items)
+
+    final = so.solve(annealed(sorting_moves(energy=energy, delta=delta)), so.max_iterations(60))
+    assert (final.best, final.best_value) == (list(range(20)), 0)
+
+
+def bowl(centre):
+    return so.Neighbours(
+        start=5.0, energy=lambda x: (x - centre) ** 2, neighbour=lambda x, rng: x + rng.normal()
+    )
+
+
+@pytest.mark.parametrize("problem", [bowl, lambda scale: sorting_moves(scale)])
+def test_resume_refuses_another_energy(problem):
+    saved = next(annealed(problem(1)))
+    assert next(so.resume(saved)(annealed(problem(1)))) == saved
+    with pytest.raises(ValueError, match="another problem"):
+        so.resume(saved)(annealed(problem(2)))
+
+
+def test_a_wrapped_energy_never_gets_a_list_as_an_array():
+    with pytest.raises(TypeError, match="the state is a list"):
+        next(annealed(sorting_moves(energy=so.tolerant(unsortedness))))

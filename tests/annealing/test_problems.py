@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import streamopt as so
@@ -187,3 +188,30 @@ def test_resume_refuses_other_cities():
 def test_bad_input_is_named(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+@pytest.mark.parametrize("spread", [0, 1e-6])
+@pytest.mark.parametrize("as_matrix", [False, True])
+def test_a_tour_orders_clusters_larger_than_its_lists(spread, as_matrix):
+    rng = np.random.default_rng(0)
+    lattice = np.indices((5, 6)).reshape(2, -1).T  # Its shortest tour has length 30.
+    points = rng.permutation(np.repeat(lattice, 20, axis=0)) + spread * rng.normal(size=(600, 2))
+    given = {"distances": np.linalg.norm(points[:, None] - points, axis=2)}
+    problem = so.problems.tour(**given if as_matrix else {"points": points})
+    assert (
+        so.solve(so.simulated_annealing(problem, seed=1), so.max_evaluations(3e6)).best_value < 31
+    )
+
+
+def test_a_directed_tour_of_random_costs_nears_the_assignment_bound():
+    costs = np.random.default_rng(0).random((100, 100)) + 1e9 * np.eye(100)
+    stream = so.simulated_annealing(so.problems.tour(distances=costs), seed=1)
+    bound = costs[linear_sum_assignment(costs)].sum()
+    assert bound <= so.solve(stream, so.max_evaluations(5e6)).best_value < 1.12 * bound
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e170])
+@pytest.mark.parametrize("problem", [so.problems.tour, so.problems.geometric_median])
+def test_points_whose_squares_leave_the_floats_are_refused(problem, scale):
+    with pytest.raises(ValueError, match="rescale"):
+        problem(scale * np.eye(3))

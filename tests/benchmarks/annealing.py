@@ -135,13 +135,28 @@ def compiled_moves(options):
     against_simanneal(options, "the same moves, compiled", lambda p: two_opt(p, True), 10**7, 100)
 
 
+def moves_to_pass(goal, problem, seeds):
+    """The moves after which the mean energy is a standard error below `goal`."""
+    for row in zip(*(so.simulated_annealing(problem, seed=seed) for seed in seeds), strict=True):
+        energies = [each.best_value for each in row]
+        if np.mean(energies) + sem(energies) <= goal:
+            return row[0].evaluations
+
+
+def sem(values):
+    return np.std(values, ddof=1) / math.sqrt(len(values))
+
+
 def spin_glass(options):
-    """The time until our mean energy is the one that the peer has after 2,000 sweeps."""
+    """The time to the peer's mean energy after 2,000 sweeps.
+
+    Both sides run a budget that is fixed beforehand. Ours comes from a trial on other seeds.
+    """
     import dimod
     from dwave.samplers import SimulatedAnnealingSampler
     from scipy import sparse
 
-    n, runs, rng = 2000, 20, np.random.default_rng(11)
+    n, runs, rng = 2000, 20, np.random.default_rng(2027)
     sites = np.arange(n).reshape(10, 10, 20)
     graphs = {
         "cubic lattice": np.hstack([[sites.flat, np.roll(sites, 1, a).flat] for a in range(3)]),
@@ -154,24 +169,23 @@ def spin_glass(options):
         weights = np.sign(weights) if kind == "±1" else weights
         problem = ising(sparse.coo_array((weights, ends), shape=(n, n)))
         model = dimod.BQM.from_numpy_vectors(np.zeros(n), (*ends, weights), 0, "SPIN")
-        goal = []
 
-        def peer(model=model, goal=goal):
+        def sampled(model=model):
             sampler = SimulatedAnnealingSampler()
-            found = sampler.sample(model, num_reads=runs, num_sweeps=2000, seed=1).record.energy
-            goal[:] = [found.mean()]
-            return runs, f"mean energy {found.mean():.1f}"
+            return sampler.sample(model, num_reads=runs, num_sweeps=2000, seed=1).record.energy
 
-        def ours(problem=problem, goal=goal):
-            streams = [so.simulated_annealing(problem, seed=seed) for seed in range(runs)]
-            means = (
-                np.mean([each.best_value for each in row]) for row in zip(*streams, strict=True)
-            )
-            return runs, f"mean energy {next(mean for mean in means if mean <= goal[0]):.1f}"
+        def summary(energies):
+            return runs, f"mean energy {np.mean(energies):.1f} ± {sem(energies):.1f}"
 
-        peer()
+        budget = so.max_evaluations(moves_to_pass(sampled().mean(), problem, range(runs, 2 * runs)))
+
+        def ours(problem=problem, budget=budget):
+            streams = (so.simulated_annealing(problem, seed=seed) for seed in range(runs))
+            return summary([so.solve(stream, budget).best_value for stream in streams])
+
         work = f"2,000 spins, {graph}, {kind} couplings"
-        compare(work, ours, {"dwave-samplers": peer}, target=2, repeats=3)
+        peers = {"dwave-samplers": lambda sampled=sampled: summary(sampled())}
+        compare(work, ours, peers, target=2, repeats=3)
 
 
 def tour_gap(options, name, moves, seed):

@@ -190,7 +190,7 @@ def _least_in_rows(table: Floats, cities: Ints, count: int) -> tuple[Floats, Int
     return lengths, near
 
 
-def _nearest(table: Floats, form: int, cities: Ints) -> tuple[Array, Floats]:
+def _nearest(cities: Ints, table: Floats, form: int) -> tuple[Array, Floats]:
     """For each of `cities`, a list of the nearest among them, and their distances."""
     count = min(_WIDTH + 1, len(cities))
     if form <= _POINTS:
@@ -212,7 +212,7 @@ class _TourMoves(BuiltInMoves):
         self.space, self.values = Permutation(n), (0, n - 1)
         self.moves = max(30 * n, 5000)
         self.constants, self._first = (table, form), first
-        self._near, lengths = _nearest(table, form, np.arange(n))
+        self._near, lengths = _nearest(np.arange(n), table, form)
         self._reach = lengths.max(axis=1)
         # Rises far above the spread of a list, as from forbidden edges, must not set the scale.
         spread = float(np.median(np.ptp(lengths, axis=1))) or math.inf
@@ -228,7 +228,7 @@ class _TourMoves(BuiltInMoves):
         places[solution] = np.arange(len(solution))
         ports, near = self._ports(solution, iteration), np.stack([self._near, self._near])
         if len(ports):
-            near[1, ports] = _nearest(*self.constants, ports)[0]
+            near[1, ports] = _nearest(ports, *self.constants)[0]
         return solution.astype(np.uint32), places, np.zeros(1, np.int64), ports, near.ravel()
 
     def _ports(self, order: Ints, iteration: int) -> Ints:

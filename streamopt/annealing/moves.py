@@ -51,7 +51,11 @@ class Moves(OwnStates, DeltaWalker):
         self, chain: Chain, key: Key, count: int, temperature: float, sign: float, record: float
     ) -> Swept:
         if sign * chain.energy < math.inf:
-            return super().sweep(chain, key, count, temperature, sign, record)
+            try:
+                return super().sweep(chain, key, count, temperature, sign, record)
+            except ValueError:
+                self.require_own(chain)  # The audit would blame `delta` for it.
+                raise
         # No delta leads on from NaN or infinity, so this sweep evaluates each state in full.
         whole = Neighbours(start=None, energy=self.energy, neighbour=self._moved, copy=self.copy)
         return whole.sweep(chain, key, count, temperature, sign, record)

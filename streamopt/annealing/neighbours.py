@@ -110,6 +110,7 @@ class Neighbours(OwnStates):
             )
             return Swept(end, best, taken.item(), changes, failures)
 
+        self.require_own(chain)
         if not self._changes_its_argument(chain.state, key):
             swept = run(guarded=False)
             # A function that changes its argument only now and then shows in a stale energy.

@@ -53,13 +53,15 @@ class OwnStates(Walker):
         state = copied(state)
         return Chain(state, self.energy_of(state))
 
-    def require_energy(self, state: Any, saved: float) -> None:
-        """Refuse another problem's state. A noisy energy cannot tell, and lets any pass."""
-        energy = self.energy_of(state)
-        if not math.isclose(energy, saved, rel_tol=1e-6) and energy == self.energy_of(state):
+    def require_own(self, chain: Chain) -> None:
+        """Refuse another problem's chain: a user's functions have no digest for `resume`."""
+        energy = self.energy_of(chain.state)
+        if math.isclose(energy, chain.energy, rel_tol=1e-6):
+            return
+        if all(self.energy_of(chain.state) == energy for _ in range(20)):  # So it is not noise.
             raise ValueError(
-                f"cannot resume with another problem: a saved state had the energy {saved!r}, "
-                f"but now has {energy!r}. To start from it, give x0=snapshot.best"
+                f"the state had the energy {chain.energy!r}, but now has {energy!r}: a run cannot "
+                "go on with another problem. To begin a new one from there, give x0=snapshot.best"
             )
 
     def energy_of(self, state: Any) -> float:

@@ -98,12 +98,6 @@ class SimulatedAnnealing(Algorithm[AnnealingSnapshot]):
             return Run(self.name, seed, self.maximize)
         return self.problem.run(self.name, seed)
 
-    def check_resumed(self, snapshot: AnnealingSnapshot) -> None:
-        # A user's functions hide their data, so there is no digest of it for `describe`.
-        if isinstance(self.walker, OwnStates):
-            self.walker.require_energy(snapshot.best, snapshot.best_value)
-            self.walker.require_energy(snapshot.state, snapshot.energy)
-
     def default_stages(self) -> tuple[Steering, ...]:
         return (CoolingCycles(),)
 

@@ -309,12 +309,12 @@ def bowl(centre):
     )
 
 
-@pytest.mark.parametrize("problem", [bowl, lambda scale: sorting_moves(scale)])
+@pytest.mark.parametrize("problem", [bowl, sorting_moves])
 def test_resume_refuses_another_energy(problem):
     saved = next(annealed(problem(1)))
     assert next(so.resume(saved)(annealed(problem(1)))) == saved
     with pytest.raises(ValueError, match="another problem"):
-        so.resume(saved)(annealed(problem(2)))
+        take(so.resume(saved)(annealed(problem(2))), 1)
 
 
 def test_a_wrapped_energy_never_gets_a_list_as_an_array():

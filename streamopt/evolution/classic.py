@@ -14,7 +14,7 @@ from streamopt.core import checks
 from streamopt.core.arrays import Array, Floats, Ints
 from streamopt.core.compilation import kernel
 from streamopt.core.population import PopulationMethod
-from streamopt.core.randomness import Seed, resolve_seed
+from streamopt.core.randomness import Seed, drawing, resolve_seed
 from streamopt.core.ranking import best_first
 from streamopt.core.snapshot import Run
 from streamopt.core.status import CONVERGED, Status
@@ -30,6 +30,7 @@ from streamopt.evolution.generation import (
     standing,
     with_migrants,
 )
+from streamopt.evolution.repair import Repair
 from streamopt.evolution.variation import (
     CORRELATED,
     INDEPENDENT,
@@ -82,6 +83,7 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
     mutation: str = attrs.field(default="per_coordinate", kw_only=True)
     recombination: Any = attrs.field(default="auto", kw_only=True)
     frame: Frame = attrs.field(init=False, repr=False)
+    repair: Repair | None = attrs.field(init=False, repr=False)
     mixing: tuple[int, int] = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
@@ -103,7 +105,11 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
             "this strategy", 16 * numbers, "use fewer offspring, or mutation='per_coordinate'"
         )
         mixing = _mixing(self.recombination, mutation)
-        vars(self).update(parents=parents, offspring=count, frame=frame, mixing=mixing)
+        # Steps that cannot align with an inequality would collapse against it.
+        repair = Repair.of(self.problem, frame.limits, inequalities=True)
+        vars(self).update(
+            parents=parents, offspring=count, frame=frame, repair=repair, mixing=mixing
+        )
 
     def initial(self, run: Run) -> StrategySnapshot:
         frame, mutation = self.frame, MUTATIONS.index(self.mutation)
@@ -132,6 +138,10 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
             genes = frame.starts(seed, count)
         elif s.iteration < 0:
             genes[0] = frame.origin
+        elif self.repair:
+            with drawing(seed, s.iteration) as rng:
+                chances = rng.random(count)
+            genes = self.repair(genes, s.population[0], chances)
         return genes, (strategies, draws)
 
     def select(
@@ -167,7 +177,7 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
         return changes
 
     def _after_collapse(self, s: StrategySnapshot, steps: Floats) -> dict[str, Any]:
-        """Steps also collapse against a constraint, far from the optimum, so there try afresh."""
+        """Steps also collapse against a constraint that defies repair, so there try afresh."""
         in_vain = tuple(each for each in s.retried_at if each > s.record_iteration)
         if not self.problem.constraints or len(in_vain) >= _RETRIES:
             return {"status": CONVERGED}

@@ -24,6 +24,7 @@ from streamopt.evolution.cma_rates import FACTOR, SIGMA, rates_for
 from streamopt.evolution.cma_update import adapted, sampled
 from streamopt.evolution.frame import DEVIATION, Frame, box_problem
 from streamopt.evolution.generation import EvolutionSnapshot, progress, with_migrants
+from streamopt.evolution.repair import Repair
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -85,6 +86,7 @@ class CMAES(PopulationMethod[CMASnapshot]):
     population: int | None = attrs.field(default=None, kw_only=True)
     diagonal: bool = attrs.field(default=False, kw_only=True)
     frame: Frame = attrs.field(init=False, repr=False)
+    repair: Repair | None = attrs.field(init=False, repr=False)
     offspring: int = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
@@ -95,7 +97,9 @@ class CMAES(PopulationMethod[CMASnapshot]):
         checks.fits_in_memory("this population", 32 * count * size, "use a smaller one")
         if not self.diagonal:
             checks.fits_in_memory("a full covariance", 48 * size**2, "give diagonal=True")
-        vars(self).update(frame=frame, offspring=count)
+        vars(self).update(
+            frame=frame, repair=Repair.of(self.problem, frame.limits), offspring=count
+        )
 
     def restarted(self, growth: float = 1.0, narrowing: float = 1.0) -> Self:
         """Settings for a new run with population and sigma scaled, from anywhere in the box."""
@@ -138,6 +142,8 @@ class CMAES(PopulationMethod[CMASnapshot]):
             with drawing(seed, s.iteration) as rng:
                 uniforms = rng.random((s.offspring, len(s.odds)))
             genes[:, frame.box.categorical] = choices.chosen(s.odds, uniforms)
+        if self.repair:
+            genes = self.repair(genes, frame.box.snapped(s.mean))
         if s.iteration < 0 and frame.origin is not None:
             # Evaluate x0 itself, so that the result is never worse than the start.
             genes[0], draws[0] = frame.box.snapped(s.mean), 0.0

@@ -40,6 +40,7 @@ from streamopt.evolution.generation import (
     standing,
     with_migrants,
 )
+from streamopt.evolution.repair import Repair
 
 _SCALE, _CROSSOVER = range(2)
 _HISTORY = 6
@@ -70,6 +71,7 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
     x0: Any = attrs.field(default=None, kw_only=True)
     population: int | None = attrs.field(default=None, kw_only=True)
     frame: Frame = attrs.field(init=False, repr=False)
+    repair: Repair | None = attrs.field(init=False, repr=False)
     offspring: int = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
@@ -78,7 +80,10 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
         usual = min(max(40, 6 * box.size), 300)
         count = usual if self.population is None else checks.whole("population", self.population, 4)
         checks.fits_in_memory("this population", 56 * count * box.size, "use a smaller one")
-        vars(self).update(frame=Frame(self.name, self.problem, self.x0, None), offspring=count)
+        frame = Frame(self.name, self.problem, self.x0, None)
+        vars(self).update(
+            frame=frame, repair=Repair.of(self.problem, frame.limits), offspring=count
+        )
 
     def restarted(self, growth: float = 1.0, narrowing: float = 1.0) -> Self:
         """Settings for a new run with the population scaled. It always spans the whole box."""
@@ -100,7 +105,9 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
         if s.iteration < 0:
             return s.population.copy(), None
         seed: Any = s.run.seed
-        return _trials(seed, s.iteration, s.population, s.archive, s.successes, self.frame.limits)
+        limits = self.frame.limits
+        genes, controls = _trials(seed, s.iteration, s.population, s.archive, s.successes, limits)
+        return (self.repair(genes, s.population[0]) if self.repair else genes), controls
 
     def select(
         self,

@@ -1,27 +1,26 @@
 """Never evaluate the same candidate twice, even across a kill."""
 
 import contextlib
-import functools
 import hashlib
 import os
-import pickle
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
-from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamopt.core import checks
+from streamopt.core import checks, fingerprints
 from streamopt.core.objectives import Objective, Outcome, as_objective, picked
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
-_SETTINGS = (float, int, str, tuple, np.ndarray, np.generic, os.PathLike)
-_THIS_PROCESS = os.urandom(16)
+_TABLES = """
+CREATE TABLE IF NOT EXISTS evaluations (key BLOB PRIMARY KEY, value BLOB);
+CREATE TABLE IF NOT EXISTS owners (owner BLOB PRIMARY KEY, latest_state BLOB);
+"""
 
 
 def cached(
@@ -37,15 +36,13 @@ def cached(
         function: The objective.
         size: The most candidates to remember, in memory and in the store each.
         store: An SQLite file that takes each value as it arrives, so that a killed generation's
-            finished evaluations are kept. Entries belong to the function's code and to the
-            numbers, strings and arrays bound to it. Delete the file when a global, a file or
-            another function that it uses changes.
+            finished evaluations are kept. Entries belong to the function's code and to your
+            code and data that it reaches. Delete the store when a file, a program or an
+            installed library that it uses changes.
     """
     objective, size = as_objective(function), checks.whole("size", size, least=1)
-    if store is None:
-        return objective.with_layer(_Cache(size, None, b""))
-    path = Path(store).expanduser().resolve()
-    return objective.with_layer(_Cache(size, path, _identity(objective.function)))
+    path = None if store is None else Path(store).expanduser().resolve()
+    return objective.with_layer(_Cache(size, path))
 
 
 class _Cache:
@@ -53,20 +50,20 @@ class _Cache:
 
     depth = 2
 
-    def __init__(self, size: int, store: Path | None, identity: bytes) -> None:
-        self.size, self.store, self.identity = size, store, identity
+    def __init__(self, size: int, store: Path | None) -> None:
+        self.size, self.store = size, store
         self.recent: OrderedDict[bytes, bytes] = OrderedDict()
         self.lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Cache, (self.size, self.store, self.identity)
+        return _Cache, (self.size, self.store)
 
     def outcomes(self, inner: Objective, candidates: Any) -> Generator[Outcome, None, None]:
-        places: dict[bytes, list[int]] = {}
-        for index, candidate in enumerate(candidates):
-            key = hashlib.sha256(self.identity + _fingerprint(candidate)).digest()
-            places.setdefault(key, []).append(index)
-        with self._database() as database:
+        with self._database() as database, _owner(inner.function, database) as owner:
+            places: dict[bytes, list[int]] = {}
+            for index, candidate in enumerate(candidates):
+                key = hashlib.sha256(owner + fingerprints.of_candidate(candidate)).digest()
+                places.setdefault(key, []).append(index)
             missing = []
             for key, indices in places.items():
                 entry = self._recall(key, database)
@@ -124,55 +121,34 @@ class _Cache:
         self.store.parent.mkdir(parents=True, exist_ok=True)
         try:
             with contextlib.closing(sqlite3.connect(self.store, timeout=60)) as database:
-                database.execute(
-                    "CREATE TABLE IF NOT EXISTS evaluations (key BLOB PRIMARY KEY, value BLOB)"
-                )
+                database.executescript(_TABLES)
                 yield database
         except sqlite3.Error as error:
             error.add_note(f"in the store of cached evaluations, {self.store}")
             raise
 
 
+@contextlib.contextmanager
+def _owner(function: Any, database: "Connection | None") -> Iterator[bytes]:
+    """What ties stored values to one function and its data, so that no other's are served.
+
+    What changes within the block is the function's own doing, such as a counter or a log, so the
+    state that it ends in keeps the same owner. Any other change makes a new one.
+    """
+    if database is None:
+        yield b""
+        return
+    before = fingerprints.of_function(function)
+    row = database.execute("SELECT owner FROM owners WHERE latest_state = ?", (before,)).fetchone()
+    owner = before if row is None else row[0]
+    try:
+        yield owner
+    finally:
+        if (after := fingerprints.of_function(function)) != before:
+            with database:
+                database.execute("REPLACE INTO owners VALUES (?, ?)", (owner, after))
+
+
 def _values(entries: Iterable[bytes]) -> Any:
     rows = np.array([np.frombuffer(entry, "<f8") for entry in entries])
     return rows[:, 0] if rows.shape[1] == 1 else rows
-
-
-def _fingerprint(value: Any) -> bytes:
-    """Bytes that differ for different values, and where possible are alike in every process."""
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        return f"{value.dtype.str}{value.shape}".encode() + value.tobytes()
-    if type(value) in (float, int, bool, str, type(None)):
-        return repr(value).encode()
-    if isinstance(value, dict):
-        return repr(sorted((repr(key), _fingerprint(each)) for key, each in value.items())).encode()
-    try:
-        return pickle.dumps(value, protocol=4)
-    except Exception:
-        return _THIS_PROCESS + str(id(value)).encode()
-
-
-def _identity(function: Any) -> bytes:
-    """What ties stored values to one function, so that another's are never served."""
-    if isinstance(function, functools.partial):
-        arguments = _fingerprint(dict(enumerate(function.args)) | function.keywords)
-        return hashlib.sha256(_identity(function.func) + arguments).digest()
-    function = getattr(function, "py_func", function)
-    if not hasattr(function, "__qualname__"):
-        function = function.__call__
-    enclosed = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
-    enclosed += getattr(function, "__defaults__", None) or ()
-    enclosed += getattr(getattr(function, "__self__", None), "__dict__", {}).values()
-    # Lists and dicts are left out: they are often counters or logs, which differ in each run.
-    settings = [_fingerprint(each) for each in enclosed if isinstance(each, _SETTINGS)]
-    code = _instructions(getattr(function, "__code__", None))
-    return hashlib.sha256(
-        repr((getattr(function, "__qualname__", ""), code, settings)).encode()
-    ).digest()
-
-
-def _instructions(code: Any) -> Any:
-    """A function's code, without its place in a file or anything that varies by process."""
-    if isinstance(code, CodeType):
-        return code.co_code, code.co_names, [_instructions(each) for each in code.co_consts]
-    return sorted(map(repr, code)) if isinstance(code, frozenset) else code

@@ -156,7 +156,7 @@ def test_the_store_keeps_a_broken_generations_finished_evaluations(tmp_path):
     store = tmp_path / "values.db"
     with pytest.raises(KeyboardInterrupt):
         so.cached(Counting(4), store=store).many(ROWS)
-    function = Counting()
+    function = Counting(4)
     assert so.cached(function, size=5, store=store).many(ROWS).tolist() == [0, 2, 4, 6, 8, 10]
     assert function.seen == [8, 10]
     with closing(sqlite3.connect(store)) as database:

@@ -123,9 +123,12 @@ def assembled(cls: type[R], fields: dict[str, Any]) -> R:
 
 
 def _frozen(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.flags.writeable:
-        value = value.copy(order="K")
-        value.setflags(write=False)
+    if isinstance(value, np.ndarray):
+        # A read-only view, such as pandas gives, still changes with the array beneath it.
+        owner = value.base if isinstance(value.base, np.ndarray) else value
+        if value.flags.writeable or owner.flags.writeable:
+            value = value.copy(order="K")
+            value.setflags(write=False)
     elif type(value) is tuple:
         return tuple(map(_frozen, value))
     return value

@@ -6,8 +6,11 @@ from functools import partial
 from typing import Any, ClassVar, Generic, Self
 
 from streamopt.core import checks
+from streamopt.core.record import FrozenDict, Record
 from streamopt.core.snapshot import Run, S, Snapshot
 from streamopt.core.status import RUNNING
+
+_STAGE_NAMES: set[str | None] = set()
 
 
 class Algorithm(ABC, Generic[S]):
@@ -79,11 +82,19 @@ class Stream(Generic[S]):
     def first(self) -> S:
         """The snapshot that the stream opens with."""
         if self._resumed is not None:
-            return self._resumed
+            return _without_absent_stages(self._resumed, self.stages)
         first = self._start() if callable(self._start) else self._start
         if not isinstance(first, Snapshot):
             raise TypeError(f"a stream starts from a subclass of so.Snapshot, not {first!r}")
         return first
+
+    def describe(self, seed: int | None) -> Run | None:
+        """The `run` record, unless only a user's start function could tell."""
+        start = (self._unsteered or self)._start
+        if self.algorithm is None:
+            return start.run if isinstance(start, Snapshot) else None
+        run: Run = self.algorithm.describe(seed)
+        return run
 
     def __iter__(self) -> Self:
         return self
@@ -103,7 +114,7 @@ class Stream(Generic[S]):
         return latest
 
     def __repr__(self) -> str:
-        name = "custom" if self.algorithm is None else self.algorithm.describe(self.seed).algorithm
+        name = (self.describe(self.seed) or Run()).algorithm
         place = "not started" if self.latest is None else f"at iteration {self.latest.iteration}"
         return f"<Stream of {name}, {place}>"
 
@@ -137,6 +148,19 @@ class Stream(Generic[S]):
         return algorithm.stream(seed).with_stages(self.stages)
 
 
+def _without_absent_stages(snapshot: S, stages: "tuple[Steering, ...]") -> S:
+    """A fork must not stop by the record of a stage that it lacks, which would never change."""
+    absent = _STAGE_NAMES - {stage.name for stage in stages}
+    kept = {
+        key: value
+        for key, value in snapshot.memory.items()
+        if not (key in absent and isinstance(value, Record))
+    }
+    return (
+        snapshot if len(kept) == len(snapshot.memory) else snapshot.changed(memory=FrozenDict(kept))
+    )
+
+
 def _unpickled(
     step: Any, start: Any, state: dict[str, Any], stages: Any, latest: S | None
 ) -> Stream[S]:
@@ -151,6 +175,10 @@ class Steering(ABC):
     """A stage that changes a run by wrapping its step: from `Stream` to `Stream`."""
 
     name: ClassVar[str]
+    """Also the key in `memory` of the stage's own record, if it keeps one."""
+
+    def __init_subclass__(cls) -> None:
+        _STAGE_NAMES.add(vars(cls).get("name"))
 
     @property
     def controls(self) -> str | None:

@@ -19,7 +19,7 @@ class checkpoint(Observer):
 
     Args:
         path: The file. An existing one is replaced only if it holds the first snapshot seen,
-            as it does after `resume(path)`.
+            as it does after `resume(path)`, or the one from which a started stream carries on.
         every_seconds: The least time between saves. By default 5 seconds, or longer where
             saving would take over 1% of the time.
         overwrite: Replace an existing file, whatever it holds.
@@ -42,29 +42,28 @@ class checkpoint(Observer):
         unsaved: S | None = None
         clock, due = time.monotonic, None
 
-        def flush() -> None:
-            nonlocal unsaved
-            if unsaved is not None:
+        def finish() -> None:
+            if unsaved is not None and (due is None or not self._is_overtaken(unsaved)):
                 save(unsaved, self.path, self.allow_pickle)
-                unsaved = None
 
         # A generator that is still referenced at exit is closed too late to write a file.
-        atexit.register(flush)
+        atexit.register(finish)
         try:
             self._require_savable_choices(plan.source)
+            carried_on_from = getattr(plan.source, "latest", None)
             for snapshot in snapshots:
                 if due is None:
-                    self._claim_file(snapshot)
+                    self._claim_file(snapshot, carried_on_from)
                 unsaved = snapshot
                 if due is None or clock() >= due or snapshot.stopped_by:
                     began = clock()
-                    flush()
-                    due = clock() + self._pause(clock() - began)
+                    save(snapshot, self.path, self.allow_pickle)
+                    unsaved, due = None, clock() + self._pause(clock() - began)
                 yield snapshot
         finally:
-            atexit.unregister(flush)
+            atexit.unregister(finish)
             try:
-                flush()
+                finish()
             finally:
                 close(snapshots)
 
@@ -73,7 +72,7 @@ class checkpoint(Observer):
             return self.every_seconds
         return max(_LEAST_SECONDS, saving_took / _SHARE_OF_TIME)
 
-    def _claim_file(self, first: Snapshot) -> None:
+    def _claim_file(self, first: Snapshot, carried_on_from: Snapshot | None) -> None:
         if self.path.exists() and not self.overwrite:
             advice = (
                 "put so.resume(path) in the pipeline, choose another path, or pass overwrite=True"
@@ -82,12 +81,20 @@ class checkpoint(Observer):
                 held = load(self.path, self.allow_pickle)
             except ValueError as error:
                 raise FileExistsError(f"{error}. To checkpoint, {advice}") from error
-            if held.changed(stopped_by=()) != first.changed(stopped_by=()):
+            if held.changed(stopped_by=()) not in (first.changed(stopped_by=()), carried_on_from):
                 raise FileExistsError(
                     f"{self.path} holds iteration {held.iteration} of {held.run.algorithm}, "
                     f"which this run did not resume from: {advice}"
                 )
         remove_partial_files(self.path)
+
+    def _is_overtaken(self, snapshot: Snapshot) -> bool:
+        """A pipeline left unfinished may close long after another has taken its file further."""
+        try:
+            held = load(self.path, self.allow_pickle)
+        except (OSError, ValueError):
+            return False
+        return bool(held.run != snapshot.run or held.iteration > snapshot.iteration)
 
     def _require_savable_choices(self, source: object) -> None:
         """Any option of a `Choice` may come to be in `best`, perhaps hours after the first save."""

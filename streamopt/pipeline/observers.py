@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from streamopt.core import checks
 from streamopt.core.record import brief
-from streamopt.core.snapshot import S
+from streamopt.core.snapshot import S, Snapshot
 from streamopt.core.status import RUNNING
 from streamopt.pipeline.stopping import Predicate, Rule, as_rule
 
@@ -23,12 +23,21 @@ def close(snapshots: object) -> None:
         closer()
 
 
+def require_snapshots(stage: str, snapshots: object) -> None:
+    if isinstance(snapshots, Snapshot | Rule | dict):
+        raise TypeError(
+            f"{stage} needs snapshots, not a {type(snapshots).__name__}: a pipeline has a stream "
+            "first, stop rules inside so.until(...), and last, solve or history at its end"
+        )
+
+
 class Plan:
     """What the stages of one pipeline know of each other, whatever their order.
 
     Attributes:
         source: What the first observing stage was given, usually a `Stream`.
-        rules: The stop rules of each `until`, and of `solve`.
+        rules: The stop rules of `solve` and each `until`, added as they begin. So a stage that
+            is beginning sees those after it, and one that has had a snapshot sees all.
     """
 
     def __init__(self, source: object) -> None:
@@ -49,6 +58,7 @@ class Observer(ABC):
     """A stage from snapshots to snapshots. It closes what is upstream when it ends."""
 
     def __call__(self, snapshots: Iterable[S], /) -> Generator[S, None, None]:
+        require_snapshots(type(self).__name__, snapshots)
         plan = plan_of(snapshots)
         observed = self.observe(snapshots, plan)
         _PLANS[observed] = plan
@@ -67,13 +77,9 @@ class until(Observer):
     def __init__(self, *rules: Predicate) -> None:
         self.rule = any_of(rules)
 
-    def __call__(self, snapshots: Iterable[S], /) -> Generator[S, None, None]:
-        observed = super().__call__(snapshots)
-        plan_of(observed).rules.append(self.rule)
-        return observed
-
     def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
         rule = self.rule.afresh()
+        plan.rules.append(rule)
         fires = rule.holds
         try:
             for snapshot in snapshots:
@@ -111,37 +117,36 @@ class every(Observer):
         self.n = checks.whole("n", n, least=1)
 
     def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
-        n, due, held = self.n, -1, None
-        try:
-            for snapshot in snapshots:
-                if snapshot.iteration >= due or snapshot.status != RUNNING or snapshot.stopped_by:
-                    due, held = (snapshot.iteration // n + 1) * n, None
-                    yield snapshot
-                else:
-                    held = snapshot
-        finally:
-            close(snapshots)
-        if held is not None:
-            yield held
+        n = self.n
+        return _thinned(snapshots, lambda snapshot: snapshot.iteration // n)
 
 
 class improvements(Observer):
     """Pass the snapshots whose `best` is new, and always the first and the final one."""
 
     def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
-        seen, held = None, None
-        try:
-            for snapshot in snapshots:
-                improved_at = snapshot.best_iteration
-                if improved_at != seen or snapshot.status != RUNNING or snapshot.stopped_by:
-                    seen, held = improved_at, None
-                    yield snapshot
-                else:
-                    held = snapshot
-        finally:
-            close(snapshots)
-        if held is not None:
-            yield held
+        mark: Callable[[Any], object] = operator.attrgetter("best_iteration")
+        if plan.rules:
+            # A later stop rule would wait for ever on a run that has stopped improving.
+            ends = any_of(plan.rules).holds
+            mark = lambda s: object() if ends(s) else s.best_iteration  # noqa: E731
+        yield from _thinned(snapshots, mark)
+
+
+def _thinned(snapshots: Iterable[S], mark: Callable[[S], object]) -> Generator[S, None, None]:
+    """The first snapshot, the final one, and each at which `mark` changes."""
+    seen, held = object(), None
+    try:
+        for snapshot in snapshots:
+            if (now := mark(snapshot)) != seen or snapshot.status != RUNNING or snapshot.stopped_by:
+                seen, held = now, None
+                yield snapshot
+            else:
+                held = snapshot
+    finally:
+        close(snapshots)
+    if held is not None:
+        yield held
 
 
 class tap(Observer):

@@ -79,13 +79,13 @@ class progress(Observer):
         self._tqdm, self.options = tqdm, options
 
     def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
-        limits = any_of(plan.rules).limits
-        field = "evaluations" if list(limits) == ["evaluations"] else "iteration"
         bar, snapshot, due, clock = None, None, -math.inf, time.monotonic
         try:
             for snapshot in snapshots:
                 if clock() >= due:
                     if bar is None:
+                        limits = any_of(plan.rules).limits
+                        field = "evaluations" if list(limits) == ["evaluations"] else "iteration"
                         bar = self._opened(snapshot, field, limits.get(field))
                     _show(bar, snapshot, field)
                     due = clock() + self.options.get("mininterval", 0.1)

@@ -42,9 +42,9 @@ class resume:
 
 
 def _require_same_run(stream: Stream[Any], saved: Snapshot) -> None:
-    if stream.algorithm is None:
+    expected = stream.describe(saved.run.seed)
+    if expected is None:
         return
-    expected = stream.algorithm.describe(saved.run.seed)
     for field, label in [
         ("algorithm", "algorithm"),
         ("space", "space"),

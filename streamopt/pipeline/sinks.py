@@ -12,12 +12,13 @@ from streamopt.core import checks
 from streamopt.core.snapshot import Failed, S, Snapshot
 from streamopt.core.status import RUNNING
 from streamopt.core.stream import Stream
-from streamopt.pipeline.observers import any_of, close, plan_of, stopped
+from streamopt.pipeline.observers import any_of, close, plan_of, require_snapshots, stopped
 from streamopt.pipeline.stopping import Predicate, Rule, as_rule, max_iterations
 
 T = TypeVar("T")
 
 _FALLBACK_RULE = max_iterations(100_000)
+_DEFAULT = Rule("default", lambda snapshot: default_rule(snapshot).holds(snapshot))
 
 
 def last(snapshots: Iterable[T]) -> T:
@@ -31,7 +32,7 @@ def last(snapshots: Iterable[T]) -> T:
         for snapshot in snapshots:  # noqa: B007
             pass
     except KeyboardInterrupt as interrupt:
-        _keep(interrupt, snapshot)
+        _keep(interrupt, snapshots, snapshot)
         raise
     finally:
         close(snapshots)
@@ -46,8 +47,12 @@ def solve(snapshots: Iterable[S], *rules: Predicate) -> S:
     With no rule, or `reached` alone, the family's default rule is added, which always ends.
     """
     given = any_of(rules).afresh() if rules else None
-    if given is not None and not isinstance(snapshots, Stream):
-        plan_of(snapshots).rules.append(given)
+    adds_default = given is None or given.may_never_fire
+    if not isinstance(snapshots, Stream):
+        require_snapshots("solve", snapshots)
+        plan_of(snapshots).rules += [
+            rule for rule in (given, _DEFAULT if adds_default else None) if rule is not None
+        ]
     iterator: Iterator[S] = iter(snapshots)
     snapshot = None
     try:
@@ -55,7 +60,7 @@ def solve(snapshots: Iterable[S], *rules: Predicate) -> S:
         if snapshot is None:
             raise ValueError("there were no snapshots: was this pipeline already consumed?")
         rule = given
-        if rule is None or rule.may_never_fire:
+        if rule is None or adds_default:
             default = default_rule(snapshot)
             rule = default if rule is None else rule | default
         fires = rule.holds
@@ -66,7 +71,7 @@ def solve(snapshots: Iterable[S], *rules: Predicate) -> S:
             else:
                 return _trusted(snapshot, False)
     except KeyboardInterrupt as interrupt:
-        _keep(interrupt, snapshot)
+        _keep(interrupt, snapshots, snapshot)
         raise
     finally:
         close(snapshots)
@@ -119,7 +124,7 @@ class history:
                 for name, read in columns.items():
                     table[name].append(read(snapshot))
         except KeyboardInterrupt as interrupt:
-            _keep(interrupt, snapshot)
+            _keep(interrupt, snapshots, snapshot)
             raise
         finally:
             close(snapshots)
@@ -149,12 +154,15 @@ def _plain(value: Any) -> Any:
 
 
 def _require_an_end(sink: str, snapshots: object) -> None:
+    require_snapshots(sink, snapshots)
     if isinstance(snapshots, Stream):
         raise ValueError(f"a Stream never ends: put so.until(...) before {sink}, or use so.solve")
 
 
-def _keep(interrupt: KeyboardInterrupt, snapshot: object) -> None:
-    vars(interrupt)["snapshot"] = snapshot
+def _keep(interrupt: KeyboardInterrupt, snapshots: object, seen: object) -> None:
+    # The stream may be far ahead of the last snapshot that `every` let through.
+    source = plan_of(snapshots).source
+    vars(interrupt)["snapshot"] = source.latest if isinstance(source, Stream) else seen
     interrupt.add_note(
         "The latest snapshot is this exception's .snapshot (sys.last_value.snapshot)"
     )

@@ -35,6 +35,8 @@ class Rule:
         self.name, self.holds, self._saw, self.limits = name, holds, saw, limits or {}
 
     def __call__(self, snapshot: Any) -> bool:
+        if hasattr(snapshot, "__next__"):
+            raise TypeError(f"{self.name} is a stop rule, not a stage: put it inside so.until(...)")
         return bool(self.holds(snapshot))
 
     def __or__(self, other: Predicate) -> "Rule":

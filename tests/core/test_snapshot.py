@@ -77,3 +77,10 @@ def test_deep_equality():
     assert not same(State([1, 2]), State([1, 3]))
     assert not same(np.zeros(2), np.zeros(3))
     assert FrozenDict(a=np.array([np.nan])) == {"a": np.array([np.nan])}
+
+
+def test_a_read_only_view_of_a_writable_array_is_copied():
+    beneath = np.ones(3)
+    snapshot = so.Snapshot(best=np.broadcast_to(beneath, (2, 3)))
+    beneath[:] = 5
+    assert snapshot.best.sum() == 6

@@ -102,3 +102,18 @@ def test_what_a_kill_left_in_mid_write_is_cleared(path):
     (path.parent / ".run.ckpt.0123abcd.partial").touch()
     so.pipe(search(), so.checkpoint(path), stop_at(1), so.last)
     assert os.listdir(path.parent) == ["run.ckpt"]
+
+
+def test_an_abandoned_pipeline_does_not_undo_a_later_one(path):
+    abandoned = so.checkpoint(path)(search(1))
+    next(abandoned), next(abandoned)
+    so.pipe(search(), so.resume(path), so.checkpoint(path), stop_at(9), so.last)
+    abandoned.close()
+    assert so.load(path).iteration == 9
+
+
+def test_a_second_pipeline_on_the_same_stream_keeps_its_file(path):
+    stream = search(1)
+    for end in (3, 6):
+        so.pipe(stream, so.checkpoint(path), stop_at(end), so.last)
+    assert so.load(path).iteration == 6

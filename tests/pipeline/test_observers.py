@@ -120,3 +120,20 @@ def test_progress_knows_its_total_in_any_position(run, expected):
     final = screen.getvalue().split("\r")[-1]
     assert expected in final
     assert final.endswith("best=1]\n")
+
+
+def test_a_rule_after_improvements_ends_a_run_that_no_longer_improves():
+    thinned = so.pipe(scripted(VALUES), so.improvements(), so.until(so.stalled(20)))
+    assert iterations(thinned) == [0, 1, 3, 7, 27]
+    assert so.solve(so.improvements()(scripted(VALUES)), so.max_iterations(30)).iteration == 30
+    annealing = so.simulated_annealing(sphere, BOX, seed=1)
+    alone = so.solve(so.simulated_annealing(sphere, BOX, seed=1))
+    assert so.solve(so.improvements()(annealing)) == alone
+
+
+@pytest.mark.parametrize(
+    "stages", [(so.stalled(3),), (TO_TEN, so.last, so.log()), (TO_TEN, so.history(), so.last)]
+)
+def test_a_stage_out_of_place_is_told_where_it_belongs(stages):
+    with pytest.raises(TypeError, match=r"inside so\.until"):
+        so.pipe(scripted(VALUES), *stages)

@@ -112,3 +112,25 @@ def test_resume_refuses_another_problem_by_name(options, word):
 def test_schedules_follow_their_formulas_and_pickle(schedule, expected):
     stage = pickle.loads(pickle.dumps(so.cooling(schedule)))
     assert [s.temperature for s in itertools.islice(stage(scripted([1])), 4)] == expected
+
+
+def test_a_fork_does_not_stop_by_a_stage_that_it_lacks():
+    falling = list(range(20, 0, -1))
+    saved = so.solve(so.watch(lambda s: 0)(scripted(falling)), so.stalled(3))
+    assert so.solve(so.resume(saved)(scripted(falling)), so.stalled(3)).iteration == 22
+
+
+@pytest.mark.parametrize("stage", [so.restarts(), so.polished()])
+def test_a_fork_without_a_hybrid_stage_ends_by_the_familys_rule(stage):
+    def annealing():
+        return so.simulated_annealing(lambda x: x @ x, [(-1, 1)] * 2, seed=1)
+
+    saved = so.solve(stage(annealing()), so.max_iterations(2))
+    final = so.solve(so.resume(saved)(annealing()))
+    assert final.default_rule()(final)
+    assert stage.name not in final.memory
+
+
+def test_a_users_stream_refuses_another_run():
+    with pytest.raises(ValueError, match="another direction"):
+        so.resume(next(scripted([1])))(scripted([1], maximize=True))

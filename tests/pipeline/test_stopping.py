@@ -114,5 +114,5 @@ def test_ctrl_c_leaves_the_last_snapshot_reachable(sink):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt) as raised:
-        so.pipe(scripted([1]), so.tap(interrupt), so.until(so.max_iterations(9)), sink)
-    assert raised.value.snapshot.iteration == 2
+        so.pipe(scripted([1]), so.tap(interrupt), so.every(5), so.until(so.max_iterations(9)), sink)
+    assert raised.value.snapshot.iteration == 3

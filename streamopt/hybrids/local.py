@@ -167,7 +167,8 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
             factor = updated(s.factor, s.direction, change, rescale=not s.multipliers.any())
             return s.changed(jacobian=jacobian, factor=factor)
         steepness = math.hypot(*jacobian[0] * s.units) or abs(s.outputs[0]) or 1.0
-        boldness = 1.0 if self.problem.constraints else _BOLDNESS
+        # A bold model takes a step for each coordinate to mend, and oversteps curved constraints.
+        boldness = 1.0 if self.problem.constraints or len(self.free) > 30 else _BOLDNESS
         factor = np.diag(s.units * math.sqrt(boldness / steepness))
         weights = np.zeros(len(jacobian))
         return s.changed(jacobian=jacobian, factor=factor, gain=math.inf, weights=weights)

@@ -136,7 +136,8 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         if run is not None:
             member, local = self._member(s), isinstance(run, LocalSnapshot)
             if whole:
-                run = member.method.advance(run, genes, extra, values, violations)
+                # Copies, as the member locks what it keeps and Numba would compile for both kinds.
+                run = member.method.advance(run, genes, extra, values.copy(), violations.copy())
             s = s.changed(
                 current=member.paced(run, left),
                 spent=s.spent.set(s.member, s.spent[s.member] + len(genes)),

@@ -1,6 +1,7 @@
 """What sweeps over a user's own functions share: their draws, in Python or compiled."""
 
 import contextlib
+import sys
 from math import exp
 from typing import Any
 
@@ -8,14 +9,14 @@ import numpy as np
 
 from streamopt.annealing.metropolis import Function, within
 from streamopt.annealing.walker import Key
-from streamopt.core.compilation import is_compiled, jit
+from streamopt.core.compilation import jit
 
 
-def generator(key: Key, user: Function) -> contextlib.AbstractContextManager[Any]:
-    """Lend the `rng` for one sweep, fit for the function `user`."""
+def generator(key: Key) -> contextlib.AbstractContextManager[Any]:
+    """Lend the `rng` for one sweep, fit for any compiled function that it is passed to."""
     from streamopt.annealing.generator import lent
 
-    if is_compiled(user):
+    if "numba.extending" in sys.modules:
         import streamopt.annealing.compiled_generator  # noqa: F401
     return lent(key)
 

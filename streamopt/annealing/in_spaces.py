@@ -133,7 +133,7 @@ class InSpace(Walker):
         tried, taken = np.zeros((2, kinds), np.int64) if compiled else ([0] * kinds, [0] * kinds)
         point = chain.genes.copy(), sign * chain.energy, chain.violation
         context = self.context(chain, compiled)
-        with generator(key, sweeper) as rng:
+        with generator(key) as rng:
             *points, changes, failures = sweeper(point, context, rng, tried, taken, settings)
         end, best = (
             chain.changed(

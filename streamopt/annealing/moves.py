@@ -69,7 +69,7 @@ class Moves(OwnStates, DeltaWalker):
         working = self.copy(state)
         if self.compiled:
             spare, sweep = self.copy(state), _compiled_sweep(self.propose, self.delta, self.apply)
-            with generator(key, self.propose) as rng:
+            with generator(key) as rng:
                 return working, spare, sweep(working, spare, rng, changes, *settings)
 
         lazy_spare = functools.cache(lambda: self.copy(state))
@@ -79,7 +79,7 @@ class Moves(OwnStates, DeltaWalker):
                 self.apply(spare(), move)
 
         sweep = sweeper(self.propose, self.delta, self.apply, acceptor(False), reapply)
-        with generator(key, self.propose) as rng:
+        with generator(key) as rng:
             try:
                 outcome = sweep(working, lazy_spare, rng, changes.data, *settings)
             except TypeError as error:

@@ -100,7 +100,7 @@ class Neighbours(OwnStates):
         def run(guarded: bool) -> Swept:
             tried, taken = np.zeros((2, 1), np.int64)
             point = self.copy(chain.state), sign * chain.energy, 0.0
-            with generator(key, self.neighbour) as rng:
+            with generator(key) as rng:
                 *points, changes, failures = self._sweeper(guarded)(
                     point, 0, rng, tried, taken, (count, temperature, sign)
                 )
@@ -120,7 +120,7 @@ class Neighbours(OwnStates):
 
     def _changes_its_argument(self, state: Any, key: Key) -> bool:
         given = self.copy(state)
-        with generator(key, self.neighbour) as rng:
+        with generator(key) as rng:
             candidate = self.neighbour(given, rng)
         if candidate is None and state is not None:
             raise TypeError("neighbour must return the new state, but it returned None")

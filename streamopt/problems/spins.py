@@ -96,7 +96,7 @@ class _Flips(BuiltInMoves):
     def __init__(self, couplings: Any, fields: Floats, low: int) -> None:
         n = len(fields)
         self.space, self.values = Spins(n) if low else Bits(n), (low, 1)
-        self.moves = max(30 * n, 5000)
+        self.moves = max(45 * n, 5000)
         self.fields, self.couplings = fields, _by_rows(couplings)
         self.constants = (self.couplings,)
 

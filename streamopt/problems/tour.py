@@ -3,8 +3,8 @@
 A move is written as in Lin and Kernighan (1973): it removes the edges t1-t2, t3-t4 and t5-t6,
 and adds t2-t3, t4-t5 and t6-t1. A 2-opt move has t4 = t5 = t6.
 
-Near neighbours never lead out of a cluster. So a sweep opens with moves among the ports, the ends
-of the edges that are too long for the lists, which get lists of their nearest fellow ports.
+Near neighbours never lead out of a cluster. So a sweep may open with moves among the ports, the
+ends of the edges that are too long for the lists, which get lists of their nearest fellow ports.
 """
 
 import math
@@ -32,7 +32,7 @@ _WIDTH = _NEIGHBOURS + 2
 _RANKS = (np.linspace(0, 1, 64, endpoint=False) ** 2 * _NEIGHBOURS).astype(np.int64)
 """Which neighbour each value of six random bits picks: the nearer, the likelier."""
 
-_MOVES_PER_PORT = 40
+_MOVES_PER_PORT = 100
 
 _inlined = rule(forceinline=True, _nrt=False)
 
@@ -79,7 +79,8 @@ def _propose(state: Any, source: Array) -> Any:
     way = -1 if form == _DIRECTED else 2 * (draw & 1) - 1
     at2, lists = ((draw >> 32) * n) >> 31, 0
     if turn[0] < _MOVES_PER_PORT * len(ports):
-        at2, lists = np.int64(_at(places, _at(ports, ((draw >> 32) * len(ports)) >> 31))), n
+        at2 = np.int64(_at(places, _at(ports, ((draw >> 32) * len(ports)) >> 31)))
+        lists = n * ((draw >> 24) & 1)  # The usual lists shift a port, and its own rejoin it.
     t1, t2 = _at(order, _wrapped(at2 - way, n)), _at(order, at2)
     entry = _WIDTH * (lists + t2) + _RANKS[(draw >> 4) & 63]
     following = _at(order, _wrapped(at2 + way, n))
@@ -210,7 +211,7 @@ class _TourMoves(BuiltInMoves):
     def __init__(self, table: Floats, form: int, first: Ints) -> None:
         n = len(table)
         self.space, self.values = Permutation(n), (0, n - 1)
-        self.moves = max(30 * n, 5000)
+        self.moves = max(60 * n, 5000)
         self.constants, self._first = (table, form), first
         self._near, lengths = _nearest(np.arange(n), table, form)
         self._reach = lengths.max(axis=1)
@@ -226,19 +227,20 @@ class _TourMoves(BuiltInMoves):
     def opened(self, solution: Ints, iteration: int) -> tuple[Array, ...]:
         places = np.empty(len(solution), np.uint32)
         places[solution] = np.arange(len(solution))
-        ports, near = self._ports(solution, iteration), np.stack([self._near, self._near])
+        ports, near = self._ports(solution, iteration), self._near
         if len(ports):
+            near = np.stack([near, near])
             near[1, ports] = _nearest(ports, *self.constants)[0]
         return solution.astype(np.uint32), places, np.zeros(1, np.int64), ports, near.ravel()
 
     def _ports(self, order: Ints, iteration: int) -> Ints:
         """The ends of the longest edges that a list misses: more or fewer, to suit any scale."""
-        edges = _edges(order, *self.constants)
-        long = np.flatnonzero(
-            edges > np.minimum(self._reach[order], self._reach[np.roll(order, 1)])
-        )
+        edges, reach = _edges(order, *self.constants), self._reach[order]
+        beyond = edges - np.minimum(reach, np.append(reach[-1], reach[:-1]))
+        long = (beyond > 0).nonzero()[0]
         most = min(len(long), len(order) // 8)
-        if most < 2:
+        # Listing ports can take half as long as a sweep, so much of the tour must be at stake.
+        if most == 0 or beyond[long].sum() < 0.03 * edges.sum():
             return long[:0]
         count = most >> (iteration % max(most.bit_length() - 2, 1))
         long = long[np.argsort(-edges[long], kind="stable")[:count]]

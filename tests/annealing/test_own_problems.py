@@ -320,3 +320,9 @@ def test_resume_refuses_another_energy(problem):
 def test_a_wrapped_energy_never_gets_a_list_as_an_array():
     with pytest.raises(TypeError, match="the state is a list"):
         next(annealed(sorting_moves(energy=so.tolerant(unsortedness))))
+
+
+def test_a_python_neighbour_may_pass_its_rng_to_compiled_code():
+    drawn = numba.njit(lambda rng: rng.integers(10))
+    problem = so.Neighbours(start=5, energy=abs, neighbour=lambda _, rng: drawn(rng))
+    assert next(annealed(problem)).best == 0

@@ -80,7 +80,7 @@ def _propose(state: Any, source: Array) -> Any:
     at2, lists = ((draw >> 32) * n) >> 31, 0
     if turn[0] < _MOVES_PER_PORT * len(ports):
         at2 = np.int64(_at(places, _at(ports, ((draw >> 32) * len(ports)) >> 31)))
-        lists = n * ((draw >> 24) & 1)  # The usual lists shift a port, and its own rejoin it.
+        lists = n * int(draw >> 24 & 1)  # The usual lists shift a port, and its own rejoin it.
     t1, t2 = _at(order, _wrapped(at2 - way, n)), _at(order, at2)
     entry = _WIDTH * (lists + t2) + _RANKS[(draw >> 4) & 63]
     following = _at(order, _wrapped(at2 + way, n))
@@ -244,7 +244,8 @@ class _TourMoves(BuiltInMoves):
             return long[:0]
         count = most >> (iteration % max(most.bit_length() - 2, 1))
         long = long[np.argsort(-edges[long], kind="stable")[:count]]
-        return np.union1d(order[long], order[long - 1])
+        ports: Ints = np.union1d(order[long], order[long - 1])
+        return ports
 
     def energies(self, rows: Ints) -> Floats:
         return np.array([_edges(row, *self.constants).sum() for row in rows])

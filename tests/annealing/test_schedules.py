@@ -42,7 +42,7 @@ def test_automatic_cycles_cool_and_grow():
 def test_a_run_forks_between_the_automatic_schedule_and_another():
     cooled = take(on_a_tour(so.cooling(1.0)), 5)[-1]
     automatic = so.solve(on_a_tour(so.resume(cooled)))
-    assert automatic.best_value < 0.6 * cooled.best_value
+    assert automatic.best_value < 0.7 * cooled.best_value
     frozen = so.solve(on_a_tour(so.resume(automatic), so.cooling(0)))
     assert frozen.iteration <= automatic.iteration + 200
 

@@ -121,6 +121,9 @@ class _Cache:
         self.store.parent.mkdir(parents=True, exist_ok=True)
         try:
             with contextlib.closing(sqlite3.connect(self.store, timeout=60)) as database:
+                # With a log, a value outlives a kill at once, and only closing waits for the disk.
+                with contextlib.suppress(sqlite3.OperationalError):  # Another opener is at it.
+                    database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
                 database.executescript(_TABLES)
                 yield database
         except sqlite3.Error as error:

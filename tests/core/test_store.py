@@ -86,3 +86,13 @@ def test_a_new_process_reuses_values_until_a_module_of_the_users_changes(tmp_pat
     (tmp_path / "simulator.py").write_text(SIMULATOR)
     printed = [python(script, tmp_path, scale).stdout.strip() for scale in "112"]
     assert printed == ["2.0 1", "2.0 0", "4.0 1"]
+
+
+def test_values_outlive_a_process_that_dies_in_mid_generation(tmp_path):
+    script = (
+        "import os, sys, numpy as np, streamopt as so\n"
+        "def f(x): print(x[0], flush=True); return os._exit(1) if str(x[0]) in sys.argv else x[0]\n"
+        "so.cached(f, store=sys.argv[1]).many(np.arange(4)[:, None])"
+    )
+    assert python(script, tmp_path / "db", 2, check=False).stdout.split() == ["0", "1", "2"]
+    assert python(script, tmp_path / "db").stdout.split() == ["2", "3"]

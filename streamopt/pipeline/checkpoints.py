@@ -64,6 +64,9 @@ class checkpoint(Observer):
             atexit.unregister(finish)
             try:
                 finish()
+            except KeyboardInterrupt:  # The last save outlasts one Ctrl-C.
+                finish()
+                raise
             finally:
                 close(snapshots)
 

@@ -40,6 +40,11 @@ def save(snapshot: Snapshot, path: FilePath, allow_pickle: bool = False) -> None
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, target)
+    except ValueError as error:
+        # Interrupted at the wrong moment, zipfile raises an error of its own in place of Ctrl-C.
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise error.__context__ from None
+        raise
     finally:
         partial.unlink(missing_ok=True)
     if os.name == "posix":  # The new name lasts only once its folder is synced.

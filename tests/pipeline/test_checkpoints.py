@@ -117,3 +117,18 @@ def test_a_second_pipeline_on_the_same_stream_keeps_its_file(path):
     for end in (3, 6):
         so.pipe(stream, so.checkpoint(path), stop_at(end), so.last)
     assert so.load(path).iteration == 6
+
+
+def test_ctrl_c_during_the_last_save_does_not_lose_it(path, monkeypatch):
+    saves = []
+
+    def interrupted_once(snapshot, *arguments):
+        saves.append(snapshot.iteration)
+        if saves == [0, 3]:
+            raise KeyboardInterrupt
+        so.save(snapshot, *arguments)
+
+    monkeypatch.setattr(checkpoints, "save", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        so.pipe(search(1), so.checkpoint(path), stop_at(3), so.last)
+    assert so.load(path).iteration == 3

@@ -241,7 +241,7 @@ class _TourMoves(BuiltInMoves):
         most = min(len(long), len(order) // 8)
         # Listing ports can take half as long as a sweep, so much of the tour must be at stake.
         if most == 0 or beyond[long].sum() < 0.03 * edges.sum():
-            return long[:0]
+            return order[:0]
         count = most >> (iteration % max(most.bit_length() - 2, 1))
         long = long[np.argsort(-edges[long], kind="stable")[:count]]
         ports: Ints = np.union1d(order[long], order[long - 1])

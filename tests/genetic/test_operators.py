@@ -11,7 +11,9 @@ from scipy import stats
 import streamopt as so
 from streamopt import operators
 from streamopt.core.spaces import as_space
+from streamopt.testing import check_crossover, check_mutation
 
+# Bounds out to the ends of the floats, which the public strategies keep clear of.
 sizes = st.integers(1, 12)
 ends = st.floats(allow_nan=False, allow_infinity=False)
 reals = st.tuples(ends, ends).map(lambda pair: so.Real(*sorted(pair)))
@@ -42,30 +44,20 @@ def rng():
     return np.random.default_rng(0)
 
 
-def assert_inside(genes, space):
-    if isinstance(space, so.Permutation):
-        assert (np.sort(genes) == np.arange(space.size)).all()
-    else:
-        assert ((space.low <= genes) & (genes <= space.high)).all()
-        assert (genes[:, space.discrete] % 1 == 0).all()
+@pytest.mark.parametrize("name", CROSSOVERS)
+def test_a_crossover_is_pure_and_keeps_its_space(name):
+    check_crossover(getattr(operators, name), CROSSOVERS[name], examples=50)
 
 
-@pytest.mark.parametrize("name", CROSSOVERS | MUTATIONS)
-@given(data=st.data(), seed=st.integers(0, 2**32), count=st.integers(0, 9), rate=st.floats(0, 1))
-def test_an_operator_is_pure_and_keeps_its_space(name, data, seed, count, rate):
-    space = data.draw((CROSSOVERS | MUTATIONS)[name])
-    parents = space.sample(np.random.default_rng(seed), 2 * count)
-    before = parents.copy()
-    given = (parents[:count], parents[count:]) if name in CROSSOVERS else (parents, rate)
-    once, again = (
-        np.reshape(
-            getattr(operators, name)(*given, space, np.random.default_rng(seed)), before.shape
-        )
-        for _ in range(2)
-    )
-    assert_inside(once, space)
-    np.testing.assert_array_equal(once, again)
-    np.testing.assert_array_equal(parents, before)
+@pytest.mark.parametrize("name", MUTATIONS)
+def test_a_mutation_is_pure_and_keeps_its_space(name):
+    check_mutation(getattr(operators, name), MUTATIONS[name], examples=50)
+
+
+def test_operators_take_no_rows(rng):
+    nobody = np.empty((0, 1))
+    assert operators.gaussian(nobody, 1.0, WIDE, rng).shape == (0, 1)
+    assert operators.blend(nobody, nobody, WIDE, rng)[0].shape == (0, 1)
 
 
 @pytest.mark.parametrize("name", CROSSOVERS)
@@ -198,7 +190,7 @@ def test_permutation_mutations_make_every_move_and_no_other(rng, name):
 def test_long_permutations_do_not_overflow_their_type(rng):
     for space in so.Permutation(2**16), so.Permutation(2**16 + 1):
         for children in operators.order(space.sample(rng, 1), space.sample(rng, 1), space, rng):
-            assert_inside(children, space)
+            assert (np.sort(children) == np.arange(space.size)).all()
 
 
 def test_a_direct_call_checks_its_input(rng):

@@ -1,7 +1,7 @@
 import numpy as np
 
 import streamopt as so
-from streamopt.testing import Subject
+from streamopt.testing import Subject, never_widens
 
 LEVELS = np.array([[0.5, 3.0, 40.0], [7.0, 11.0, 90.0]])
 
@@ -12,8 +12,8 @@ def cubic(x, level):
 
 def keeps_its_bracket(level):
     def invariant(before, after):
-        narrows = (after.lower >= before.lower) & (after.upper <= before.upper)
-        return np.all(narrows & (cubic(after.lower, level) * cubic(after.upper, level) <= 0))
+        signs = cubic(after.lower, level) * cubic(after.upper, level)
+        return never_widens(before, after) and np.all(signs <= 0)
 
     return invariant
 

@@ -181,7 +181,7 @@ def differential(options):
         )
 
 
-def bbob(n, instances=(1, 2, 3)):
+def bbob(n, instances=(11, 12, 13)):
     """Evaluations to 1e-8, with IPOP restarts on both sides. This is a count, not a timing."""
     import cma
     import ioh

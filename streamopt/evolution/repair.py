@@ -15,6 +15,7 @@ from streamopt.core.constraints import Constraint
 from streamopt.core.problem import Problem, total_violation
 from streamopt.evolution.frame import DEVIATION, HIGH, LOW, WHOLE
 
+_BLOCK = 128
 _MOST_MOVES = 12
 _PRECISION = 1e-10
 """How closely an edge is met, relative to the candidate's distance from the anchor."""
@@ -81,9 +82,13 @@ class Repair:
         steps = np.maximum(1e-7 * abs(start), 1e-4 * min(distance, 1.0) * self.units)
         ends = np.where(self.high - start > start - self.low, start + steps, start - steps)
         ends = ends.clip(self.low, self.high)
-        probes = np.tile(anchor, (len(start), 1))
-        probes[np.arange(len(start)), self.real] = ends
-        found = self.all.excesses(probes)
+        found = np.empty((len(start), len(at_anchor)))
+        # In blocks, so that memory stays linear in the number of genes.
+        for begin in range(0, len(start), _BLOCK):
+            block = np.arange(begin, min(begin + _BLOCK, len(start)))
+            probes = np.tile(anchor, (len(block), 1))
+            probes[block - begin, self.real[block]] = ends[block]
+            found[block] = self.all.excesses(probes)
         with np.errstate(all="ignore"):
             slopes = (found - at_anchor).T * (self.units / (ends - start))
         return np.where(np.isfinite(slopes), slopes, 0.0)

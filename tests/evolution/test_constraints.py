@@ -76,3 +76,9 @@ def test_a_noisy_constraint_leaves_ask_repeatable():
         np.testing.assert_array_equal(
             stream.algorithm.ask(snapshot), stream.algorithm.ask(snapshot)
         )
+
+
+def test_an_equality_over_hundreds_of_coordinates():
+    budget = NonlinearConstraint(total, 100, 100)
+    first = next(so.cma_es(squares, [(-5, 5)] * 300, constraints=budget, diagonal=True, seed=0))
+    np.testing.assert_allclose(first.population.sum(axis=1), 100)

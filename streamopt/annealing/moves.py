@@ -11,7 +11,7 @@ from streamopt.annealing.callbacks import acceptor, generator
 from streamopt.annealing.deltas import DeltaWalker
 from streamopt.annealing.metropolis import Function, sweeper
 from streamopt.annealing.neighbours import Neighbours
-from streamopt.annealing.own import OwnStates as OwnStates
+from streamopt.annealing.own import OwnStates
 from streamopt.annealing.walker import Chain, Key, Swept
 from streamopt.core.arrays import Floats
 from streamopt.core.compilation import is_compiled, jit

@@ -186,7 +186,7 @@ def settings(
         walker, maximize = _walker_for(problem, x0), problem.maximize
     x0 = None if x0 is None else walker.checked(x0)
     moves = walker.moves if moves is None else checks.whole("moves_per_temperature", moves, least=1)
-    return problem, walker, bool(maximize), x0, moves
+    return problem, walker, maximize is not None and checks.flag("maximize", maximize), x0, moves
 
 
 def _walker_for(problem: Problem, x0: Any) -> Walker:

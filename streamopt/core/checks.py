@@ -6,6 +6,8 @@ import numbers
 from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
 
+import numpy as np
+
 T = TypeVar("T")
 
 MEMORY_LIMIT = 8 * 2**30
@@ -39,6 +41,13 @@ def positive(name: str, value: Any) -> float:
     if not 0 < number(name, value) < math.inf:
         raise ValueError(f"{name} must be positive and finite, not {value!r}")
     return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """`value` as a bool. Truth is not enough: "min" and [False] are both true."""
+    if not isinstance(value, numbers.Integral | np.bool_) or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def one_of(name: str, value: T, options: Collection[T]) -> T:

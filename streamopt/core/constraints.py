@@ -7,8 +7,9 @@ import attrs
 import numpy as np
 
 from streamopt.core import checks
-from streamopt.core.arrays import Floats
+from streamopt.core.arrays import Array, Floats
 from streamopt.core.objectives import Objective, as_objective
+from streamopt.core.spaces import Space
 
 EQUALITY_TOLERANCE = 1e-6
 """No search hits an equality exactly. This is relative to its right side, or absolute at zero."""
@@ -22,9 +23,9 @@ class Constraint:
     lower: Any = -np.inf
     upper: Any = 0.0
 
-    def excess(self, candidates: Any) -> Floats:
+    def excess(self, space: Space, genes: Array) -> Floats:
         """A row for each candidate and a column for each finite bound; at most 0 where it holds."""
-        values = self.function.many(candidates).reshape(len(candidates), -1)
+        values = self.function.at(space, genes).reshape(len(genes), -1)
         if type(self.upper) is float:
             return values
         lower, upper, _ = np.broadcast_arrays(self.lower, self.upper, values[0])

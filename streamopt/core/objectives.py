@@ -12,7 +12,9 @@ import numpy as np
 from streamopt.core import checks
 from streamopt.core.arrays import Array, Floats
 from streamopt.core.compilation import is_compiled, jit
+from streamopt.core.dimensions import as_column
 from streamopt.core.record import brief
+from streamopt.core.spaces import Space
 
 Outcome: TypeAlias = tuple[list[int], Floats | Exception]
 """The indices of some candidates, with their values or the exception that they raised."""
@@ -63,12 +65,18 @@ class Objective:
         value = self.many(one)[0]
         return value if value.ndim else float(value)
 
+    def at(self, space: Space, genes: Array) -> Floats:
+        """`many` for rows of genes."""
+        if self.vectorized and not self.layers:
+            return self._all_at_once(space.columns(genes), len(genes))
+        return self.many(space.decode(genes))
+
     def many(self, candidates: Any) -> Floats:
         """Shape (n,) or, for several values each, (n, m). The function may spoil `candidates`."""
         if self.layers:
             return self._gathered(candidates)
         if self.vectorized:
-            return self._all_at_once(candidates)
+            return self._all_at_once(_as_columns(candidates), len(candidates))
         if self._is_compiled and isinstance(candidates, np.ndarray):
             loop = _compiled_loop(self.function, candidates.dtype.char)
             if loop is not None:
@@ -145,10 +153,7 @@ class Objective:
                 raise BadResult(f"{self.name} returned {sorted(sizes)} values by turns") from None
             return np.array([np.broadcast_to(each, tuple(sizes)) for each in results])
 
-    def _all_at_once(self, candidates: Any) -> Floats:
-        count = len(candidates)
-        if not isinstance(candidates, np.ndarray):
-            candidates = {key: _column([row[key] for row in candidates]) for key in candidates[0]}
+    def _all_at_once(self, candidates: Any, count: int) -> Floats:
         try:
             result = self.function(candidates)
         except Exception as error:
@@ -157,7 +162,9 @@ class Objective:
         values = self._as_numbers(result)
         if values.shape == (count,):
             return values
-        if values.ndim != 2 or len(values) != count or isinstance(result, tuple):
+        if isinstance(result, tuple):  # As in `return f1, f2`: a column for each.
+            values = values.T.copy()
+        if values.ndim != 2 or len(values) != count:
             raise BadResult(
                 f"{self.name} is vectorized, so it must return an array with one row for each of "
                 f"the {count} candidates, but it returned {brief(result)} (shape {values.shape})"
@@ -197,7 +204,8 @@ def as_objective(function: Any, role: str = "objective") -> Objective:
 def vectorized(function: Callable[[Any], Any]) -> Objective:
     """Mark a function that takes many candidates, one in each row, and returns a value for each.
 
-    On a named space it takes a dict of columns.
+    On a named space it takes a dict of columns. For several values each, it returns an array with
+    one row for each candidate, or a tuple of columns.
 
     >>> sphere = vectorized(lambda rows: (rows**2).sum(axis=1))
     >>> sphere([3.0, 4.0])
@@ -213,11 +221,10 @@ def picked(candidates: Any, indices: list[int]) -> Any:
     return [dict(candidates[index]) for index in indices]
 
 
-def _column(values: list[Any]) -> Array:
-    kinds = set(map(type, values))
-    if len(kinds) == 1 and kinds <= {float, int, bool, str}:
-        return np.array(values)
-    return np.fromiter(values, dtype=object, count=len(values))
+def _as_columns(candidates: Any) -> Any:
+    if isinstance(candidates, np.ndarray):
+        return candidates
+    return {key: as_column([row[key] for row in candidates]) for key in candidates[0]}
 
 
 @functools.lru_cache(maxsize=64)

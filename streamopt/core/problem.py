@@ -5,6 +5,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from streamopt.core import checks
 from streamopt.core.arrays import Array, Floats
 from streamopt.core.constraints import Constraint, as_constraints
 from streamopt.core.objectives import Objective, as_objective
@@ -14,6 +15,10 @@ from streamopt.core.spaces import Space, as_space
 
 def _optional_objective(function: Any) -> Objective | None:
     return None if function is None else as_objective(function)
+
+
+def _direction(maximize: Any) -> bool:
+    return maximize is not None and checks.flag("maximize", maximize)
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -33,7 +38,7 @@ class Problem:
     constraints: tuple[Constraint, ...] = attrs.field(
         default=(), converter=as_constraints, kw_only=True
     )
-    maximize: bool = attrs.field(default=False, converter=bool, kw_only=True)
+    maximize: bool = attrs.field(default=False, converter=_direction, kw_only=True)
     data: str = attrs.field(default="", kw_only=True, repr=False)
 
     @property
@@ -50,7 +55,7 @@ class Problem:
             raise ValueError("this problem has no objective: drive it by ask and tell")
         if len(genes) == 0:
             return np.empty(0)
-        values = self.objective.many(self.space.decode(genes))
+        values = self.objective.at(self.space, genes)
         if values.ndim != 1 and not several:
             raise TypeError(
                 f"{self.objective.name} must return one number, but it returned "
@@ -60,7 +65,7 @@ class Problem:
 
     def excesses(self, genes: Array) -> Floats:
         """Every constraint at each row of genes, shape (n, m): at most 0 where it holds."""
-        columns = [each.excess(self.space.decode(genes)) for each in self.constraints]
+        columns = [each.excess(self.space, genes) for each in self.constraints]
         return np.concatenate(columns, axis=1) if columns else np.empty((len(genes), 0))
 
     def violations(self, genes: Array) -> Floats:
@@ -83,7 +88,7 @@ def as_problem(
     if not isinstance(objective, Problem):
         if space is None:
             raise TypeError("give a space after the objective, such as [(low, high), ...]")
-        return Problem(objective, space, constraints=constraints, maximize=bool(maximize))
+        return Problem(objective, space, constraints=constraints, maximize=maximize)
     if space is not None:
         raise TypeError("a Problem has its own space: give no other")
     if maximize is None and constraints is None:

@@ -15,11 +15,15 @@ import numpy as np
 
 from streamopt.core import checks
 from streamopt.core.arrays import Array, Bools, Floats, digest, read_only
-from streamopt.core.dimensions import Choice as Choice
-from streamopt.core.dimensions import Dimension as Dimension
-from streamopt.core.dimensions import Integer as Integer
-from streamopt.core.dimensions import Real as Real
-from streamopt.core.dimensions import as_column, as_dimension, stable_name
+from streamopt.core.dimensions import (
+    Choice as Choice,
+    Dimension as Dimension,
+    Integer as Integer,
+    Real as Real,
+    as_column,
+    as_dimension,
+    stable_name,
+)
 from streamopt.core.record import FrozenDict
 
 if TYPE_CHECKING:

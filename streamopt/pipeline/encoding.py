@@ -5,6 +5,7 @@ JSON's own scalars stand for themselves. Any other value is an object with a tag
 
 import math
 import pickle
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -127,6 +128,8 @@ class Decoder:
 
     def _record(self, name: str, fields: dict[str, Any]) -> Record:
         if name not in RECORD_TYPES:
+            _load_every_family()
+        if name not in RECORD_TYPES:
             raise Refused(f"it holds a {name!r}: define or import that class before loading")
         kind = RECORD_TYPES[name]
         differing = set(fields) ^ {field.name for field in kind.__attrs_attrs__}
@@ -135,3 +138,10 @@ class Decoder:
         record = object.__new__(kind)
         record.__setstate__({field: self.decode(tree) for field, tree in fields.items()})
         return record
+
+
+def _load_every_family() -> None:
+    """The package loads its names on first use, and a record is known only once it is defined."""
+    package = sys.modules["streamopt"]
+    for name in package.__all__:
+        getattr(package, name)

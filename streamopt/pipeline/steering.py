@@ -44,7 +44,8 @@ class cooling(Adjustment):
         self, schedule: Schedule | Callable[[Any], float] | float, field: str = "temperature"
     ) -> None:
         self.schedule, self.field = as_schedule(schedule), field
-        self._key = f"cooling {field}"
+        # A fork must not hand one kind of schedule what another kind remembered.
+        self._key = f"{type(self.schedule).__name__} {field}"
 
     @property
     def controls(self) -> str:
@@ -73,7 +74,7 @@ class cooling(Adjustment):
                 + (
                     f"give {options}"
                     if options
-                    else "it has no schedulable field, so drop the stage"
+                    else "it has no such field, so drop the stage or apply it to each island"
                 )
             )
 
@@ -137,7 +138,7 @@ class watch(Adjustment):
     ) -> None:
         self.measure = checks.function("measure", measure)
         self.min_improvement = checks.number("min_improvement", min_improvement, low=0)
-        self.maximize = maximize
+        self.maximize = None if maximize is None else checks.flag("maximize", maximize)
 
     def check(self, inner: Stream[Any]) -> None:
         if any(isinstance(stage, watch) for stage in inner.stages):

@@ -10,8 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from hypothesis import stateful
-from hypothesis import strategies as st
+from hypothesis import stateful, strategies as st
 
 from streamopt.core.stream import Stream
 from streamopt.pipeline import checkpoint, last, max_iterations, pipe, resume, save, steer, until

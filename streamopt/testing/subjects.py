@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from streamopt.annealing.moves import OwnStates
+from streamopt.annealing.own import OwnStates
 from streamopt.core import checks
 from streamopt.core.record import brief
 from streamopt.core.snapshot import Snapshot
@@ -15,8 +15,7 @@ from streamopt.core.spaces import Space
 from streamopt.core.stream import Stream
 from streamopt.genetic.nsga import ParetoSnapshot
 from streamopt.roots.snapshots import RootSnapshot
-from streamopt.testing.invariants import never_widens
-from streamopt.testing.invariants import never_worsens as never_worsens
+from streamopt.testing.invariants import never_widens, never_worsens as never_worsens
 
 Factory: TypeAlias = Callable[[Any], Stream[Any]]
 """A function from a seed to a new stream."""

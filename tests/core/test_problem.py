@@ -2,8 +2,7 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import optimize, sparse, stats
 
 import streamopt as so
@@ -121,3 +120,16 @@ def test_ranking_equals_a_lexicographic_sort(pairs, sign):
     values, violations = np.array(pairs).T.copy()
     expected = np.lexsort((sign * values, violations, np.isnan(values)))
     assert ranked(values, violations, sign).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_tuple_from_a_vectorised_objective_holds_columns(count):
+    problem = so.Problem(so.vectorized(lambda rows: (rows[:, 0], rows[:, 1])), BOX)
+    assert problem.values(ROWS[:count], several=True).tolist() == ROWS[:count].tolist()
+
+
+@pytest.mark.parametrize("direction", ["min", [False], -1, 0.5])
+@pytest.mark.parametrize("optimiser", [so.cma_es, so.simulated_annealing, so.minimize])
+def test_a_direction_that_is_no_flag_is_refused(optimiser, direction):
+    with pytest.raises(TypeError, match="maximize must be True or False"):
+        optimiser(sum, BOX, maximize=direction)

@@ -18,6 +18,7 @@ OPTIMISERS = {
     "cma_es": (so.cma_es, BOXES),
     "differential_evolution": (partial(so.differential_evolution, population=8), BOXES),
     "evolution_strategy": (partial(so.evolution_strategy, parents=2, offspring=6), BOXES),
+    "portfolio": (so.portfolio, spaces()),
     "one_plus_one": (so.one_plus_one, BOXES),
     "genetic_algorithm": (partial(so.genetic_algorithm, population=8), spaces()),
     "simulated_annealing": (partial(so.simulated_annealing, moves_per_temperature=8), spaces()),

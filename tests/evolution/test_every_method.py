@@ -6,8 +6,7 @@ from itertools import islice
 import numba
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import streamopt as so
 from streamopt.problems.functions import rastrigin, rosenbrock

@@ -134,3 +134,12 @@ def test_a_fork_without_a_hybrid_stage_ends_by_the_familys_rule(stage):
 def test_a_users_stream_refuses_another_run():
     with pytest.raises(ValueError, match="another direction"):
         so.resume(next(scripted([1])))(scripted([1], maximize=True))
+
+
+def test_a_fork_may_change_between_schedules_that_remember():
+    def stream(schedule):
+        return so.cooling(schedule)(so.simulated_annealing(sphere, BOX, seed=1))
+
+    saved = so.solve(stream(so.adaptive(0.3)), so.max_iterations(3))
+    fork = so.resume(saved)(stream(so.reheating(so.geometric(8, 0.5), patience=50)))
+    assert so.solve(fork, so.max_iterations(6)).temperature == 2

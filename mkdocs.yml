@@ -1,0 +1,46 @@
+site_name: streamopt
+theme:
+  name: readthedocs
+nav:
+  - index.md
+  - Model:
+      - concepts.md
+      - pipelines.md
+  - Algorithms:
+      - minimize.md
+      - roots.md
+      - annealing.md
+      - evolution.md
+      - genetic.md
+      - mixtures.md
+  - Guides:
+      - long-runs.md
+      - plots.md
+      - testing.md
+      - extending.md
+      - moving.md
+  - Look-up:
+      - reference.md
+      - limits.md
+      - benchmarks.md
+      - checkpoints.md
+      - contributing.md
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.snippets:
+      check_paths: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_source: false
+            show_bases: false
+            show_root_heading: true
+            heading_level: 2
+            docstring_options:
+              warn_unknown_params: false
+              warn_missing_types: false

@@ -11,7 +11,10 @@ from streamopt.pipeline.stopping import Predicate
 TIE = 1e-5
 """Log-likelihoods for each row that differ by less are as good as each other."""
 
-_HORIZON = 6  # A run is judged as if its last gain would repeat this many times.
+# A run is judged as if its last gain would repeat so many times. One that crawls past a saddle may
+# yet win, which is likeliest while no other start has confirmed the leader's score.
+_HORIZON, _DOUBTFUL_HORIZON = 4, 64
+_CONFIRMING = 100 * TIE
 _PLAIN_STEPS = 5  # Until EM has found its direction, there is nothing to extrapolate.
 
 
@@ -20,7 +23,7 @@ class Runner:
 
     Attributes:
         score: The log-likelihood less the penalty of BIC, so that any two k compare.
-        promise: The score that the run may yet reach.
+        gain: How much its last advance changed the score.
     """
 
     def __init__(self, method: GaussianEM, start: Mixture, seed: int, limit: Predicate) -> None:
@@ -34,11 +37,14 @@ class Runner:
         is_plain = snapshot.iteration < _PLAIN_STEPS or method.assignment == "hard"
         self._reach(method.step(snapshot) if is_plain else cycle(method, method.step, snapshot))
 
+    def may_pass(self, score: float, horizon: float) -> bool:
+        return not self.has_ended and self.score + horizon * self.gain > score
+
     def _reach(self, snapshot: MixtureSnapshot) -> None:
         value, before = snapshot.current_value, self.score
         self.snapshot = snapshot
         self.score = value - self._penalty if math.isfinite(value) else -math.inf
-        self.promise = self.score + _HORIZON * abs(self.score - before)
+        self.gain = abs(self.score - before)
         self.is_sound = math.isfinite(value) and not snapshot.collapsed
         self.has_ended = snapshot.status != RUNNING or self._limit(snapshot)
 
@@ -49,17 +55,17 @@ def race(runners: list[Runner], to_the_end: bool) -> list[Runner]:
     The rest are only paused, and run on if the leader collapses. Returns those with no collapsed
     component, or failing that all, from the leader down.
     """
-    tie = TIE * runners[0].method.survey.weight
+    weight = runners[0].method.survey.weight
+    tie = TIE * weight
     while True:
         field = [runner for runner in runners if runner.is_sound] or runners
         top = max(runner.score for runner in field)
         leader = next(runner for runner in field if runner.score >= top - tie)
-        going = [
-            runner
-            for runner in field
-            if not runner.has_ended
-            and (runner.promise > top + tie or (to_the_end and runner is leader))
-        ]
+        level = sum(runner.score > top - _CONFIRMING * weight for runner in field)
+        horizon = max(_HORIZON, _DOUBTFUL_HORIZON / max(level, 1) ** 2)
+        going = [each for each in field if each is not leader and each.may_pass(top + tie, horizon)]
+        if leader.may_pass(top + tie, _HORIZON) or (to_the_end and not leader.has_ended):
+            going.append(leader)
         if not going:
             return sorted(field, key=lambda runner: (runner is not leader, -runner.score))
         # The best goes first, since each rise of the leader spares the others' passes.

@@ -6,8 +6,6 @@ Covariances come stacked: (k, d, d) if full, (1, d, d) if tied, (k, 1, d) if dia
 
 import math
 
-import numpy as np
-
 from streamopt.core.arrays import Bools, Floats
 from streamopt.core.compilation import kernel
 
@@ -17,7 +15,7 @@ WEIGHTS, MEANS, COVARIANCES = range(3)
 _ROUNDING = 2.0**-46
 
 
-@kernel
+@kernel(_nrt=False)
 def maximise(
     new_weights: Floats,
     new_means: Floats,
@@ -33,7 +31,6 @@ def maximise(
     `fixed` marks what to keep, by parameter and component. An empty component keeps its shape.
     """
     (k, d), (layers, height, width) = means.shape, stacked.shape
-    shift = np.zeros(d)
     total = free_count = free_weight = 0.0
     for c in range(k):
         total += moments[c, 0, 0]
@@ -44,14 +41,15 @@ def maximise(
         count, layer = moments[c, 0, 0], c % layers
         keep = fixed[WEIGHTS, c] or free_count == 0
         new_weights[c] = weights[c] if keep else free_weight * count / free_count
+        inertia = math.inf if fixed[MEANS, c] or count == 0 else count
         for j in range(d):
-            shift[j] = 0.0 if fixed[MEANS, c] or count == 0 else moments[c, 1, j] / count
-            new_means[c, j] = means[c, j] + shift[j]
+            new_means[c, j] = means[c, j] + moments[c, 1, j] / inertia
         pooled = (count if layers == k else total) * (d // width)
         for i in range(height):
             for j in range(i + 1 if height > 1 else d):
                 row, column = (i if height > 1 else j), j % width
-                moved = count * shift[row] * shift[j] * (1 - _ROUNDING if row == j else 1.0)
+                moved = moments[c, 1, row] / inertia * moments[c, 1, j]
+                moved *= 1 - _ROUNDING if row == j else 1.0
                 if fixed[COVARIANCES, c] or pooled == 0:
                     new_stacked[layer, i, column] = stacked[layer, i, column]
                 else:
@@ -60,7 +58,7 @@ def maximise(
                     new_stacked[layer, j, i] = new_stacked[layer, i, j]
 
 
-@kernel
+@kernel(_nrt=False)
 def separation(
     weights: Floats,
     means: Floats,
@@ -72,18 +70,16 @@ def separation(
     """The Euclidean distance between two mixtures, in standard deviations of the first."""
     (k, d), (layers, height, width) = means.shape, stacked.shape
     total = 0.0
-    inverse = np.zeros(d)
     for c in range(k):
         change = weights[c] - other_weights[c]
         total += change * change
         for j in range(d):
-            inverse[j] = 1 / math.sqrt(stacked[c % layers, j % height, j % width])
-        for j in range(d):
-            change = (means[c, j] - other_means[c, j]) * inverse[j]
-            total += change * change
-        for i in range(height if c < layers else 0):
-            for j in range(width):
-                change = (stacked[c, i, j] - other_stacked[c, i, j]) * inverse[j]
-                change *= inverse[i if height > 1 else j]
-                total += change * change
+            variance = stacked[
+                c if layers > 1 else 0, j if height > 1 else 0, j if width > 1 else 0
+            ]
+            change = means[c, j] - other_means[c, j]
+            total += change / variance * change
+            for i in range(height if c < layers and j < width else 0):
+                change = stacked[c, i, j] - other_stacked[c, i, j]
+                total += change / variance * (change / stacked[c, i, i if height > 1 else j])
     return math.sqrt(total)

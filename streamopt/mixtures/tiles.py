@@ -9,6 +9,8 @@ lie in memory, and so would the last bits of its sum.
 
 import math
 
+import numpy as np
+
 from streamopt.core.arrays import Floats
 from streamopt.core.compilation import rule
 
@@ -16,6 +18,7 @@ LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 TILE = 256
 STRIDE = TILE + 8  # At a power of two, a tile's columns would evict each other from the cache.
+_BAND = 32  # Rows that stay in the cache while they are transposed.
 
 inlined = rule(fastmath=True, forceinline=True, _nrt=False)
 
@@ -28,11 +31,11 @@ def padded(columns: int) -> int:
 @inlined
 def load(tile: Floats, rows: Floats) -> int:
     """Copy `rows` into the columns of `tile`, and return how many there are."""
-    for r in range(0, len(rows) - 1, 2):
+    for first in range(0, len(rows), _BAND):
+        band = rows[first : first + _BAND]
         for j in range(rows.shape[1]):
-            tile[j, r], tile[j, r + 1] = rows[r, j], rows[r + 1, j]
-    for j in range(rows.shape[1]):
-        tile[j, len(rows) - 1] = rows[-1, j]
+            for r in range(len(band)):
+                tile[j, np.uint64(first + r)] = band[r, j]
     return len(rows)
 
 

@@ -33,7 +33,7 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
 
     Args:
         tol: The estimated distance to the limit, in standard deviations, at which to converge.
-        reg_covar: A number is added to every variance. None keeps only the unit-free floor.
+        reg_covar: A positive number is added to every variance, in place of the unit-free floor.
         max_iter: The most accelerated iterations for each start.
         n_init: How many starts to race. None leaves it to the data.
 
@@ -74,17 +74,19 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         is_warm = self.warm_start and hasattr(self, "converged_")
         rows = self._rows(X, reset=not is_warm, ensure_min_samples=max(2, self.n_components))
         seed = int(check_random_state(self.random_state).randint(2**31))
+        drawn = "random" if self.init_params.startswith("random") else "k-means++"
         (method,) = settings(
             rows,
             [self.n_components],
             covariance=self.covariance_type,
             weights=sample_weight,
-            start="random" if self.init_params.startswith("random") else "k-means++",
+            start=self.mixture_ if is_warm else drawn,
             tol=self.tol,
         )
         if self.reg_covar:
-            method = _Ridged(**attrs.asdict(method, recurse=False), ridge=self.reg_covar)
-        start = self.mixture_ if is_warm else self._given_start(method, seed)
+            unfloored = attrs.evolve(method, regularization=0.0)
+            method = _Ridged(**attrs.asdict(unfloored, recurse=False), ridge=self.reg_covar)
+        start = method.start if is_warm else self._given_start(method, seed)
         contest = Contest(seed, self.n_init, max_iterations(self.max_iter))
         final = self.snapshot_ = contest.winner([attrs.evolve(method, start=start)])
         self._publish(final.best)
@@ -120,7 +122,8 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
     @property
     def mixture_(self) -> Mixture:
         check_is_fitted(self)
-        return Mixture(self.weights_, self.means_, self.covariances_, self.covariance_type)
+        names = getattr(self, "feature_names_in_", ())
+        return Mixture(self.weights_, self.means_, self.covariances_, self.covariance_type, names)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

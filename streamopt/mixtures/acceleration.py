@@ -69,8 +69,9 @@ def _extrapolated(
     if ahead is None:
         return 1.0, None
     start, middle, end = method.flat(origin), method.flat(plain.current), method.flat(ahead)
-    step = middle - start
-    turn = end - middle - step
+    with np.errstate(invalid="ignore"):  # No jump is admitted from an infinite parameter.
+        step = middle - start
+        turn = end - middle - step
     bend = method.separation(plain.current, method.shaped(middle + turn, origin))
     stride = movement / bend if movement < reach * bend else reach
     while stride > 1.01:

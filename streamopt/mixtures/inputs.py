@@ -97,12 +97,18 @@ def _array(name: str, values: Any) -> Any:
     if is_dask(values):
         if values.dtype.kind not in _NUMERIC:
             raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
+        if isinstance(values._meta, np.ma.MaskedArray):
+            values = values.map_blocks(_unmasked, meta=np.empty((0,) * values.ndim))
         return values.copy().compute_chunk_sizes() if np.isnan(values.size) else values
     if hasattr(values, "mask") and isinstance(values, np.ma.MaskedArray):
-        return np.ma.filled(values.astype(float), np.nan)
+        return _unmasked(values)
     array = np.asarray(values)
     # One text column turns the others into text too, which would hide the culprit.
     return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _unmasked(values: Any) -> Any:
+    return np.ma.filled(values.astype(float), np.nan)
 
 
 def _numbers(name: str, values: Array) -> Array:

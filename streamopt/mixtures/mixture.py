@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import attrs
 import numpy as np
@@ -26,6 +26,8 @@ from streamopt.mixtures.inputs import (
     refuse_infinity,
 )
 from streamopt.mixtures.tables import Block, block_size
+
+RowWork: TypeAlias = Callable[[Densities, Floats], Array]
 
 COVARIANCE_TYPES = ("full", "diag", "spherical", "tied")
 CORRELATED = ("full", "tied")
@@ -177,9 +179,7 @@ class Mixture(Record):
         value = (np.where(counts, scores, 0) * weights).sum()
         return float(value), float(weights.sum()), int(counts.sum())
 
-    def _by_row(
-        self, data: Any, work: Callable[[Densities, Floats], Array], dtype: type, *shape: int
-    ) -> Array:
+    def _by_row(self, data: Any, work: RowWork, dtype: type, *shape: int) -> Array:
         d = self.means.shape[1]
         rows, names = as_rows(data)
         if rows.shape == (d, 1) and np.ndim(data) == 1:
@@ -187,15 +187,29 @@ class Mixture(Record):
         rows = in_order(rows, names, self.columns)
         if rows.shape[1] != d:
             raise ValueError(f"the mixture has {d} columns, but the data has {rows.shape[1]}")
-        if is_dask(rows):
-            rows = rows.rechunk({1: -1})
-            lazy: Array = rows.map_blocks(
-                lambda chunk: self._by_row(chunk, work, dtype, *shape),
-                chunks=(rows.chunks[0], *shape),
-                drop_axis=[] if shape else 1,
-                meta=np.empty((0, *shape), dtype),
-            )
-            return lazy
+        evaluate = functools.partial(self._evaluated, work, dtype, shape, self.columns or names)
+        if not is_dask(rows):
+            return evaluate(rows, 0)
+        rows = rows.rechunk({1: -1})
+        lazy: Array = rows.map_blocks(
+            lambda chunk, block_info: evaluate(chunk, block_info[0]["array-location"][0][0]),
+            chunks=(rows.chunks[0], *shape),
+            drop_axis=[] if shape else 1,
+            meta=np.empty((0, *shape), dtype),
+        )
+        return lazy
+
+    def _evaluated(
+        self,
+        work: RowWork,
+        dtype: type,
+        shape: tuple[int, ...],
+        names: Names,
+        rows: Array,
+        first: int,
+    ) -> Array:
+        """`work` on rows in memory, which begin at row `first` of the user's table."""
+        d = self.means.shape[1]
         result: Array = np.empty((len(rows), *shape), dtype)
         model = functools.cache(lambda gaps: factorised(self, np.ones(d), gaps)[0])
 
@@ -203,7 +217,7 @@ class Mixture(Record):
             start, part = block.clean()[:2]
             gaps = not np.isfinite(part).all()
             if gaps:
-                refuse_infinity(part, start, self.columns or names)
+                refuse_infinity(part, first + start, names)
             result[start : start + len(part)] = work(model(gaps), part)
 
         map_blocks(fill, Block(0, rows).split(block_size(d)))

@@ -42,13 +42,15 @@ class OwnModel(EM[EMSnapshot]):
             raise TypeError(
                 f"e_step must return (expectations, log-likelihood), not {brief(result)}"
             )
-        value = float(result[1])
+        value = math.nan if _holds_nan(parameters) else float(result[1])
         proposed = frozen(self.m_step(result[0])) if math.isfinite(value) else parameters
         if len(flat(proposed)) != len(flat(parameters)):
             raise TypeError(f"m_step must return parameters like the start, not {brief(proposed)}")
         return {"current": parameters, "current_value": value, "proposed": proposed}
 
     def admitted(self, parameters: Any, snapshot: EMSnapshot) -> Any:
+        if _holds_nan(parameters):
+            return None
         if self.valid is not None:
             return parameters if self.valid(thawed(parameters)) else None
         # Past 0 or 1, a variance or a probability may still give a finite, higher likelihood.
@@ -67,11 +69,18 @@ class OwnModel(EM[EMSnapshot]):
         here, there = flat(parameters), flat(other)
         # The start's size keeps a parameter that tends to zero from never settling.
         size = np.abs([here, there, flat(self.start)]).max(axis=0)
-        return float(np.linalg.norm((here - there) / np.where(size, size, 1)))
+        moved = here != there  # The logarithm of a probability may settle at -inf.
+        with np.errstate(invalid="ignore"):
+            change = (here[moved] - there[moved]) / size[moved]
+        return float(np.linalg.norm(np.where(np.isnan(change), 1.0, change)))
 
     def verdict(self, snapshot: EMSnapshot) -> Status:
         fall = snapshot.best_value - snapshot.current_value
         return Status.DIVERGED if fall > 1e-9 * abs(snapshot.best_value) + self.tol else CONVERGED
+
+
+def _holds_nan(parameters: Any) -> bool:
+    return bool(np.isnan(flat(parameters)).any())
 
 
 def _is_number(value: Any) -> bool:

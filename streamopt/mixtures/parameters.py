@@ -13,10 +13,10 @@ from streamopt.core.arrays import Floats, read_only
 from streamopt.core.record import FrozenDict, brief
 
 
-def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+def mapped(function: Callable[[Any], Any], tree: Any, mapping: type = FrozenDict) -> Any:
     """`tree` with `function` applied to each number and array.
 
-    A list of numbers becomes an array, any other list a tuple, and a dict a `FrozenDict`.
+    A list of numbers becomes an array, any other list a tuple, and a dict a `mapping`.
     """
     if tree is None or isinstance(tree, str):
         return tree
@@ -27,16 +27,20 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     ):
         return function(np.asarray(tree))
     if isinstance(tree, tuple | list):
-        parts = (mapped(function, part) for part in tree)
+        parts = (mapped(function, part, mapping) for part in tree)
         return tree._make(parts) if hasattr(tree, "_make") else tuple(parts)
     if isinstance(tree, Mapping):
-        return FrozenDict({key: mapped(function, tree[key]) for key in sorted(tree, key=repr)})
+        return mapping(
+            {key: mapped(function, tree[key], mapping) for key in sorted(tree, key=repr)}
+        )
     if attrs.has(type(tree)) or dataclasses.is_dataclass(tree):
         result = copy.copy(tree)
         for field in (
             attrs.fields(type(tree)) if attrs.has(type(tree)) else dataclasses.fields(tree)
         ):
-            object.__setattr__(result, field.name, mapped(function, getattr(tree, field.name)))
+            object.__setattr__(
+                result, field.name, mapped(function, getattr(tree, field.name), mapping)
+            )
         return result
     raise TypeError(
         "parameters must be numbers and arrays, alone or in tuples, dicts or data classes, "
@@ -46,12 +50,18 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
 
 def frozen(tree: Any) -> Any:
     """A copy in floats that cannot change, for a snapshot."""
-    return mapped(lambda x: read_only(x.astype(float)) if np.ndim(x) else float(x), tree)
+    return mapped(_in_floats, tree)
+
+
+def _in_floats(leaf: Any) -> Any:
+    if np.iscomplexobj(leaf):
+        raise TypeError(f"parameters must be real, not {brief(leaf)}: split them into two parts")
+    return read_only(leaf.astype(float)) if np.ndim(leaf) else float(leaf)
 
 
 def thawed(tree: Any) -> Any:
     """A copy that a user's function may change."""
-    return mapped(copy.copy, tree)
+    return mapped(copy.copy, tree, dict)
 
 
 def flat(tree: Any) -> Floats:

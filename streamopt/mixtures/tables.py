@@ -7,6 +7,7 @@ share the work as they like, and the total is the same to the last bit.
 
 import functools
 import operator
+import zlib
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,6 +24,7 @@ ABSENT = read_only(np.empty(0))
 _COPIED_UP_TO = 2**22  # Numbers, which take 32 MiB.
 _RESULTS_HELD = 2**25  # Bytes of blocks' results that may wait to be added.
 _FAN_IN = 16
+_CHECKED_EVERY = 127
 
 
 class Block(NamedTuple):
@@ -141,7 +143,12 @@ def _clean(array: Array, copy: bool | None) -> Floats:
 
 def _with_checksum(work: Work, block: Block) -> tuple[Any, ...]:
     block = block.clean()
-    checksum = sum(int(each.view(np.uint64).sum()) for each in block[1:] if len(each))
+    # A sum sees an edit anywhere, but not a shuffle or a change of signs. A few rows' CRC does.
+    checksum = sum(
+        int(each.view(np.uint64).sum()) + zlib.crc32(each[::_CHECKED_EVERY].tobytes())
+        for each in block[1:]
+        if len(each)
+    )
     return *work(block), checksum * (block.start + 1)
 
 

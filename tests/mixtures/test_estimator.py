@@ -63,3 +63,9 @@ def test_a_grid_search_on_a_frame_with_gaps_finds_k():
     assert search.best_params_ == {"n_components": 3}
     with pytest.raises(ValueError, match="feature names"):
         search.predict(frame[list("zyx")])
+
+
+def test_a_ridge_takes_the_place_of_the_floor():
+    rows = np.c_[ROWS, np.full(len(ROWS), 1e4)]
+    model = GaussianMixture(3, reg_covar=1e-6, random_state=0).fit(rows)
+    assert model.covariances_[:, -1, -1] == pytest.approx([1e-6] * 3)

@@ -57,6 +57,15 @@ def test_the_fit_is_replayable_and_free_of_units_and_threads():
     np.testing.assert_allclose(scaled.means / scales, plain.means, atol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_start_that_crawls_past_a_saddle_can_still_win(seed):
+    rows = datasets.make_moons(600, noise=0.1, random_state=0)[0]
+    peer = GaussianMixture(5, covariance_type="tied", random_state=0).fit(rows)
+    assert so.fit_mixture(rows, 5, covariance="tied", seed=40 + seed).best_value / 600 > peer.score(
+        rows
+    )
+
+
 def test_bad_choices_of_k_and_starts_are_refused():
     with pytest.raises(ValueError, match="at least one"):
         so.fit_mixture([1, 2, 3], [])

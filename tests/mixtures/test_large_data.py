@@ -134,3 +134,25 @@ def test_where_arrays_lie_in_memory_does_not_change_a_sum():
         for weights in (tables.ABSENT, read_only(space[:0]))
     )
     assert far == near
+
+
+@pytest.mark.parametrize("change", [np.negative, np.fliplr, np.flipud])
+def test_a_borrowed_table_notices_changes_that_keep_its_sum(change):
+    rows = ROWS[:1000].copy()
+    table = tables.BorrowedTable(tables.Block(0, rows))
+    table.total(lambda block: (0,))
+    rows[:] = change(rows)
+    with pytest.raises(RuntimeError, match="changed during the run"):
+        table.total(lambda block: (0,))
+
+
+def test_dask_chunks_may_be_masked_or_empty_and_errors_count_rows_from_the_top():
+    rows = with_gaps(ROWS[:900], 0.1)
+    masked = da.ma.masked_equal(da.from_array(np.nan_to_num(rows), (300, 3)), 0)
+    assert opening(masked) == opening(rows)
+    mixture = opening(rows)[0].best
+    lazy = da.from_array(rows, ((0, 500, 0, 400), 3))
+    assert np.array_equal(mixture.predict(lazy).compute(), mixture.predict(rows))
+    rows[700, 1] = np.inf
+    with pytest.raises(ValueError, match="row 700, column 1"):
+        mixture.predict(da.from_array(rows, (300, 3))).compute()

@@ -90,6 +90,7 @@ def test_a_likelihood_that_turns_nan_fails_and_keeps_the_best():
         ((e_step, lambda days: None, START), TypeError, "m_step must return"),
         ((e_step, m_step, object()), TypeError, "numbers and arrays"),
         ((e_step, m_step, (0.3, np.nan, 1)), ValueError, "finite"),
+        ((e_step, m_step, np.array([1j])), TypeError, "must be real"),
         ((None, m_step, START), TypeError, "callable"),
     ],
 )
@@ -123,3 +124,21 @@ def test_a_stage_acts_once_an_iteration_on_either_side_of_accelerated():
 def test_accelerated_refuses_other_families():
     with pytest.raises(TypeError, match="fits only"):
         so.accelerated()(so.Stream(lambda snapshot: snapshot, so.Snapshot()))
+
+
+def test_a_step_may_update_its_dict_in_place():
+    def halved(parameters):
+        parameters["x"] /= 2
+        return parameters
+
+    stream = so.expectation_maximization(lambda p: (p, -(p["x"] ** 2)), halved, {"x": 8})
+    assert [snapshot.current["x"] for snapshot in list(islice(stream, 3))] == [8, 4, 2]
+
+
+@pytest.mark.parametrize("stages", [[], [so.accelerated()]])
+@pytest.mark.parametrize(("value", "status"), [(-np.inf, "converged"), (np.nan, "no valid value")])
+def test_a_parameter_may_become_infinite_but_not_nan(stages, value, status):
+    stream = so.expectation_maximization(
+        lambda p: (p, -(p[0] ** 2)), lambda p: (p[0] / 2, value), (1, 0)
+    )
+    assert so.pipe(stream, *stages, so.until(so.max_iterations(99)), so.last).status == status

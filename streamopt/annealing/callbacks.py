@@ -23,9 +23,7 @@ def generator(key: Key) -> contextlib.AbstractContextManager[Any]:
 
 def inner_jit(function: Function) -> Function:
     """Compile a function that only compiled code calls: with no wrappers, that is much quicker."""
-    return jit(
-        function, cache=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
-    )
+    return jit(function, cache=False, forceinline=True, no_cpython_wrapper=True)
 
 
 def acceptor(compiled: bool) -> Function:

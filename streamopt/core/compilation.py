@@ -19,7 +19,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 FAST_MATH = frozenset({"reassoc", "contract", "arcp", "nsz"})
 """Lets sums vectorise, and unlike `fastmath=True` keeps NaN and infinity meaningful."""
 
-_DEFAULTS = {"error_model": "numpy", "fastmath": False}
+# Nothing calls our functions through a C pointer, and that wrapper takes time to compile.
+_DEFAULTS = {"error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
 _unregistered: list[tuple[Callable[..., Any], dict[str, Any]]] = []
 _lock = threading.RLock()
 

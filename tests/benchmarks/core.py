@@ -1,7 +1,9 @@
-"""What the model itself costs: stages, imports, checkpoints and parallel evaluation."""
+"""What the model itself costs: stages, imports, first_results, checkpoints and parallel evaluation."""
 
+import functools
 import itertools
 import logging
+import os
 import resource
 import subprocess
 import sys
@@ -66,6 +68,32 @@ def imports(options):
         for name in ("numpy", "streamopt")
     )
     print(f"import streamopt takes {duration(ours - numpy)} more than import numpy (target 150 ms)")
+
+
+FIRST_CALLS = {
+    "one root": "so.find_root(lambda x: x**3 - 2, 0, 3)",
+    "a batch of roots": "so.find_root(lambda x, c: x**3 - c, 0, 3, args=([1, 2],))",
+    "a tour": "so.solve(so.simulated_annealing(so.problems.tour(rows)), so.max_iterations(20))",
+    "cma_es": "so.solve(so.cma_es(sum, box), so.max_iterations(20))",
+    "evolution_strategy": "so.solve(so.evolution_strategy(sum, box), so.max_iterations(20))",
+    "genetic_algorithm": "so.solve(so.genetic_algorithm(sum, box), so.max_iterations(20))",
+    "fit_mixture": "so.fit_mixture(rows, 2)",
+    "minimize": "so.minimize(lambda x: abs(x).sum(), box, budget=1000)",
+}
+
+
+def first_results(options):
+    setup = (
+        "import numpy as np, streamopt as so; box = [(-5, 4)] * 5; "
+        "rows = np.random.default_rng(0).random((200, 2))"
+    )
+    for name, call in FIRST_CALLS.items():
+        with tempfile.TemporaryDirectory() as cache:
+            command = [sys.executable, "-c", f"{setup}; {call}"]
+            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+            run = functools.partial(subprocess.run, command, env=environment, check=True)
+            cold, warm = least_seconds(run, 1), least_seconds(run, 2)
+        print(f"{name:<20}{duration(cold):>8} cold (target 8 s), {duration(warm)} warm (1.5 s)")
 
 
 def checkpoints(options):

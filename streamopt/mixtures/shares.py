@@ -13,6 +13,8 @@ NEGLIGIBLE = -40.0
 
 UNDERFLOW = -708.0
 
+_ROOT_HALF = int(np.sqrt(0.5).view(np.int64))  # As bits.
+
 
 @kernel(fastmath=True)
 def normalise(
@@ -42,8 +44,8 @@ def normalise(
                 shares[c, r] = share
                 totals[r] += share
     for r in range(n):
-        if totals[r] != 1:
-            scores[r] += math.log(totals[r])
+        scores[r] += _log(totals[r])
+    for r in range(n):
         totals[r] = (weights[r] if len(weights) else 1.0) / totals[r]
     for c in range(k):
         for r in range(n):
@@ -65,3 +67,16 @@ def _exp(x: float, cutoff: float) -> float:
     odd = ((42 * square + 10080) * square + 332640) * rest
     scale = np.int64((np.int64(np.int32(whole)) + 1023) << 52).view(np.float64)
     return (even + odd) / (even - odd) * scale if x > cutoff else 0.0
+
+
+@inlined
+def _log(x: float) -> float:
+    """log(x) for x >= 1, in a form that vectorises."""
+    bits = np.float64(x).view(np.int64)
+    power = (bits - _ROOT_HALF) >> 52
+    rest = np.int64(bits - (power << 52)).view(np.float64)
+    ratio = (rest - 1) / (rest + 1)
+    series = 0.0
+    for term in range(10):  # log(rest) is 2 artanh(ratio).
+        series = series * (ratio * ratio) + 2 / (19 - 2 * term)
+    return float(np.int32(power) * math.log(2) + ratio * series)

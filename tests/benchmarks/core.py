@@ -1,4 +1,4 @@
-"""What the model itself costs: stages, imports, first_results, checkpoints and parallel evaluation."""
+"""Costs of the model: stages, imports, first results, checkpoints and parallel evaluation."""
 
 import functools
 import itertools

@@ -18,7 +18,7 @@ from streamopt.core.problem import total_violation
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import Run
 from streamopt.core.spaces import Box
-from streamopt.core.status import CONVERGED, Status
+from streamopt.core.status import CONVERGED, RUNNING, Status
 from streamopt.hybrids.quasi_newton import descent, next_length, updated
 
 _EPSILON = 2.0**-52
@@ -29,6 +29,9 @@ _BOLDNESS = 1e3
 """The first model's step, in units. BFGS soon mends too low a curvature, but not too high."""
 
 _FIRST_REACH = 0.1
+_MISFIT = 1e3
+"""Units this many times off the size of the point are not trusted to end a search."""
+
 _RUNAWAY = 1e18
 _MOST_TRIALS = 12
 
@@ -111,7 +114,7 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         point = self.box.snapped(self.box.encode(self.x0))
         units = extents(self.box, point)[self.free]
         s = LocalSnapshot(iteration=-1, run=run, point=point, batch=point[None], units=units)
-        return s.changed(batch=np.vstack([point, self._differencing(s).batch]))
+        return self._begun(s)
 
     def propose(self, snapshot: LocalSnapshot) -> tuple[Array, Any]:
         return snapshot.batch, None
@@ -127,6 +130,13 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         """`extra` holds the constraints' excesses, if the caller has them already."""
         excesses = self.problem.excesses(genes) if extra is None else extra
         s, outputs = snapshot, np.hstack([self.problem.sign * values[:, None], excesses])
+        if self.problem.constraints and not s.best_cost < math.inf:
+            # An objective is often undefined outside its constraints, so follow those alone.
+            valid = outputs[:, 0] < math.inf
+            if not valid.any():
+                outputs[:, 0] = 0.0
+            elif len(s.outputs):
+                return {"status": CONVERGED}
         if not len(s.outputs):
             s, genes, outputs = s.changed(outputs=outputs[0]), genes[1:], outputs[1:]
         if not np.isfinite(s.outputs).all() or s.evaluations > 100 * (len(self.free) + 5) ** 2:
@@ -139,7 +149,23 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
                     s = self._tried(s, np.vstack([s.trials[:-1], [s.trials[-1, 0], *outputs[0]]]))
             except np.linalg.LinAlgError:
                 s = self._set_back(s)
-        return vars(s).copy()
+        return vars(self._rescaled(s) if s.status == CONVERGED else s).copy()
+
+    def _rescaled(self, s: LocalSnapshot) -> LocalSnapshot:
+        """Start afresh if the units were far off, as they are where 1e10 stands for no bound."""
+        sizes = np.minimum(np.maximum(abs(s.point), 1.0), self.box.high / 2 - self.box.low / 2)
+        sizes = sizes[self.free]
+        misfits = (s.units / _MISFIT > sizes) | (s.units < sizes / _MISFIT)
+        if not misfits.any():
+            return s
+        units = np.where(misfits, sizes, s.units)
+        return self._differencing(
+            s.changed(status=RUNNING, units=units, setbacks=0, factor=_nothing())
+        )
+
+    def _begun(self, s: LocalSnapshot) -> LocalSnapshot:
+        """Propose `point` itself, and its differences."""
+        return s.changed(batch=np.vstack([s.point, self._differencing(s).batch]))
 
     def _differencing(self, s: LocalSnapshot) -> LocalSnapshot:
         """Propose points close to `point`, one along each of a full set of directions."""
@@ -215,12 +241,15 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
     ) -> tuple[Floats, Floats] | None:
         """A model's best step within bounds and linearised constraints, and their multipliers."""
         x = s.point[self.free]
-        # Aim just inside, since points that close in from outside are never feasible.
-        inside = -excesses - self._margins(s)
-        room = np.concatenate([inside, self.box.high[self.free] - x, x - self.box.low[self.free]])
+        to_bounds = np.append(self.box.high[self.free] - x, x - self.box.low[self.free])
         normals = np.concatenate([s.jacobian[1:] @ factor, factor, -factor])
-        found = descent(gradient @ factor, normals, room)
-        return found and (factor @ found[0], found[1][: len(excesses)])
+        # Aim just inside, since points that close in from outside are never feasible. Where
+        # limits face each other there is no inside, and rounding may even leave no edge.
+        for side in (1, 0, -1) if len(excesses) else (1,):
+            room = np.append(-excesses - side * self._margins(s), to_bounds)
+            if found := descent(gradient @ factor, normals, room):
+                return factor @ found[0], found[1][: len(excesses)]
+        return None
 
     def _searching(self, s: LocalSnapshot, direction: Floats) -> LocalSnapshot:
         slope = float(s.merit_change(s.jacobian @ direction))
@@ -240,6 +269,10 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         """Try another point on the line, or move to the best so far."""
         changes = s.merit_change(trials[:, 1:] - s.outputs)
         changes[~np.isfinite(changes)] = math.inf
+        if s.setbacks and not self.box.bounded:
+            # With no bounds to hold it, the merit may fall for ever outside the constraints.
+            strayed = trials[:, 2:] > np.maximum(s.outputs[1:], abs(s.jacobian[1:]) @ s.units / 10)
+            changes[strayed.any(axis=1)] = math.inf
         # A step that ends on a constraint is as long as it should be.
         refine = not s.multipliers.any() if s.weights[0] else bool((trials[-1, 2:] > 0).any())
         length = next_length(trials[:, 0], changes, s.slope, refine)
@@ -254,13 +287,23 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         if not (changes[best] < 0 and step.any()):
             arrived = s.feasible and (abs(s.direction) < 1e-10 * s.units).all()
             return s.changed(status=CONVERGED) if arrived else self._set_back(s)
-        if (abs(step) > _RUNAWAY * s.units).any():
-            return s.changed(status=Status.DIVERGED)
+        if not self.box.bounded and (abs(step) > _RUNAWAY * np.maximum(s.units, 1.0)).any():
+            return self._ran_away(s)
         outputs, gain = trials[best, 1:].copy(), -float(changes[best])
         gain = gain if s.weights[0] else math.inf
         return self._differencing(
             s.changed(point=point, outputs=outputs, direction=step, gain=gain)
         )
+
+    def _ran_away(self, s: LocalSnapshot) -> LocalSnapshot:
+        """Diverge, unless the cost only fell by leaving the constraints far behind."""
+        if (s.outputs[1:] <= self._margins(s) / math.sqrt(_EPSILON)).all():
+            return s.changed(status=Status.DIVERGED)
+        if s.setbacks:
+            return s.changed(status=CONVERGED)
+        point = self.box.encode(s.best)
+        s = s.changed(point=point, outputs=_nothing(), factor=_nothing(), setbacks=1, trials=None)
+        return self._begun(s)
 
     def _set_back(self, s: LocalSnapshot) -> LocalSnapshot:
         """Start afresh with wider differences; the second time, only to regain feasibility."""

@@ -76,8 +76,10 @@ def scipy_method(
     if ignored := [name for name, value in unused.items() if value is not None]:
         warnings.warn(f"streamopt ignores {', '.join(ignored)}", OptimizeWarning, stacklevel=3)
     if isinstance(bounds, Bounds):
-        bounds = np.column_stack(np.broadcast_arrays(bounds.lb, bounds.ub, x0)[:2])
+        bounds = np.column_stack(np.broadcast_arrays(bounds.lb, bounds.ub))
     if bounds is not None:
+        bounds = list(bounds)
+        bounds *= np.size(x0) if len(bounds) == 1 else 1
         box: Any = as_space(bounds)
         x0 = box.snapped(x0) if np.shape(x0) == (box.size,) else x0
     objective = (lambda x: fun(x, *args)) if args else fun

@@ -96,6 +96,44 @@ def test_published_design_optima(design, optimum):
     assert final.best_value == pytest.approx(optimum, rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("limits", "optimum"),
+    [
+        ([lambda x: x[0], lambda x: x.sum() - 1], [0, 0.5, 0.5]),
+        ([lambda x: x.sum() - 1, lambda x: 1 - x.sum()], [1 / 3] * 3),
+    ],
+)
+def test_constraints_that_leave_no_interior(limits, optimum):
+    final = so.minimize(
+        lambda x: np.sum((x - 1) ** 2), [(0, 9)] * 3, constraints=limits, budget=300, seed=1
+    )
+    np.testing.assert_allclose(final.best, optimum, atol=1e-6)
+
+
+def test_a_cost_that_falls_for_ever_only_outside_the_constraints():
+    final = so.minimize(np.prod, x0=[1, 1, 1], constraints=lambda x: x @ x - 3, budget=900, seed=2)
+    assert final.best_value == pytest.approx(-1)
+
+
+def test_a_cost_that_falls_for_ever_inside_them():
+    with pytest.raises(so.Failed, match="diverged"):
+        so.minimize(lambda x: x[0], x0=[1, 2], constraints=lambda x: 1 - x[0] - 3 * x[1], seed=2)
+
+
+def test_an_objective_that_is_undefined_outside_a_small_feasible_region():
+    def outside(x):
+        return np.sum((x - 6) ** 2) - 1
+
+    final = so.minimize(
+        lambda x: np.nan if outside(x) > 0 else x.sum(),
+        [(-5, 9)] * 6,
+        constraints=outside,
+        budget=1200,
+        seed=1,
+    )
+    assert final.best_value == pytest.approx(36 - np.sqrt(6), rel=1e-4)
+
+
 def test_the_example(capsys):
     runpy.run_path(example.__file__, run_name="__main__")
     assert "cost 1.72485 at" in capsys.readouterr().out
@@ -157,6 +195,11 @@ def test_with_no_bounds_it_starts_at_x0():
     final = so.minimize(lambda x: seen.append(x) or rosen(x / 100), x0=[-1, 0], budget=600, seed=1)
     assert seen[0].tolist() == [-1, 0]
     np.testing.assert_allclose(final.best, 100, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("space", "x0"), [([(-1e20, 1e20)] * 2, [-1, 2]), (None, [1e-20, 0])])
+def test_a_box_or_start_that_says_nothing_of_the_scale(space, x0):
+    assert so.minimize(rosen, space, x0=x0, budget=900, seed=1).best_value < 1e-12
 
 
 def test_no_bounds_and_no_x0():
@@ -234,6 +277,11 @@ class TestScipyMethod:
         assert (result.nfev, result.maxcv) == (400, 0)
         expected = scipy.optimize.minimize(cost, [2, -1], method="SLSQP", **problem)
         np.testing.assert_allclose(result.x, expected.x, atol=1e-5)
+
+    @pytest.mark.parametrize("bounds", [[(0, 0.5)], scipy.optimize.Bounds(0, 0.5)])
+    def test_one_pair_of_bounds_serves_every_coordinate(self, bounds):
+        result = self.minimize(rosen, [0, 0], bounds=bounds)
+        np.testing.assert_allclose(result.x, [0.5, 0.25], atol=1e-6)
 
     def test_a_failure_is_reported(self):
         result = self.minimize(lambda x: np.nan, [0.0])

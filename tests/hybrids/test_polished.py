@@ -62,6 +62,12 @@ def test_an_equality_that_the_optimiser_never_met():
     assert final.best_value == pytest.approx(17.0140173, rel=1e-6)
 
 
+@pytest.mark.parametrize("bound", [1e6, 1e20])
+def test_bounds_that_stand_for_none(bound):
+    final = polish(rosen, [(-bound, bound)] * 3, so.cma_es, x0=[-1, 2, 2], sigma=0.5)
+    np.testing.assert_allclose(final.best, 1, atol=1e-7)
+
+
 def test_values_in_single_precision():
     final = polish(lambda x: np.float32(5 + np.sum((x - 1) ** 2)), BOX)
     np.testing.assert_allclose(final.best, 1, atol=3e-3)

@@ -14,7 +14,7 @@ Bools: TypeAlias = NDArray[np.bool_]
 
 def read_only(array: Array) -> Array:
     """Lock an array that the caller owns, and return it."""
-    array.setflags(write=False)
+    array.setflags(False)  # type: ignore[call-arg]  # A keyword costs twice as much.
     return array
 
 

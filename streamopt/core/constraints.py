@@ -9,10 +9,11 @@ import numpy as np
 from streamopt.core import checks
 from streamopt.core.arrays import Array, Floats
 from streamopt.core.objectives import Objective, as_objective
-from streamopt.core.spaces import Space
+from streamopt.core.randomness import drawing
+from streamopt.core.spaces import Box, Space
 
 EQUALITY_TOLERANCE = 1e-6
-"""No search hits an equality exactly. This is relative to its right side, or absolute at zero."""
+"""No search hits an equality exactly. This is relative to its right side, or to `_size` at zero."""
 
 
 @attrs.frozen(eq=False)
@@ -22,6 +23,7 @@ class Constraint:
     function: Objective
     lower: Any = -np.inf
     upper: Any = 0.0
+    _sizes: dict[Space, Floats] = attrs.field(factory=dict, init=False, repr=False)
 
     def excess(self, space: Space, genes: Array) -> Floats:
         """A row for each candidate and a column for each finite bound; at most 0 where it holds."""
@@ -30,11 +32,27 @@ class Constraint:
             return values
         lower, upper, _ = np.broadcast_arrays(self.lower, self.upper, values[0])
         values = np.broadcast_to(values, (len(values), len(lower)))
-        slack = np.where(lower == upper, EQUALITY_TOLERANCE * np.where(upper, abs(upper), 1), 0)
+        slack = np.where(lower == upper, EQUALITY_TOLERANCE * abs(upper), 0)
+        if (at_zero := (lower == 0) & (upper == 0)).any():
+            slack = np.where(at_zero, EQUALITY_TOLERANCE * self._size(space), slack)
         below, above = np.isfinite(lower), np.isfinite(upper)
         return np.hstack(
             [(lower - slack)[below] - values[:, below], values[:, above] - (upper + slack)[above]]
         )
+
+    def _size(self, space: Space) -> Floats | float:
+        """How large each value gets at a few fixed points, capped at 1.
+
+        Without it, an equality in small units would hold everywhere.
+        """
+        if isinstance(space, Box) and not space.bounded:
+            return 1.0
+        if space not in self._sizes:
+            with drawing(0, 0) as rng:
+                genes = space.sample(rng, 8)
+            largest = np.fmax.reduce(abs(self.function.at(space, genes)).reshape(len(genes), -1))
+            self._sizes[space] = np.where((largest > 0) & (largest < 1), largest, 1.0)
+        return self._sizes[space]
 
 
 def as_constraints(constraints: Any) -> tuple[Constraint, ...]:
@@ -52,7 +70,7 @@ def _as_constraint(given: Any) -> Constraint:
         kind = checks.one_of("a constraint's type", given.get("type"), ("ineq", "eq"))
         function, args = checks.function("a constraint's fun", given.get("fun")), given.get("args")
         upper = np.inf if kind == "ineq" else 0.0
-        return _between(_WithArguments(function, tuple(args or ())), 0.0, upper)
+        return _between(_WithArguments(function, () if args is None else tuple(args)), 0.0, upper)
     if hasattr(given, "lb") and hasattr(given, "ub"):
         if hasattr(given, "A"):
             return _between(given.A.dot, given.lb, given.ub)

@@ -170,6 +170,9 @@ class Box(Space):
         columns = [column.tolist() for column in self.columns(genes).values()]
         return list(map(dict, map(zip, repeat(self.names), zip(*columns, strict=True))))
 
+    def solution(self, genes: Array) -> Any:
+        return read_only(genes.copy()) if self.plain else super().solution(genes)
+
     def columns(self, genes: Array) -> Any:
         if self.names is None:
             return self.decode(genes)

@@ -63,11 +63,13 @@ def memory(options):
 
 
 def imports(options):
-    numpy, ours = (
-        least_seconds(lambda name=name: subprocess.run([sys.executable, "-c", f"import {name}"]))
-        for name in ("numpy", "streamopt")
-    )
-    print(f"import streamopt takes {duration(ours - numpy)} more than import numpy (target 150 ms)")
+    def seconds(code):
+        return least_seconds(
+            lambda: subprocess.run([sys.executable, "-c", f"import numpy; {code}"])
+        )
+
+    for code in ("import streamopt", "from streamopt import *"):
+        print(f"{code}: {1e3 * (seconds(code) - seconds('')):.0f} ms beyond NumPy (target 150 ms)")
 
 
 FIRST_CALLS = {
@@ -153,4 +155,4 @@ def driver(options):
 
 
 if __name__ == "__main__":
-    main(memory, stages, imports, checkpoints, processes, driver)
+    main(memory, stages, imports, first_results, checkpoints, processes, driver)

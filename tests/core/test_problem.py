@@ -133,3 +133,11 @@ def test_a_tuple_from_a_vectorised_objective_holds_columns(count):
 def test_a_direction_that_is_no_flag_is_refused(optimiser, direction):
     with pytest.raises(TypeError, match="maximize must be True or False"):
         optimiser(sum, BOX, maximize=direction)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-9, 1e-30])
+@pytest.mark.parametrize("solve", [so.minimize, lambda *a, **k: so.solve(so.cma_es(*a, **k))])
+def test_an_equality_in_small_units_still_binds(solve, unit):
+    line = {"type": "eq", "fun": lambda x, a, b: unit * (x[0] + a * x[1] - b), "args": np.ones(2)}
+    best = solve(lambda x: x @ x, BOX, constraints=line, seed=1).best
+    np.testing.assert_allclose(best, 0.5, atol=1e-4)

@@ -74,7 +74,7 @@ class cooling(Adjustment):
                 + (
                     f"give {options}"
                     if options
-                    else "it has no such field, so drop the stage or apply it to each island"
+                    else "it has no such field, so drop the stage (for islands, apply it to each)"
                 )
             )
 

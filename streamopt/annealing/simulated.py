@@ -16,7 +16,7 @@ from streamopt.annealing.states import locked
 from streamopt.annealing.walker import Chain, Swept, Walker
 from streamopt.core import checks
 from streamopt.core.arrays import Floats
-from streamopt.core.problem import Problem, as_problem
+from streamopt.core.problem import Problem, as_problem, direction
 from streamopt.core.randomness import Seed, resolve_seed
 from streamopt.core.ranking import outranks
 from streamopt.core.search import INVALID_LIMIT, SearchSnapshot
@@ -186,7 +186,7 @@ def settings(
         walker, maximize = _walker_for(problem, x0), problem.maximize
     x0 = None if x0 is None else walker.checked(x0)
     moves = walker.moves if moves is None else checks.whole("moves_per_temperature", moves, least=1)
-    return problem, walker, maximize is not None and checks.flag("maximize", maximize), x0, moves
+    return problem, walker, direction(maximize), x0, moves
 
 
 def _walker_for(problem: Problem, x0: Any) -> Walker:

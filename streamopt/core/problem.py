@@ -17,7 +17,8 @@ def _optional_objective(function: Any) -> Objective | None:
     return None if function is None else as_objective(function)
 
 
-def _direction(maximize: Any) -> bool:
+def direction(maximize: Any) -> bool:
+    """`maximize=` as a flag, where None means the default: to minimise."""
     return maximize is not None and checks.flag("maximize", maximize)
 
 
@@ -38,7 +39,7 @@ class Problem:
     constraints: tuple[Constraint, ...] = attrs.field(
         default=(), converter=as_constraints, kw_only=True
     )
-    maximize: bool = attrs.field(default=False, converter=_direction, kw_only=True)
+    maximize: bool = attrs.field(default=False, converter=direction, kw_only=True)
     data: str = attrs.field(default="", kw_only=True, repr=False)
 
     @property

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 import attrs
 import numpy as np
 
+from streamopt.core.arrays import read_only
+
 R = TypeVar("R", bound="Record")
 
 RECORD_TYPES: dict[str, type["Record"]] = {}
@@ -127,8 +129,7 @@ def _frozen(value: Any) -> Any:
         # A read-only view, such as pandas gives, still changes with the array beneath it.
         owner = value.base if isinstance(value.base, np.ndarray) else value
         if value.flags.writeable or owner.flags.writeable:
-            value = value.copy(order="K")
-            value.setflags(write=False)
+            value = read_only(value.copy(order="K"))
     elif type(value) is tuple:
         return tuple(map(_frozen, value))
     return value

@@ -30,7 +30,7 @@ class SearchSnapshot(Snapshot):
     @property
     def best_cost(self) -> float:
         """`best_value` with the sign that makes lower better."""
-        return float(-self.best_value if self.run.maximize else self.best_value)
+        return float(self.run.sign * self.best_value)
 
     def failure(self, at_default_limit: bool) -> str | None:
         if not self.best_cost < math.inf:

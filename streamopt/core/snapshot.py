@@ -22,6 +22,11 @@ class Run(Record):
     space: str = attrs.field(default="", repr=False)
     data: str = attrs.field(default="", repr=False)
 
+    @property
+    def sign(self) -> float:
+        """The factor that turns values into costs, where lower is better."""
+        return -1.0 if self.maximize else 1.0
+
 
 @attrs.frozen(slots=False, kw_only=True)
 class Snapshot(Record):

@@ -14,10 +14,10 @@ from streamopt.core import checks
 from streamopt.core.randomness import child_seed, drawing
 from streamopt.core.ranking import outranks
 from streamopt.core.record import FrozenDict, Record
-from streamopt.core.snapshot import Run, S, Snapshot
+from streamopt.core.snapshot import S, Snapshot
 from streamopt.core.status import RUNNING, Status
 from streamopt.core.stream import Steering, Stream
-from streamopt.pipeline.sinks import default_rule
+from streamopt.pipeline.sinks import DefaultRule
 from streamopt.pipeline.stopping import Predicate, Rule, as_rule
 
 _COUNTS = ("evaluations", "failures")
@@ -89,7 +89,7 @@ class restarts(Steering):
 
     def wrap(self, inner: Stream[S]) -> tuple[Callable[[S], S], Callable[[], S]]:
         strategy = self._strategy_for(inner)
-        is_due = _DefaultRule() if self.when is None else self.when
+        is_due = DefaultRule() if self.when is None else self.when
 
         def shown(run: S, kept: Restarted, totals: dict[str, Any]) -> S:
             # BIPOP gives a small run at most half of what the large ones have spent.
@@ -122,19 +122,6 @@ class restarts(Steering):
                 f"strategy={self.strategy!r} needs cma_es or differential_evolution: leave it out"
             )
         return self.strategy or ("bipop" if resizable else "plain")
-
-
-class _DefaultRule:
-    """The default rule of the run under way, built once for each run."""
-
-    def __init__(self) -> None:
-        self._latest: tuple[Run, Predicate] | None = None
-
-    def __call__(self, run: Snapshot) -> Any:
-        latest = self._latest
-        if latest is None or latest[0] is not run.run:
-            self._latest = latest = run.run, default_rule(run).holds
-        return latest[1](run)
 
 
 def _whole(run: S, kept: Restarted, totals: dict[str, Any]) -> S:
@@ -172,7 +159,7 @@ def _own(run: Snapshot) -> FrozenDict:
 
 def _totals(whole: Snapshot, before: FrozenDict, run: Snapshot) -> dict[str, Any]:
     """The fields of the whole, once the run under way has gone from `before` to `run`."""
-    iteration, sign = whole.iteration + 1, -1.0 if whole.run.maximize else 1.0
+    iteration, sign = whole.iteration + 1, whole.run.sign
     totals = {"iteration": iteration, "run": whole.run, "memory": whole.memory}
     for name in _COUNTS:
         if hasattr(run, name):
@@ -185,4 +172,4 @@ def _totals(whole: Snapshot, before: FrozenDict, run: Snapshot) -> dict[str, Any
 
 
 def _is_valid(snapshot: Snapshot) -> bool:
-    return bool((-1 if snapshot.run.maximize else 1) * snapshot.best_value < math.inf)
+    return bool(snapshot.run.sign * snapshot.best_value < math.inf)

@@ -245,7 +245,7 @@ def unstacked(
 ) -> Mixture:
     """A mixture that takes over these arrays, unchecked."""
     for array in (weights, means, layers):
-        array.setflags(False)  # type: ignore[call-arg]
+        read_only(array)
     return assembled(
         Mixture,
         {

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from streamopt.core import checks
-from streamopt.core.snapshot import Failed, S, Snapshot
+from streamopt.core.snapshot import Failed, Run, S, Snapshot
 from streamopt.core.status import RUNNING
 from streamopt.core.stream import Stream
 from streamopt.pipeline.observers import any_of, close, plan_of, require_snapshots, stopped
@@ -18,7 +18,6 @@ from streamopt.pipeline.stopping import Predicate, Rule, as_rule, max_iterations
 T = TypeVar("T")
 
 _FALLBACK_RULE = max_iterations(100_000)
-_DEFAULT = Rule("default", lambda snapshot: default_rule(snapshot).holds(snapshot))
 
 
 def last(snapshots: Iterable[T]) -> T:
@@ -50,9 +49,11 @@ def solve(snapshots: Iterable[S], *rules: Predicate) -> S:
     adds_default = given is None or given.may_never_fire
     if not isinstance(snapshots, Stream):
         require_snapshots("solve", snapshots)
-        plan_of(snapshots).rules += [
-            rule for rule in (given, _DEFAULT if adds_default else None) if rule is not None
-        ]
+        planned = plan_of(snapshots).rules
+        if given is not None:
+            planned.append(given)
+        if adds_default:
+            planned.append(Rule("default", DefaultRule()))
     iterator: Iterator[S] = iter(snapshots)
     snapshot = None
     try:
@@ -87,6 +88,19 @@ def default_rule(first: Snapshot) -> Rule:
             source = remembered
     own = source.default_rule()
     return _FALLBACK_RULE if own is None else as_rule(own)
+
+
+class DefaultRule:
+    """The default rule of whichever run a snapshot belongs to, built once for each run."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[Run, Predicate] | None = None
+
+    def __call__(self, snapshot: Snapshot) -> Any:
+        latest = self._latest
+        if latest is None or latest[0] is not snapshot.run:
+            self._latest = latest = snapshot.run, default_rule(snapshot).holds
+        return latest[1](snapshot)
 
 
 def _trusted(snapshot: S, at_default_limit: bool) -> S:

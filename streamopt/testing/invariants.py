@@ -12,7 +12,7 @@ from streamopt.roots.snapshots import RootSnapshot
 
 def never_worsens(before: Snapshot, after: Snapshot) -> bool:
     """The invariant of an optimiser: no earlier best outranks a later one."""
-    sign = -1.0 if after.run.maximize else 1.0
+    sign = after.run.sign
     return not outranks(
         sign * before.best_value, before.violation, sign * after.best_value, after.violation
     ) and (math.isnan(before.best_value) or not math.isnan(after.best_value))

@@ -7,23 +7,21 @@ import attrs
 import numpy as np
 
 import streamopt as so
-from streamopt.core.population import PopulationMethod
-from streamopt.core.search import SearchSnapshot
 
 
 @attrs.frozen(kw_only=True)
-class ShrinkingSnapshot(SearchSnapshot):
+class ShrinkingSnapshot(so.SearchSnapshot):
     schedulable = ("radius",)
 
     radius: float = 1.0
 
 
 @attrs.frozen
-class ShrinkingSearch(PopulationMethod):
+class ShrinkingSearch(so.PopulationMethod):
     name = "shrinking_search"
     snapshot_type = ShrinkingSnapshot
 
-    count: int = 20
+    population: int = 20
 
     def initial(self, run):
         return ShrinkingSnapshot(iteration=-1, run=run)
@@ -31,7 +29,7 @@ class ShrinkingSearch(PopulationMethod):
     def propose(self, snapshot):
         space = self.problem.space
         with so.drawing(snapshot.run.seed, snapshot.iteration) as rng:
-            genes = space.sample(rng, self.count)
+            genes = space.sample(rng, self.population)
         if snapshot.best is not None:
             centre = space.encode(snapshot.best)
             genes = space.snapped(centre + snapshot.radius * (genes - centre))
@@ -41,8 +39,7 @@ class ShrinkingSearch(PopulationMethod):
         return {"radius": snapshot.radius * 0.9}
 
 
-def shrinking_search(objective, space, seed=None, **options):
-    return ShrinkingSearch(so.Problem(objective, space, **options)).stream(so.resolve_seed(seed))
+shrinking_search = so.optimiser(ShrinkingSearch)
 
 
 if __name__ == "__main__":

@@ -11,23 +11,22 @@ from .annealing import (
     reheating as reheating,
     simulated_annealing as simulated_annealing,
 )
-from .core.caching import cached as cached
-from .core.executors import parallel as parallel
-from .core.objectives import vectorized as vectorized
-from .core.problem import Problem as Problem
-from .core.randomness import drawing as drawing, resolve_seed as resolve_seed
-from .core.snapshot import Failed as Failed, Run as Run, Snapshot as Snapshot
-from .core.spaces import (
-    Bits as Bits,
-    Choice as Choice,
-    Integer as Integer,
-    Permutation as Permutation,
-    Real as Real,
+from .core.constructor import optimiser as optimiser
+from .core.population import (
+    Population as Population,
+    PopulationMethod as PopulationMethod,
+    PopulationSnapshot as PopulationSnapshot,
 )
-from .core.status import Status as Status
-from .core.stream import Stream as Stream
-from .core.threads import threads as threads
-from .core.tolerance import tolerant as tolerant
+from .core.randomness import drawing as drawing, resolve_seed as resolve_seed
+from .core.record import Record as Record
+from .core.search import SearchSnapshot as SearchSnapshot, record_best as record_best
+from .core.snapshot import Failed as Failed, Run as Run, Snapshot as Snapshot, Status as Status
+from .core.stream import (
+    Algorithm as Algorithm,
+    StageRecord as StageRecord,
+    Steering as Steering,
+    Stream as Stream,
+)
 from .evolution import (
     CMAES as CMAES,
     CMASnapshot as CMASnapshot,
@@ -53,15 +52,20 @@ from .genetic import (
     operators as operators,
 )
 from .hybrids import (
+    ChainSnapshot as ChainSnapshot,
     IslandsSnapshot as IslandsSnapshot,
     Portfolio as Portfolio,
     PortfolioSnapshot as PortfolioSnapshot,
+    RaceSnapshot as RaceSnapshot,
+    absorb as absorb,
     islands as islands,
     minimize as minimize,
     polished as polished,
     portfolio as portfolio,
+    race as race,
     restarts as restarts,
     scipy_method as scipy_method,
+    then as then,
 )
 from .mixtures import (
     EMSnapshot as EMSnapshot,
@@ -72,7 +76,15 @@ from .mixtures import (
     fit_mixture as fit_mixture,
     gaussian_mixture as gaussian_mixture,
 )
+from .objectives.caching import cached as cached
+from .objectives.calling import vectorized as vectorized
+from .objectives.executors import parallel as parallel
+from .objectives.problem import Problem as Problem
+from .objectives.tolerance import tolerant as tolerant
 from .pipeline import (
+    Flow as Flow,
+    Rule as Rule,
+    Schedule as Schedule,
     cauchy as cauchy,
     checkpoint as checkpoint,
     colder_than as colder_than,
@@ -81,6 +93,7 @@ from .pipeline import (
     geometric as geometric,
     history as history,
     improvements as improvements,
+    inject as inject,
     invariant as invariant,
     last as last,
     linear as linear,
@@ -90,9 +103,11 @@ from .pipeline import (
     max_evaluations as max_evaluations,
     max_iterations as max_iterations,
     max_seconds as max_seconds,
+    observer as observer,
     pipe as pipe,
     progress as progress,
     reached as reached,
+    repair as repair,
     resume as resume,
     save as save,
     solve as solve,
@@ -113,3 +128,7 @@ from .roots import (
     newton as newton,
     secant as secant,
 )
+from .spaces.box import Bits as Bits
+from .spaces.dimensions import Choice as Choice, Integer as Integer, Real as Real
+from .spaces.permutation import Permutation as Permutation
+from .support.threads import threads as threads

@@ -10,8 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from streamopt.core.arrays import Floats, Ints
-from streamopt.core.status import CONVERGED
+from streamopt.core.snapshot import CONVERGED
 from streamopt.mixtures.arguments import settings
 from streamopt.mixtures.expectation import Densities
 from streamopt.mixtures.fitting import Contest
@@ -19,6 +18,7 @@ from streamopt.mixtures.gaussian import GaussianEM
 from streamopt.mixtures.mixture import CORRELATED, Mixture, stacked, unstacked
 from streamopt.mixtures.starts import Guess
 from streamopt.pipeline.stopping import max_iterations
+from streamopt.support.arrays import Floats, Ints
 
 __all__ = ["GaussianMixture"]
 

@@ -9,17 +9,17 @@ import numpy as np
 from streamopt.annealing.deltas import DeltaWalker
 from streamopt.annealing.metropolis import Function, sweeper, within
 from streamopt.annealing.walker import Chain, Key
-from streamopt.core.arrays import Array, Floats, Ints
-from streamopt.core.compilation import kernel, rule
-from streamopt.core.draws import bits, new_source
-from streamopt.core.problem import Problem
 from streamopt.core.randomness import drawing
-from streamopt.core.spaces import Space
+from streamopt.objectives.problem import Problem
+from streamopt.spaces.space import Space
+from streamopt.support.arrays import Array, Floats, Ints
+from streamopt.support.compilation import jitable, kernel
+from streamopt.support.draws import bits, new_source
 
 _source = kernel(new_source)
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def _accepts(rise: float, source: Array) -> bool:
     return within(rise, bits(source) >> np.uint64(11))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamopt.annealing.metropolis import Function, within
 from streamopt.annealing.walker import Key
-from streamopt.core.compilation import jit
+from streamopt.support.compilation import jit
 
 
 def generator(key: Key) -> contextlib.AbstractContextManager[Any]:
@@ -23,7 +23,7 @@ def generator(key: Key) -> contextlib.AbstractContextManager[Any]:
 
 def inner_jit(function: Function) -> Function:
     """Compile a function that only compiled code calls: with no wrappers, that is much quicker."""
-    return jit(function, cache=False, forceinline=True, no_cpython_wrapper=True)
+    return jit(function, cache=False, forceinline=True, called_from_python=False)
 
 
 def acceptor(compiled: bool) -> Function:

@@ -9,7 +9,7 @@ import numpy as np
 from streamopt.annealing.metropolis import SAMPLE, sizes_of
 from streamopt.annealing.states import locked
 from streamopt.annealing.walker import Chain, Key, Swept, Walker
-from streamopt.core.arrays import Floats
+from streamopt.support.arrays import Floats
 
 
 class DeltaWalker(Walker):

@@ -15,11 +15,12 @@ from streamopt.annealing.callbacks import generator
 from streamopt.annealing.metropolis import Function
 from streamopt.annealing.neighbours import whole_sweeper
 from streamopt.annealing.walker import Chain, Key, Rates, Swept, Walker
-from streamopt.core.arrays import Array, Floats
-from streamopt.core.compilation import is_compiled
-from streamopt.core.problem import Problem
 from streamopt.core.randomness import drawing
-from streamopt.core.spaces import Bits, Box, Permutation
+from streamopt.objectives.problem import Problem
+from streamopt.spaces.box import Bits, Box
+from streamopt.spaces.permutation import Permutation
+from streamopt.support.arrays import Array, Floats
+from streamopt.support.compilation import is_compiled
 
 _JUMP, _ALONG_TRAIL, _COORDINATE = range(3)
 """Kinds of move in a box. A short move of coordinate i is of kind `_COORDINATE + i`."""

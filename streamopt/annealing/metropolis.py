@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamopt.core.arrays import Floats
-from streamopt.core.compilation import rule
+from streamopt.support.arrays import Floats
+from streamopt.support.compilation import jitable
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -22,7 +22,7 @@ _LARGEST = sys.float_info.max
 _RISES = np.append(math.inf, -np.log(np.arange(1, 1025) / 1024))
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def within(rise: float, word: Any) -> bool:
     """`word / 2**53 < exp(-rise)` in compiled code: a table decides all but one in a thousand."""
     at = word >> np.uint64(43)

@@ -13,8 +13,8 @@ from streamopt.annealing.metropolis import Function, sweeper
 from streamopt.annealing.neighbours import Neighbours
 from streamopt.annealing.own import OwnStates
 from streamopt.annealing.walker import Chain, Key, Swept
-from streamopt.core.arrays import Floats
-from streamopt.core.compilation import is_compiled, jit
+from streamopt.support.arrays import Floats
+from streamopt.support.compilation import is_compiled, jit
 
 _SIGNATURES = (
     "Moves calls propose(state, rng), delta(state, move) and apply(state, move), "

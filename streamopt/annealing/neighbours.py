@@ -12,9 +12,9 @@ from streamopt.annealing.metropolis import SAMPLE, Function, sweeper
 from streamopt.annealing.own import OwnStates
 from streamopt.annealing.states import locked
 from streamopt.annealing.walker import Chain, Key, Swept
-from streamopt.core.compilation import is_compiled, jit
-from streamopt.core.ranking import outranks
-from streamopt.core.record import same
+from streamopt.support.compilation import is_compiled, jit
+from streamopt.support.ranking import outranks
+from streamopt.support.values import same
 
 _NOW, _TRIED, _BEST = range(3)
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from streamopt.annealing.states import copied, size_of
 from streamopt.annealing.walker import Chain, Key, Walker
-from streamopt.core import checks
-from streamopt.core.objectives import Objective, as_objective
 from streamopt.core.randomness import drawing
-from streamopt.core.record import brief
+from streamopt.objectives.calling import Objective, as_objective
+from streamopt.support import checks
+from streamopt.support.values import brief
 
 
 def _own_start(start: Any) -> Any:

@@ -9,8 +9,8 @@ import numpy as np
 from streamopt.annealing.automatic import temperatures_for
 from streamopt.annealing.metropolis import sizes_of
 from streamopt.annealing.walker import Rates
-from streamopt.core import checks
 from streamopt.pipeline.schedules import Schedule, as_schedule
+from streamopt.support import checks
 
 
 class adaptive(Schedule):
@@ -22,6 +22,8 @@ class adaptive(Schedule):
         target: A rate between 0 and 1, or a schedule of rates such as `geometric(0.5, 0.99)`.
         start: The first temperature. By default, the size of the first energy.
     """
+
+    saved_as = "adaptive"
 
     def __init__(self, target: float | Callable[[Any], float], start: float | None = None) -> None:
         if not callable(target):
@@ -57,6 +59,8 @@ class reheating(Schedule):
         patience: How many steps may pass in which the energy sets no new low for this cooling.
             A stream with no `energy` is judged by its `best_value`.
     """
+
+    saved_as = "reheating"
 
     def __init__(self, schedule: Schedule | Callable[[Any], float], patience: int) -> None:
         self.schedule = as_schedule(schedule)

@@ -14,18 +14,17 @@ from streamopt.annealing.metropolis import SAMPLE
 from streamopt.annealing.own import OwnStates
 from streamopt.annealing.states import locked
 from streamopt.annealing.walker import Chain, Swept, Walker
-from streamopt.core import checks
-from streamopt.core.arrays import Floats
-from streamopt.core.problem import Problem, as_problem, direction
 from streamopt.core.randomness import Seed, resolve_seed
-from streamopt.core.ranking import outranks
 from streamopt.core.search import INVALID_LIMIT, SearchSnapshot
-from streamopt.core.snapshot import Run
-from streamopt.core.spaces import Box
-from streamopt.core.status import Status
+from streamopt.core.snapshot import Run, Status
 from streamopt.core.stream import Algorithm, Steering, Stream
-from streamopt.core.threads import map_blocks
+from streamopt.objectives.problem import Problem, as_problem, direction
 from streamopt.pipeline.stopping import max_iterations
+from streamopt.spaces.box import Box
+from streamopt.support import checks
+from streamopt.support.arrays import Floats
+from streamopt.support.ranking import outranks
+from streamopt.support.threads import map_blocks
 
 _LONGEST_SWEEP = 2**20
 """A longer step is cut into sweeps of this many moves, to bound memory and let Ctrl-C in."""
@@ -94,9 +93,7 @@ class SimulatedAnnealing(Algorithm[AnnealingSnapshot]):
         return -1.0 if self.maximize else 1.0
 
     def describe(self, seed: int | None) -> Run:
-        if self.problem is None:
-            return Run(self.name, seed, self.maximize)
-        return self.problem.run(self.name, seed)
+        return super().describe(seed).changed(maximize=self.maximize)
 
     def default_stages(self) -> tuple[Steering, ...]:
         return (CoolingCycles(),)

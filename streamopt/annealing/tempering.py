@@ -19,11 +19,11 @@ from streamopt.annealing.simulated import (
     settings,
 )
 from streamopt.annealing.walker import Chain, Rates
-from streamopt.core import checks
 from streamopt.core.randomness import Seed, drawing, resolve_seed
-from streamopt.core.ranking import outranks
 from streamopt.core.stream import Steering, Stream
 from streamopt.pipeline.stopping import max_iterations
+from streamopt.support import checks
+from streamopt.support.ranking import outranks
 
 _DEFAULT_CHAINS = 8
 _DESCENT = 2.0**-40

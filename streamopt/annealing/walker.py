@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import attrs
 
 from streamopt.annealing.states import locked
-from streamopt.core.arrays import Floats
 from streamopt.core.record import Record
+from streamopt.support.arrays import Floats
 
 Key: TypeAlias = tuple[int, int, int]
 """The seed, iteration and lane that fix a sweep's draws."""

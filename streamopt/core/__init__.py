@@ -1,1 +1,1 @@
-"""Snapshots, streams, randomness, spaces, objectives and compilation."""
+"""The model. Read `snapshot`, `algorithm`, `stream`, `search` and `population`, in that order."""

@@ -1,21 +1,86 @@
 """The shape of every population method: propose genes, evaluate them, select."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamopt.core.arrays import Array, Floats
-from streamopt.core.problem import Problem, total_violation
 from streamopt.core.randomness import Seed, resolve_seed
-from streamopt.core.search import SearchSnapshot, tallied
-from streamopt.core.snapshot import Run
-from streamopt.core.status import CONVERGED, RUNNING, Status
+from streamopt.core.search import SearchSnapshot, record_best
+from streamopt.core.snapshot import RUNNING, Run
 from streamopt.core.stream import Algorithm
+from streamopt.objectives.problem import Problem, total_violation
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats, Ints, stacked
+from streamopt.support.ranking import new_best, ranked
 
 P = TypeVar("P", bound=SearchSnapshot)
+
+
+@attrs.frozen(eq=False)
+class Population:
+    """Evaluated individuals. They rank by validity, then by violation, then by value.
+
+    Attributes:
+        genes: A row for each individual.
+        values: The objective at each.
+        violations: How far each breaks the constraints.
+        maximize: Whether higher values are better.
+
+    >>> parents = Population([[0.0], [1.0]], [5.0, 1.0], [0.0, 0.0])
+    >>> parents.merge(Population([[2.0], [3.0]], [3.0, 0.0], [0.0, 0.1])).best(2).values
+    array([1., 3.])
+    """
+
+    genes: Array = attrs.field(converter=np.asarray)
+    values: Floats = attrs.field(converter=np.asarray)
+    violations: Floats = attrs.field(converter=np.asarray)
+    maximize: bool = False
+
+    def __len__(self) -> int:
+        return len(self.genes)
+
+    def __getitem__(self, rows: Array | slice) -> "Population":
+        return Population(self.genes[rows], self.values[rows], self.violations[rows], self.maximize)
+
+    def order(self) -> Ints:
+        """The indices from the best to the worst. Ties keep their order."""
+        # Copies, or Numba would compile for each mix of locked and writable arrays.
+        values, violations = self.values.astype(float), self.violations.astype(float)
+        return ranked(values, violations, -1.0 if self.maximize else 1.0)
+
+    def best(self, n: int) -> "Population":
+        """The best `n`, from the best down."""
+        return self[self.order()[:n]]
+
+    def merge(self, other: "Population") -> "Population":
+        """These individuals, and then the other's."""
+        pairs = zip(self._columns(), other._columns(), strict=True)
+        genes, values, violations = (stacked(*pair) for pair in pairs)
+        return Population(genes, values, violations, self.maximize)
+
+    def _columns(self) -> tuple[Array, Floats, Floats]:
+        return self.genes, self.values, self.violations
+
+
+@attrs.frozen(slots=False, kw_only=True)
+class PopulationSnapshot(SearchSnapshot):
+    """The snapshot of a method that keeps its members, so that others can join or replace them.
+
+    Attributes:
+        population: Genes, one row for each member.
+        values: The objective at each member.
+        violations: How far each member breaks the constraints.
+    """
+
+    saved_as: ClassVar[str] = "population"
+
+    population: Array = attrs.field(factory=lambda: np.empty((0, 0)))
+    values: Floats = attrs.field(factory=lambda: np.empty(0))
+    violations: Floats = attrs.field(factory=lambda: np.empty(0), repr=False)
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -23,10 +88,10 @@ class PopulationMethod(Algorithm[P], Generic[P]):
     """Frozen settings with pure `start`, `ask` and `tell`, which `step` joins by evaluating.
 
     A method supplies `initial`, `propose` and `select`.
-    """
 
-    name: ClassVar[str]
-    several_objectives: ClassVar[bool] = False
+    Args:
+        problem: The `Problem` to solve. For ask and tell, its objective may be None.
+    """
 
     problem: Problem
 
@@ -44,12 +109,37 @@ class PopulationMethod(Algorithm[P], Generic[P]):
     ) -> dict[str, Any]:
         """The method's own fields that change, given the proposal and its values."""
 
-    def admit(self, snapshot: P, genes: Array, values: Floats, violations: Floats) -> P:
-        """`snapshot` with evaluated migrants taken in. Counts and `best` stay as they are."""
-        raise NotImplementedError(f"{self.name} takes no migrants")
+    def first(self, seed: int) -> P:
+        return self.step(self.start(seed))
 
-    def describe(self, seed: int | None) -> Run:
-        return self.problem.run(self.name, seed)
+    def step(self, snapshot: P) -> P:
+        genes, extra = self.propose(snapshot)
+        values = self.problem.values(genes, self.several_objectives)
+        return self.advance(snapshot, genes, extra, values, self.problem.violations(genes))
+
+    def advance(
+        self, snapshot: P, genes: Array, extra: Any, values: Floats, violations: Floats
+    ) -> P:
+        """The next snapshot, once a proposal has its values."""
+        changes = self.select(snapshot, genes, extra, values, violations)
+        changes["iteration"] = snapshot.iteration + 1
+        return self.recorded(snapshot, genes, values, violations, changes)
+
+    def recorded(
+        self, snapshot: P, genes: Array, values: Floats, violations: Floats, changes: dict[str, Any]
+    ) -> P:
+        """`record_best` for a step that evaluated `genes`, and makes `changes`."""
+        s, spent = snapshot, len(values)
+        i, failed = new_best(values, violations, self.problem.sign, s.best_value, s.violation)
+        if i < 0 and (s.best is not None or not spent):
+            best = s.best, s.best_value, s.violation
+        else:
+            i = max(i, 0)
+            best = self.problem.space.solution(genes[i]), values.item(i), violations.item(i)
+        changes["evaluations"], changes["failures"] = spent, failed
+        return record_best(s, *best, **changes)
+
+    # Ask and tell
 
     def start(self, seed: Seed = None) -> P:
         """The snapshot to `ask` first. The first `tell` gives iteration 0."""
@@ -67,43 +157,77 @@ class PopulationMethod(Algorithm[P], Generic[P]):
         if snapshot.status != RUNNING:
             return snapshot.changed(iteration=snapshot.iteration + 1)
         genes, extra = self.propose(snapshot)
-        told = _one_each("values", values, len(genes), self.several_objectives)
+        told = checks.one_each("values", values, len(genes), self.several_objectives)
         broken = self.problem.violations(genes)
         if violations is not None:
-            excesses = _one_each("violations", violations, len(genes), several=True)
+            excesses = checks.one_each("violations", violations, len(genes), several=True)
             broken += total_violation(excesses if excesses.ndim == 2 else excesses[:, None])
         return self.advance(snapshot, genes, extra, told, broken)
 
-    def first(self, seed: int) -> P:
-        return self.step(self.start(seed))
+    # Members, for `islands`, `inject`, `repair` and `steer`
 
-    def step(self, snapshot: P) -> P:
-        genes, extra = self.propose(snapshot)
+    def members(self, snapshot: P) -> Population:
+        """The individuals that the next step builds on: a kept population, or else the best."""
+        s, maximize = snapshot, self.problem.maximize
+        if isinstance(s, PopulationSnapshot):
+            return Population(s.population, s.values, s.violations, maximize)
+        genes = self.problem.space.encode(s.best)[None]
+        return Population(genes, [s.best_value], [s.violation], maximize)
+
+    def with_members(self, snapshot: P, members: Population) -> P:
+        """`snapshot` with its members replaced, row for row."""
+        if not isinstance(snapshot, PopulationSnapshot):
+            raise TypeError(f"{self.name} has no members to replace: see so.PopulationSnapshot")
+        values, violations = members.values, members.violations
+        return snapshot.changed(population=members.genes, values=values, violations=violations)
+
+    def admit(self, snapshot: P, migrants: Population) -> P:
+        """`snapshot` with evaluated migrants in the rows of worse members, at no evaluation."""
+        if isinstance(snapshot, PopulationSnapshot):
+            count = len(snapshot.values)
+            pool = self.members(snapshot).merge(migrants)
+            kept, dropped = np.split(pool.order(), [count])
+            rows = np.arange(count)
+            rows[dropped[dropped < count]] = kept[kept >= count]
+            snapshot = self.with_members(snapshot, pool[rows])
+        top = migrants.best(1)
+        best = self.problem.space.solution(top.genes[0]), top.values.item(), top.violations.item()
+        return record_best(snapshot, *best, evaluations=0, iteration=snapshot.iteration)
+
+    def injected(self, snapshot: P, candidates: Sequence[Any]) -> P:
+        return self.admit(*self.evaluated(snapshot, self.problem.space.genes_of(candidates)))
+
+    def repaired(self, snapshot: P, repair: Callable[[Any], Any]) -> P:
+        space, members = self.problem.space, self.members(snapshot)
+        return self.with_genes(snapshot, members, space.mapped(repair, members.genes))
+
+    def steered(self, before: P, after: P) -> P:
+        if not isinstance(after, PopulationSnapshot):
+            return after
+        return self.with_genes(after, self.members(before), self.members(after).genes)
+
+    def restarted(self, growth: float = 1.0, narrowing: float = 1.0) -> Self:
+        size = getattr(self, "population", None)
+        if growth == 1 or not isinstance(size, int):
+            return super().restarted(growth, narrowing)
+        return attrs.evolve(self, population=int(growth * size))  # type: ignore[call-arg]
+
+    def with_genes(self, snapshot: P, old: Population, genes: Array) -> P:
+        """`snapshot` with `genes` for members. Those that `old` does not hold are evaluated."""
+        if genes is old.genes or np.array_equal(genes, old.genes):
+            return snapshot
+        if genes.shape != old.genes.shape:
+            raise ValueError(f"the population must keep its shape {old.genes.shape}: see so.inject")
+        rows, new = np.arange(len(old)), np.flatnonzero((genes != old.genes).any(axis=1))
+        rows[new] = len(old) + np.arange(len(new))
+        snapshot, fresh = self.evaluated(snapshot, self.problem.space.checked(genes[new]))
+        return self.with_members(snapshot, old.merge(fresh)[rows])
+
+    def evaluated(self, snapshot: P, genes: Array) -> tuple[P, Population]:
+        """Evaluate between two steps: the counts and the best go on, and the iteration does not."""
         values = self.problem.values(genes, self.several_objectives)
-        return self.advance(snapshot, genes, extra, values, self.problem.violations(genes))
-
-    def advance(
-        self, snapshot: P, genes: Array, extra: Any, values: Floats, violations: Floats
-    ) -> P:
-        changes = self.select(snapshot, genes, extra, values, violations)
-        changes.update(tallied(snapshot, self.problem, genes, values, violations))
-        following = snapshot.changed(**changes)
-        return settled(following) if following.status == CONVERGED else following
-
-
-def settled(snapshot: P) -> P:
-    """A converged snapshot, turned to a failure if its best is invalid or infeasible."""
-    if not snapshot.best_cost < np.inf:
-        return snapshot.changed(status=Status.NO_VALID_VALUE)
-    return snapshot.changed(status=Status.INFEASIBLE) if snapshot.violation > 0 else snapshot
-
-
-def _one_each(name: str, given: ArrayLike, count: int, several: bool) -> Floats:
-    values = np.asarray(given)
-    if values.dtype.kind not in "fiub":
-        raise TypeError(f"{name} must be numbers, with NaN for a failure, not {given!r:.80}")
-    if values.shape == (count, 1):
-        values = values[:, 0]
-    if values.shape[:1] != (count,) or values.ndim > 1 + several:
-        raise ValueError(f"{name} has shape {values.shape}, but ask gave {count} candidates")
-    return values.astype(np.float64, order="C")
+        violations = self.problem.violations(genes)
+        after = self.recorded(
+            snapshot, genes, values, violations, {"iteration": snapshot.iteration}
+        )
+        return after, Population(genes, values, violations, self.problem.maximize)

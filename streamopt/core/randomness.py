@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import digest
+from streamopt.support import checks
+from streamopt.support.arrays import digest
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -22,7 +22,14 @@ _idle: "list[Generator]" = []
 
 
 def resolve_seed(seed: Seed) -> int:
-    """The seed that a run records. None draws a fresh one, and a `Generator` is drawn from."""
+    """The seed that a run records.
+
+    Args:
+        seed: A whole number, a `Generator` to draw one from, or None for a fresh one.
+
+    Returns:
+        A whole number below 2**63.
+    """
     if seed is None:
         return int.from_bytes(os.urandom(8)) % _SEED_LIMIT
     if hasattr(seed, "bit_generator") and not isinstance(seed, int):
@@ -41,6 +48,11 @@ class drawing:
 
     Setting a pooled generator's state is far cheaper than making one, and lending keeps
     threads and nested runs apart. The generator must not outlive the block.
+
+    Args:
+        seed: The run's seed, `snapshot.run.seed`.
+        iteration: The snapshot's iteration.
+        lane: Separates independent uses within one iteration.
 
     >>> with drawing(seed=1, iteration=7) as rng:
     ...     first = rng.random()

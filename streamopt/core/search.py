@@ -1,15 +1,12 @@
-"""What every optimiser's snapshot keeps: the best so far and the counts."""
+"""What every search keeps, whatever its method: the best so far and the counts."""
 
 import math
 from typing import Any, ClassVar
 
 import attrs
 
-from streamopt.core.arrays import Array, Floats
-from streamopt.core.problem import Problem
-from streamopt.core.ranking import new_best
-from streamopt.core.snapshot import Snapshot
-from streamopt.core.status import Status
+from streamopt.core.snapshot import CONVERGED, RUNNING, S, Snapshot, Status
+from streamopt.support.ranking import outranks
 
 INVALID_LIMIT = 500
 """A run fails once it has made this many evaluations without one valid value."""
@@ -29,8 +26,8 @@ class SearchSnapshot(Snapshot):
 
     @property
     def best_cost(self) -> float:
-        """`best_value` with the sign that makes lower better."""
-        return float(self.run.sign * self.best_value)
+        """`best_value` on the scale where lower is better."""
+        return float(self.cost_of(self.best_value))
 
     def failure(self, at_default_limit: bool) -> str | None:
         if not self.best_cost < math.inf:
@@ -38,27 +35,56 @@ class SearchSnapshot(Snapshot):
         return super().failure(at_default_limit)
 
 
-def tallied(
-    snapshot: SearchSnapshot, problem: Problem, genes: Array, values: Floats, violations: Floats
-) -> dict[str, Any]:
-    """The shared fields that change in a step which evaluated `genes`."""
-    sign, iteration = problem.sign, snapshot.iteration + 1
-    best, failures = new_best(values, violations, sign, snapshot.best_value, snapshot.violation)
-    changes: dict[str, Any] = {
-        "iteration": iteration,
-        "evaluations": snapshot.evaluations + len(values),
-        "failures": snapshot.failures + failures,
-    }
-    if snapshot.best is None and len(values):
-        best = max(best, 0)
-    if best >= 0:
-        changes["best"] = problem.space.solution(genes[best])
-        changes["best_value"] = values.item(best)
-        changes["violation"] = violations.item(best)
+def record_best(
+    snapshot: S,
+    candidate: Any,
+    value: float,
+    violation: float = 0.0,
+    /,
+    *,
+    evaluations: int = 1,
+    failures: int = 0,
+    **changes: Any,
+) -> S:
+    """End a step: advance the iteration and the counts, and keep the better of two bests.
+
+    A run fails here if it has long found no valid value, or converges with no feasible one.
+
+    Args:
+        snapshot: The snapshot that the step began with.
+        candidate: The best solution that the step met.
+        value: Its value, in the user's own sign.
+        violation: How far it breaks the constraints.
+        evaluations: The step's evaluations.
+        failures: How many of those gave NaN.
+        **changes: Other fields to set. With `iteration`, that is set and not advanced.
+
+    Returns:
+        The next snapshot.
+
+    >>> after = record_best(Snapshot(best="a", best_value=3.0), "b", 2.0, evaluations=10)
+    >>> after.best, after.best_iteration, after.evaluations
+    ('b', 1, 10)
+    """
+    s = snapshot
+    iteration = changes.setdefault("iteration", s.iteration + 1)
+    changes["evaluations"] = total = s.evaluations + evaluations
+    if failures and isinstance(s, SearchSnapshot):
+        changes["failures"] = s.failures + failures
+    cost, held = s.cost_of(value), s.cost_of(s.best_value)
+    if outranks(cost, violation, held, s.violation) or (s.best is None and candidate is not None):
+        changes.update(best=candidate, best_value=value, violation=violation)
         changes["best_iteration"] = iteration
-    if (
-        not sign * changes.get("best_value", snapshot.best_value) < math.inf
-        and changes["evaluations"] >= INVALID_LIMIT
-    ):
-        changes["status"] = Status.NO_VALID_VALUE
-    return changes
+    else:
+        cost, violation = held, s.violation
+    if violation or not cost < math.inf:
+        changes["status"] = _verdict(changes.get("status", s.status), cost, total)
+    return s.changed(**changes)
+
+
+def _verdict(status: Status, cost: float, evaluations: int) -> Status:
+    """The status of a run whose best is invalid or infeasible."""
+    if cost < math.inf:
+        return Status.INFEASIBLE if status == CONVERGED else status
+    gives_up = status == CONVERGED or (status == RUNNING and evaluations >= INVALID_LIMIT)
+    return Status.NO_VALID_VALUE if gives_up else status

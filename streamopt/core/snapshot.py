@@ -2,17 +2,49 @@
 
 import math
 from collections.abc import Callable
+from enum import StrEnum
 from typing import Any, ClassVar, Self, TypeVar
 
 import attrs
 
-from streamopt.core.record import FrozenDict, Record, brief
-from streamopt.core.status import CONVERGED, RUNNING, Status
+from streamopt.core.record import Record
+from streamopt.support.values import FrozenDict, brief
+
+
+class Status(StrEnum):
+    """A snapshot's `status`. Members equal their strings. All but the first two are failures."""
+
+    RUNNING = "running"
+    CONVERGED = "converged"
+    NO_VALID_VALUE = "no valid value"
+    INFEASIBLE = "no feasible point"
+    DIVERGED = "diverged"
+    DEGENERATE = "degenerate"
+    NO_SIGN_CHANGE = "no sign change"
+    POLE = "pole"
+    JUMP = "jump"
+    NAN_VALUE = "nan value"
+    CYCLE = "cycle"
+    ZERO_DERIVATIVE = "zero derivative"
+    NO_PROGRESS = "no progress"
+
+
+# Looking a member up on its enum is slow enough to show in a stage's cost.
+RUNNING = Status.RUNNING
+CONVERGED = Status.CONVERGED
 
 
 @attrs.frozen(slots=False)
 class Run(Record):
-    """What all of a run's snapshots share. `space` and `data` are digests."""
+    """What all of a run's snapshots share.
+
+    Attributes:
+        algorithm: The algorithm's name.
+        seed: What fixes the run's draws; None if it makes none.
+        maximize: Whether higher values are better.
+        space: A digest of the space.
+        data: A digest of the data.
+    """
 
     saved_as: ClassVar[str] = "run"
 
@@ -48,6 +80,8 @@ class Snapshot(Record):
     saved_as: ClassVar[str] = "snapshot"
     schedulable: ClassVar[tuple[str, ...]] = ()
     """The fields that `cooling` may set."""
+    readouts: ClassVar[tuple[str, ...]] = ()
+    """The fields that only report: no step reads them, so `steer` refuses to change them."""
 
     iteration: int = 0
     evaluations: int = 0
@@ -59,6 +93,10 @@ class Snapshot(Record):
     stopped_by: tuple[str, ...] = ()
     run: Run = Run()
     memory: FrozenDict = attrs.field(default=FrozenDict(), converter=FrozenDict)
+
+    def cost_of(self, value: Any) -> float:
+        """A value such as `best_value`, on the scale where lower is better."""
+        return -value if self.run.maximize else value  # type: ignore[no-any-return]
 
     def has_reached(self, target: float) -> bool:
         """Whether `best` is feasible and at least as good as `target`."""
@@ -82,7 +120,12 @@ S = TypeVar("S", bound=Snapshot)
 
 
 class Failed(Exception):
-    """A run ended with no result to trust. `snapshot` is its last state."""
+    """A run ended with no result to trust.
+
+    Args:
+        message: The cause.
+        snapshot: The run's last state, which the exception keeps as `snapshot`.
+    """
 
     def __init__(self, message: str, snapshot: Snapshot) -> None:
         super().__init__(message, snapshot)

@@ -1,44 +1,99 @@
-"""A stream iterates a pure step for ever. Steering stages wrap that step."""
+"""An algorithm is a pure step, a stream iterates it for ever, and steering stages wrap it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from types import EllipsisType
 from typing import Any, ClassVar, Generic, Self
 
-from streamopt.core import checks
-from streamopt.core.record import FrozenDict, Record
-from streamopt.core.snapshot import Run, S, Snapshot
-from streamopt.core.status import RUNNING
+from streamopt.core.randomness import Seed, resolve_seed
+from streamopt.core.record import Record
+from streamopt.core.snapshot import RUNNING, Failed, Run, S, Snapshot
+from streamopt.objectives.problem import Problem
+from streamopt.support import checks
+from streamopt.support.values import FrozenDict
 
-_STAGE_NAMES: set[str | None] = set()
+IDLE_LIMIT = 2**20
+"""Snapshots that a finished run yields, in a second or so, before it takes its reader as stuck."""
 
 
 class Algorithm(ABC, Generic[S]):
-    """The frozen settings of a method: all that a run needs besides its seed."""
+    """The frozen settings of a method: all that a run needs besides its seed.
 
-    snapshot_type: ClassVar[type[Snapshot]]
+    A subclass writes `first` and `step`. The other methods are hooks with sound defaults.
+    """
 
-    @abstractmethod
-    def describe(self, seed: int | None) -> Run:
-        """The `run` record of a run from `seed`. `resume` refuses a snapshot that differs."""
+    name: ClassVar[str] = "custom"
+    snapshot_type: ClassVar[type[Snapshot] | None] = None
+    several_objectives: ClassVar[bool] = False
+    restart_strategy: ClassVar[str] = "plain"
+    problem: Problem | None = None
 
     @abstractmethod
     def first(self, seed: Any) -> S:
-        """The snapshot at iteration 0."""
+        """The snapshot at iteration 0, whose `run` is `describe(seed)`."""
 
     @abstractmethod
     def step(self, snapshot: S) -> S:
         """The next snapshot. Randomness comes from `snapshot.run.seed` and the iteration."""
 
+    def stream(self, seed: int | None) -> "Stream[S]":
+        """The run from `seed`, which is None if the algorithm draws nothing."""
+        return Stream.of(self, seed, self.default_stages())
+
+    def describe(self, seed: int | None) -> Run:
+        """The `run` record of a run from `seed`. `resume` refuses a snapshot that differs."""
+        if (problem := self.problem) is None:
+            return Run(self.name, seed)
+        return Run(self.name, seed, problem.maximize, problem.space.digest, problem.data)
+
     def default_stages(self) -> "tuple[Steering, ...]":
         """Steering that the stream starts with, such as an automatic schedule."""
         return ()
 
-    def stream(self, seed: int | None) -> "Stream[S]":
-        stream = Stream(self.step, partial(self.first, seed))
-        stream.algorithm, stream.seed = self, seed
-        stages = self.default_stages()
-        return stream.with_stages(stages) if stages else stream
+    def resumed(self, saved: S) -> S:
+        """For `resume`: the snapshot to open with, or an error if these settings cannot go on."""
+        if not isinstance(saved, self.snapshot_type or Snapshot):
+            raise ValueError(f"{self.name} cannot resume from a {type(saved).__name__}")
+        return saved
+
+    def restarted(self, growth: float = 1.0, narrowing: float = 1.0) -> Self:
+        """For `restarts`: settings with the population and the first step size scaled."""
+        if growth != 1:
+            raise ValueError(f"{self.name} has no `population` setting to grow: use plain restarts")
+        return self
+
+    def steered(self, before: S, after: S) -> S:
+        """For `steer`: `after`, with whatever follows from its changes brought up to date."""
+        return after
+
+    def injected(self, snapshot: S, candidates: Sequence[Any]) -> S:
+        """For `inject`: `snapshot`, with `candidates` evaluated and taken in."""
+        raise TypeError(f"{self.name} has no members to inject candidates among")
+
+    def repaired(self, snapshot: S, repair: Callable[[Any], Any]) -> S:
+        """For `repair`: `snapshot`, with each member replaced by its repair, at its true value."""
+        raise TypeError(f"{self.name} has no members to repair")
+
+
+class Functions(Algorithm[S]):
+    """The algorithm of `Stream(step, start)`."""
+
+    def __init__(self, step: Callable[[S], S], start: Any, problem: Problem | None) -> None:
+        self.function, self.start, self.problem = checks.function("step", step), start, problem
+
+    def first(self, seed: int | None) -> S:
+        first: S = self.start
+        if callable(first):
+            first = first() if seed is None else first(seed)
+        if not isinstance(first, Snapshot):
+            raise TypeError(f"a stream starts from a subclass of so.Snapshot, not {first!r}")
+        run = first.run if self.problem is None else super().describe(first.run.seed)
+        run = run.changed(algorithm=first.run.algorithm, seed=run.seed if seed is None else seed)
+        return first if run == first.run else first.changed(run=run)
+
+    def step(self, snapshot: S) -> S:
+        return self.function(snapshot)
 
 
 class Stream(Generic[S]):
@@ -50,11 +105,15 @@ class Stream(Generic[S]):
     Args:
         step: A pure function from one snapshot to the next.
         start: The first snapshot, or a function that the first `next` calls to make it.
+        seed: If given, even as None, the start is `start(seed)` and the seed goes in its `run`.
+            `restarts`, `then` and `race` can then give the stream other seeds.
+        problem: What the stream optimises, which `polished` needs to know.
 
     Attributes:
         latest: The snapshot last yielded; None before the first.
-        algorithm: The settings of a built-in stream.
+        algorithm: The settings behind the stream.
         stages: The steering stages applied so far, innermost first.
+        saved: The snapshot that `resume` has put in place of the start.
 
     >>> from itertools import islice
     >>> halve = lambda s: s.changed(iteration=s.iteration + 1, best=s.best / 2)
@@ -62,16 +121,52 @@ class Stream(Generic[S]):
     [8.0, 4.0, 2.0]
     """
 
-    algorithm: Any = None
-    seed: int | None = None
-    latest: S | None = None
+    algorithm: Any
+    seed: int | None
     stages: "tuple[Steering, ...]" = ()
-    _unsteered: "Stream[S] | None" = None
-    _resumed: S | None = None
+    saved: S | None = None
+    latest: S | None = None
+    _idle = 0
 
-    def __init__(self, step: Callable[[S], S], start: S | Callable[[], S]) -> None:
-        self._step = checks.function("step", step)
-        self._start = start
+    def __init__(
+        self,
+        step: Callable[[S], S],
+        start: S | Callable[..., S],
+        seed: Seed | EllipsisType = ...,
+        problem: Problem | None = None,
+    ) -> None:
+        self.algorithm = Functions(step, start, problem)
+        self.seed = None if isinstance(seed, EllipsisType) else resolve_seed(seed)
+        self._step = step
+        self._start: Callable[[], S] = partial(self.algorithm.first, self.seed)
+
+    @classmethod
+    def of(
+        cls,
+        algorithm: Algorithm[S],
+        seed: int | None,
+        stages: "tuple[Steering, ...]" = (),
+        saved: S | None = None,
+    ) -> "Stream[S]":
+        """A new stream from its parts."""
+        stream = cls.__new__(cls)
+        stream.algorithm, stream.seed, stream.stages, stream.saved = algorithm, seed, stages, saved
+        if stages:
+            stream._step, stream._start = stages[-1].wrap(cls.of(algorithm, seed, stages[:-1]))
+        else:
+            stream._step, stream._start = algorithm.step, partial(algorithm.first, seed)
+        return stream
+
+    def first(self) -> S:
+        """The snapshot that the stream opens with."""
+        if self.saved is None:
+            return self._start()
+        # A fork must not stop by the record of a stage that it lacks, which would never change.
+        names = {stage.name for stage in self.stages}
+        memory = self.saved.memory.items()
+        kept = {k: v for k, v in memory if k in names or not isinstance(v, StageRecord)}
+        first: S = self.algorithm.resumed(self.saved.changed(memory=FrozenDict(kept)))
+        return first
 
     def step(self, snapshot: S) -> S:
         """The snapshot after `snapshot`. Once a run has ended, only `iteration` advances."""
@@ -79,22 +174,19 @@ class Stream(Generic[S]):
             return self._step(snapshot)
         return snapshot.changed(iteration=snapshot.iteration + 1)
 
-    def first(self) -> S:
-        """The snapshot that the stream opens with."""
-        if self._resumed is not None:
-            return _without_absent_stages(self._resumed, self.stages)
-        first = self._start() if callable(self._start) else self._start
-        if not isinstance(first, Snapshot):
-            raise TypeError(f"a stream starts from a subclass of so.Snapshot, not {first!r}")
-        return first
-
-    def describe(self, seed: int | None) -> Run | None:
+    def describe(self) -> Run | None:
         """The `run` record, unless only a user's start function could tell."""
-        start = (self._unsteered or self)._start
-        if self.algorithm is None:
-            return start.run if isinstance(start, Snapshot) else None
-        run: Run = self.algorithm.describe(seed)
-        return run
+        if not isinstance(algorithm := self.algorithm, Functions):
+            return algorithm.describe(self.seed)  # type: ignore[no-any-return]
+        return None if callable(algorithm.start) else algorithm.first(self.seed).run
+
+    def with_stages(self, stages: "tuple[Steering, ...]") -> "Stream[S]":
+        """A new stream of the same algorithm and start, steered by exactly `stages`."""
+        return Stream.of(self.algorithm, self.seed, stages, self.saved)
+
+    def rebuilt(self, algorithm: Algorithm[S], seed: int | None) -> "Stream[S]":
+        """A new stream with the same stages, over other settings or another seed."""
+        return Stream.of(algorithm, seed, self.stages)
 
     def __iter__(self) -> Self:
         return self
@@ -103,82 +195,43 @@ class Stream(Generic[S]):
         latest = self.latest
         try:
             if latest is None:
-                latest = self.first()
+                self.latest = self.first()
+            elif latest.status is RUNNING or latest.status == RUNNING:
+                self.latest = self._step(latest)
             else:
-                # Going round `step` saves a call, which shows in the quickest algorithms.
-                latest = self._step(latest) if latest.status is RUNNING else self.step(latest)
-            self.latest = latest
+                self.latest = self._idled(latest)
         except StopIteration as error:
             # Let through, it would pass for the end of the stream.
             raise RuntimeError("the step raised StopIteration") from error
-        return latest
+        except BaseException as error:
+            keep_snapshot(error, latest)
+            raise
+        return self.latest
+
+    def _idled(self, latest: S) -> S:
+        self._idle += 1
+        if self._idle > IDLE_LIMIT:
+            raise RuntimeError(
+                f"the run ended as '{latest.status}' after {latest.evaluations} evaluations, and "
+                f"has repeated itself {IDLE_LIMIT:,} times: stop it with so.until(...)"
+            )
+        return self.step(latest)
 
     def __repr__(self) -> str:
-        name = (self.describe(self.seed) or Run()).algorithm
         place = "not started" if self.latest is None else f"at iteration {self.latest.iteration}"
-        return f"<Stream of {name}, {place}>"
+        return f"<Stream of {(self.describe() or Run()).algorithm}, {place}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A steered step is a closure, so send the stages and wrap the step again on arrival.
-        unsteered = self._unsteered or self
-        state = {name: getattr(self, name) for name in ("algorithm", "seed", "_resumed")}
-        return _unpickled, (unsteered._step, unsteered._start, state, self.stages, self.latest)
-
-    def with_stages(self, stages: "tuple[Steering, ...]") -> "Stream[S]":
-        """A new stream of the same algorithm and start, steered by exactly `stages`."""
-        unsteered = self._unsteered or self
-        step, start = unsteered._step, unsteered._start
-        for count in range(len(stages) + 1):
-            stream = Stream(step, start)
-            stream.algorithm, stream.seed = self.algorithm, self.seed
-            stream.stages, stream._unsteered = stages[:count], unsteered
-            if count < len(stages):
-                step, start = stages[count].wrap(stream)
-        stream._resumed = self._resumed
-        return stream
-
-    def resumed(self, snapshot: S) -> "Stream[S]":
-        """A new stream with the same step, which opens with `snapshot` whatever stages follow."""
-        stream = self.with_stages(self.stages)
-        stream._resumed = snapshot
-        return stream
-
-    def rebuilt(self, algorithm: Algorithm[S], seed: int | None) -> "Stream[S]":
-        """A new stream with the same stages, over other settings or another seed."""
-        return algorithm.stream(seed).with_stages(self.stages)
-
-
-def _without_absent_stages(snapshot: S, stages: "tuple[Steering, ...]") -> S:
-    """A fork must not stop by the record of a stage that it lacks, which would never change."""
-    absent = _STAGE_NAMES - {stage.name for stage in stages}
-    kept = {
-        key: value
-        for key, value in snapshot.memory.items()
-        if not (key in absent and isinstance(value, Record))
-    }
-    return (
-        snapshot if len(kept) == len(snapshot.memory) else snapshot.changed(memory=FrozenDict(kept))
-    )
-
-
-def _unpickled(
-    step: Any, start: Any, state: dict[str, Any], stages: Any, latest: S | None
-) -> Stream[S]:
-    unsteered: Stream[S] = Stream(step, start)
-    vars(unsteered).update(state)
-    stream = unsteered.with_stages(stages)
-    stream.latest = latest
-    return stream
+        parts = self.algorithm, self.seed, self.stages, self.saved
+        return Stream.of, parts, {"latest": self.latest}
 
 
 class Steering(ABC):
     """A stage that changes a run by wrapping its step: from `Stream` to `Stream`."""
 
-    name: ClassVar[str]
-    """Also the key in `memory` of the stage's own record, if it keeps one."""
-
-    def __init_subclass__(cls) -> None:
-        _STAGE_NAMES.add(vars(cls).get("name"))
+    name: ClassVar[str] = "this stage"
+    """Also the key in `memory` of the stage's `StageRecord`, if it keeps one."""
 
     @property
     def controls(self) -> str | None:
@@ -193,14 +246,17 @@ class Steering(ABC):
         """
 
     def __call__(self, stream: Stream[S], /) -> Stream[S]:
-        require_stream(self.name, stream)
-        if stream.latest is not None:
-            raise ValueError(
-                f"{self.name} cannot steer a stream that has started: apply it to a new stream, "
-                "or put so.resume(stream.latest) before it"
-            )
+        require_unstarted(self.name, stream)
         kept = [s for s in stream.stages if s.controls is None or s.controls != self.controls]
         return stream.with_stages((*kept, self))
+
+
+class StageRecord(Record):
+    """What a steering stage keeps in `memory`, under its name. A fork without it drops this."""
+
+    def default_rule(self) -> Callable[[Any], bool] | None:
+        """A stop rule for `solve` to use in place of the snapshot's own."""
+        return None
 
 
 def require_stream(stage: str, stream: object) -> None:
@@ -209,3 +265,22 @@ def require_stream(stage: str, stream: object) -> None:
             f"{stage} steers the run, so it needs a Stream, not a {type(stream).__name__}: "
             "move it before until, every, log and every other stage that only observes"
         )
+
+
+def require_unstarted(stage: str, stream: Stream[Any]) -> None:
+    require_stream(stage, stream)
+    if stream.latest is not None:
+        raise ValueError(
+            f"{stage} cannot steer a stream that has started: apply it to a new stream, "
+            "or put so.resume(stream.latest) before it"
+        )
+
+
+def keep_snapshot(error: BaseException, latest: object) -> None:
+    """Let the exception that ends a run carry the work done so far. `Failed` has its own."""
+    if latest is not None and not isinstance(error, Failed):
+        if "snapshot" not in vars(error):
+            error.add_note(
+                "The latest snapshot is this exception's .snapshot (sys.last_value.snapshot)"
+            )
+        vars(error)["snapshot"] = latest

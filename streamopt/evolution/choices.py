@@ -5,8 +5,8 @@ After Hamano et al. (2024), "CatCMA", but with a fixed learning rate.
 
 import numpy as np
 
-from streamopt.core.arrays import Floats
-from streamopt.core.spaces import Box
+from streamopt.spaces.box import Box
+from streamopt.support.arrays import Floats
 
 
 def even_odds(box: Box) -> Floats:

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from streamopt.core.arrays import Floats
-from streamopt.core.compilation import kernel, rule
+from streamopt.support.arrays import Floats
+from streamopt.support.compilation import jitable, kernel
 
 WORST_CONDITION = 1e14
 """Past this ratio of axes, the shortest is lost in the rounding of the longest."""
@@ -18,7 +18,7 @@ _MOST_SHRINKAGE = 0.75
 """One update takes at most this share of the variance in any direction."""
 
 
-@rule(fastmath=True, forceinline=True, _nrt=False)
+@jitable(fastmath=True, forceinline=True, allocates=False)
 def dot(left: Floats, i: int, right: Floats, j: int, count: int) -> float:
     """The product of the first `count` entries of two rows."""
     total = 0.0
@@ -27,7 +27,7 @@ def dot(left: Floats, i: int, right: Floats, j: int, count: int) -> float:
     return total
 
 
-@rule(fastmath=True, _nrt=False)
+@jitable(fastmath=True, allocates=False)
 def solve(factor: Floats, rows: Floats, row: int) -> None:
     """Multiply one of `rows` by the inverse of `factor`, in place."""
     for i in range(len(factor)):
@@ -63,7 +63,7 @@ def refreshed(factor: Floats, change: Floats, scales: Floats, paths: Floats) -> 
     return product
 
 
-@rule(fastmath=True, _nrt=False)
+@jitable(fastmath=True, allocates=False)
 def _decompose(change: Floats, share: float, root: Floats) -> bool:
     """Put the factor of I + share * change in `root`, if that matrix is positive definite."""
     for j in range(len(root)):

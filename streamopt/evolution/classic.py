@@ -10,17 +10,12 @@ from typing import Any, ClassVar, Literal
 import attrs
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats, Ints
-from streamopt.core.compilation import kernel
-from streamopt.core.population import PopulationMethod
+from streamopt.core.population import Population, PopulationMethod
 from streamopt.core.randomness import Seed, drawing, resolve_seed
-from streamopt.core.ranking import best_first
-from streamopt.core.snapshot import Run
-from streamopt.core.status import CONVERGED, Status
+from streamopt.core.snapshot import CONVERGED, Run, Status
 from streamopt.core.stream import Stream
 from streamopt.evolution.cholesky import WORST_CONDITION, condition_of, refreshed
-from streamopt.evolution.frame import Frame, box_problem
+from streamopt.evolution.frame import Frame
 from streamopt.evolution.generation import (
     PLATEAU_GROWTH,
     EvolutionSnapshot,
@@ -39,6 +34,11 @@ from streamopt.evolution.variation import (
     bred,
     strategy_shape,
 )
+from streamopt.objectives.problem import box_problem
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats, Ints
+from streamopt.support.compilation import kernel
+from streamopt.support.ranking import best_first
 
 _RETRIES = 5
 
@@ -184,11 +184,9 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
         steps.fill(1.0)
         return {"sigma": self.frame.sigma, "retried_at": (*in_vain, s.iteration + 1)}
 
-    def admit(
-        self, snapshot: StrategySnapshot, genes: Array, values: Floats, violations: Floats
-    ) -> StrategySnapshot:
+    def admit(self, snapshot: StrategySnapshot, migrants: Population) -> StrategySnapshot:
         """Let migrants replace worse parents. They take on the best parent's step sizes."""
-        changes, kept = with_migrants(snapshot, self.problem.sign, genes, values, violations)
+        changes, kept = with_migrants(self.members(snapshot), migrants)
         strategies = snapshot.strategies[np.where(kept < len(kept), kept, 0)]
         return snapshot.changed(**changes, strategies=strategies)
 

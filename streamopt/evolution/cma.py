@@ -10,21 +10,21 @@ from typing import Any, ClassVar, Self
 import attrs
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats, read_only
-from streamopt.core.population import PopulationMethod
+from streamopt.core.population import Population, PopulationMethod
 from streamopt.core.randomness import Seed, drawing, resolve_seed
-from streamopt.core.ranking import ranked
-from streamopt.core.snapshot import Run
-from streamopt.core.status import CONVERGED, Status
+from streamopt.core.snapshot import CONVERGED, Run, Status
 from streamopt.core.stream import Stream
 from streamopt.evolution import choices
 from streamopt.evolution.cholesky import WORST_CONDITION, condition_of, refreshed
 from streamopt.evolution.cma_rates import FACTOR, SIGMA, rates_for
 from streamopt.evolution.cma_update import adapted, sampled
-from streamopt.evolution.frame import DEVIATION, Frame, box_problem
+from streamopt.evolution.frame import DEVIATION, Frame
 from streamopt.evolution.generation import EvolutionSnapshot, progress, with_migrants
 from streamopt.evolution.repair import Repair
+from streamopt.objectives.problem import box_problem
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats, read_only
+from streamopt.support.ranking import ranked
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -79,6 +79,7 @@ class CMAES(PopulationMethod[CMASnapshot]):
     """
 
     name: ClassVar[str] = "cma_es"
+    restart_strategy: ClassVar[str] = "bipop"
     snapshot_type: ClassVar[type[CMASnapshot]] = CMASnapshot
 
     x0: Any = attrs.field(default=None, kw_only=True)
@@ -182,11 +183,9 @@ class CMAES(PopulationMethod[CMASnapshot]):
             "sigma": sigma, "scales": scales, "paths": paths, "pending": pending, **changes,
         }  # fmt: skip
 
-    def admit(
-        self, snapshot: CMASnapshot, genes: Array, values: Floats, violations: Floats
-    ) -> CMASnapshot:
+    def admit(self, snapshot: CMASnapshot, migrants: Population) -> CMASnapshot:
         """Move the mean to a migrant that beats the whole population."""
-        changes, kept = with_migrants(snapshot, self.problem.sign, genes, values, violations)
+        changes, kept = with_migrants(self.members(snapshot), migrants)
         if len(kept) and kept[0] >= len(kept):
             changes["mean"] = mean = changes["population"][0].copy()
             if len(snapshot.odds):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamopt.core.arrays import Floats
+from streamopt.support.arrays import Floats
 
 SIGMA, FACTOR, SCALES = range(3)
 """The rows of a snapshot's `paths`, of `Rates.weights` and of `Rates.paths`."""

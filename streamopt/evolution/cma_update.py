@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from streamopt.core.arrays import Floats, Ints
-from streamopt.core.compilation import kernel, rule
-from streamopt.core.draws import new_source, normal
-from streamopt.core.ranking import best_first
 from streamopt.evolution.cholesky import dot, solve
 from streamopt.evolution.cma_rates import DECAY, FACTOR, GAIN, NEUTRAL, RATE, SCALES, SIGMA
 from streamopt.evolution.frame import DEVIATION, HIGH, LOW, WHOLE, moved, rounded
 from streamopt.evolution.generation import PLATEAU_GROWTH, Standing, resolution, standing
+from streamopt.support.arrays import Floats, Ints
+from streamopt.support.compilation import jitable, kernel
+from streamopt.support.draws import new_source, normal
+from streamopt.support.ranking import best_first
 
 _GROUP = 16
 """The most draws that are made orthogonal to each other, which bounds the cost of doing so."""
@@ -68,7 +68,7 @@ def sampled(
     return genes, draws
 
 
-@rule(fastmath=True, forceinline=True)
+@jitable(fastmath=True, forceinline=True)
 def _four_from(k: int, count: int) -> tuple[int, int, int, int]:
     """Four rows from `k` on, padded with `k`. Short rows go twice as fast when taken in fours."""
     return k, k + (k + 1 < count), k + 2 * (k + 2 < count), k + 3 * (k + 3 < count)
@@ -141,7 +141,7 @@ def adapted(
     return new_mean, sigma, new_scales, paths, pending, spread, stands
 
 
-@rule(fastmath=True)
+@jitable(fastmath=True)
 def _changes(
     old_pending: Floats,
     whitened: Floats,
@@ -189,13 +189,13 @@ def _changes(
     return pending, diagonal
 
 
-@rule(fastmath=True)
+@jitable(fastmath=True)
 def _filled(decay: float, generation: int) -> float:
     """The variance that a path, which starts at zero, has reached under random selection."""
     return 1 - math.pow(1 - decay, 2.0 * generation)
 
 
-@rule(fastmath=True)
+@jitable(fastmath=True)
 def _confine(
     mean: Floats, sigma: float, scales: Floats, limits: Floats, least_whole: float
 ) -> tuple[float, float]:

@@ -11,15 +11,9 @@ from typing import Any, ClassVar, Self
 import attrs
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Bools, Floats
-from streamopt.core.compilation import kernel, rule
-from streamopt.core.draws import below, new_source, normal, uniform
-from streamopt.core.population import PopulationMethod
+from streamopt.core.population import Population, PopulationMethod
 from streamopt.core.randomness import Seed, resolve_seed
-from streamopt.core.ranking import best_first, outranks, ranked
-from streamopt.core.snapshot import Run
-from streamopt.core.status import CONVERGED
+from streamopt.core.snapshot import CONVERGED, Run
 from streamopt.core.stream import Stream
 from streamopt.evolution.frame import (
     CHOICE,
@@ -28,7 +22,6 @@ from streamopt.evolution.frame import (
     WHOLE,
     Frame,
     any_option,
-    box_problem,
     require_box,
     rounded,
 )
@@ -41,6 +34,12 @@ from streamopt.evolution.generation import (
     with_migrants,
 )
 from streamopt.evolution.repair import Repair
+from streamopt.objectives.problem import box_problem
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Bools, Floats
+from streamopt.support.compilation import jitable, kernel
+from streamopt.support.draws import below, new_source, normal, uniform
+from streamopt.support.ranking import best_first, outranks, ranked
 
 _SCALE, _CROSSOVER = range(2)
 _HISTORY = 6
@@ -66,6 +65,7 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
     """The settings of `differential_evolution`, with `start`, `ask` and `tell`."""
 
     name: ClassVar[str] = "differential_evolution"
+    restart_strategy: ClassVar[str] = "bipop"
     snapshot_type: ClassVar[type[DifferentialSnapshot]] = DifferentialSnapshot
 
     x0: Any = attrs.field(default=None, kw_only=True)
@@ -138,11 +138,9 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
         )  # fmt: skip
         return changes
 
-    def admit(
-        self, snapshot: DifferentialSnapshot, genes: Array, values: Floats, violations: Floats
-    ) -> DifferentialSnapshot:
+    def admit(self, snapshot: DifferentialSnapshot, migrants: Population) -> DifferentialSnapshot:
         """Let migrants replace the worst members, if they are better."""
-        changes, _ = with_migrants(snapshot, self.problem.sign, genes, values, violations)
+        changes, _ = with_migrants(self.members(snapshot), migrants)
         return snapshot.changed(**changes)
 
 
@@ -186,7 +184,7 @@ def _trials(
     return trials, controls
 
 
-@rule(_nrt=False)
+@jitable(allocates=False)
 def _whole(source: Array, donor: float, limits: Floats, i: int) -> float:
     """`donor` rounded at random, and now and then moved, since no difference revives a value."""
     if uniform(source) * len(limits) < 0.2:
@@ -237,7 +235,7 @@ def _survivors(
     return genes, sorted_values, sorted_violations, new_archive, successes, stands
 
 
-@rule
+@jitable
 def _remembered(successes: Floats, controls: Floats, won: Bools) -> Floats:
     """`successes`, with the mean controls of the winners in place of the oldest."""
     history = np.empty(successes.shape)

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats
-from streamopt.core.compilation import rule
-from streamopt.core.draws import below
-from streamopt.core.problem import Problem, as_problem
 from streamopt.core.randomness import drawing
-from streamopt.core.spaces import Box
+from streamopt.objectives.problem import Problem
+from streamopt.spaces.box import Box
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats
+from streamopt.support.compilation import jitable
+from streamopt.support.draws import below
 
 LOW, HIGH, MARGIN, DEVIATION, WHOLE, CHOICE = range(6)
 """The columns of `Frame.limits`. DEVIATION is the initial one. WHOLE marks integers and choices."""
@@ -85,17 +85,6 @@ class Frame:
         return genes
 
 
-def box_problem(
-    objective: Any, space: Any, maximize: bool | None, constraints: Any, x0: Any
-) -> Problem:
-    """As `as_problem`, but `x0` with no space stands for an unbounded box."""
-    if space is None and x0 is not None and not isinstance(objective, Problem):
-        unbounded = (-math.inf, math.inf)
-        named = isinstance(x0, Mapping)
-        space = dict.fromkeys(x0, unbounded) if named else [unbounded] * np.size(x0)
-    return as_problem(objective, space, maximize, constraints)
-
-
 def require_box(name: str, problem: Problem) -> Box:
     if not isinstance(problem.space, Box):
         raise TypeError(
@@ -116,7 +105,7 @@ def _deviations(box: Box, sigma: Any) -> Floats:
     return np.array([checks.positive(f"sigma of {box.label(i)}", s) for i, s in enumerate(sigma)])
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def moved(gene: float, step: float, limits: Floats, i: int) -> tuple[float, float]:
     """Gene `i` after a step along the folded line, and -1 if it ends mirrored, else 1."""
     low, high, margin = limits[i, LOW], limits[i, HIGH], limits[i, MARGIN]
@@ -126,7 +115,7 @@ def moved(gene: float, step: float, limits: Floats, i: int) -> tuple[float, floa
     return _folded(gene, step, low, high, margin)
 
 
-@rule
+@jitable
 def _folded(
     gene: float, step: float, low: float, high: float, margin: float
 ) -> tuple[float, float]:
@@ -145,7 +134,7 @@ def _folded(
     return (gene if low <= gene <= high else low), direction
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def rounded(gene: float, limits: Floats, i: int) -> float:
     """Gene `i` as the objective sees it."""
     if limits[i, WHOLE]:
@@ -153,7 +142,7 @@ def rounded(gene: float, limits: Floats, i: int) -> float:
     return gene
 
 
-@rule(_nrt=False)
+@jitable(allocates=False)
 def any_option(source: Array, limits: Floats, i: int) -> float:
     """A uniform draw for the choice that gene `i` is."""
     return float(below(source, int(limits[i, HIGH]) + 1))

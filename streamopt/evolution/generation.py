@@ -5,15 +5,14 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeAlias
 
 import attrs
-import numpy as np
 
-from streamopt.core.arrays import Array, Floats, Ints
-from streamopt.core.compilation import kernel, rule
-from streamopt.core.ranking import outranks, ranked
-from streamopt.core.search import SearchSnapshot
-from streamopt.core.status import CONVERGED
+from streamopt.core.population import Population, PopulationSnapshot
+from streamopt.core.snapshot import CONVERGED
 from streamopt.evolution.frame import DEVIATION, WHOLE
-from streamopt.pipeline.stopping import Rule, max_evaluations
+from streamopt.pipeline.stopping import max_evaluations, stalled
+from streamopt.support.arrays import Floats, Ints
+from streamopt.support.compilation import jitable, kernel
+from streamopt.support.ranking import outranks
 
 RESOLUTION = 1e-14
 """Numbers this close, relative to their size, differ only by rounding."""
@@ -28,15 +27,19 @@ _CREEP = 1e-10
 """A relative gain that is too small to count as progress."""
 
 
+class stagnant(stalled):
+    """Stalled by the median member, which luck barely moves."""
+
+    def improved_at(self, snapshot: Any) -> Any:
+        return snapshot.record_iteration
+
+
 @attrs.frozen(slots=False, kw_only=True)
-class EvolutionSnapshot(SearchSnapshot):
+class EvolutionSnapshot(PopulationSnapshot):
     """The snapshot of an evolution strategy.
 
     Attributes:
         offspring: The number of candidates that the next step evaluates.
-        population: Genes, one row for each member.
-        values: The objective at each member.
-        violations: How far each member breaks the constraints.
         record: The cost and violation of the best median member of any generation.
         record_iteration: When that was set. Unlike `best_iteration`, luck barely moves it.
         flat_generations: Generations since then in which most members tied.
@@ -45,9 +48,6 @@ class EvolutionSnapshot(SearchSnapshot):
     saved_as: ClassVar[str] = "evolution"
 
     offspring: int
-    population: Floats = attrs.field(factory=lambda: np.empty((0, 0)))
-    values: Floats = attrs.field(factory=lambda: np.empty(0))
-    violations: Floats = attrs.field(factory=lambda: np.empty(0), repr=False)
     record: tuple[float, float] = attrs.field(default=(math.inf, math.inf), repr=False)
     record_iteration: int = attrs.field(default=0, repr=False)
     flat_generations: int = attrs.field(default=0, repr=False)
@@ -55,15 +55,10 @@ class EvolutionSnapshot(SearchSnapshot):
     def default_rule(self) -> Callable[[Self], bool]:
         count, size = self.offspring, self.population.shape[1]
         patience = 100 + int(max(2000, 100 * size**1.5) / count)
-        stagnant = Rule(
-            f"stagnant({patience})",
-            lambda s: s.iteration - s.record_iteration >= patience,
-            lambda s: f"no progress since iteration {s.record_iteration}",
-        )
-        return stagnant | max_evaluations(max(1000 * (size + 5) ** 2, 2000 * count))
+        return stagnant(patience) | max_evaluations(max(1000 * (size + 5) ** 2, 2000 * count))
 
 
-@rule(_nrt=False)
+@jitable(allocates=False)
 def standing(values: Floats, violations: Floats, sign: float, order: Ints) -> Standing:
     best, middle, most = order[0], order[len(order) // 2], order[7 * len(order) // 10]
     if not sign * values[best] < math.inf:
@@ -75,7 +70,7 @@ def standing(values: Floats, violations: Floats, sign: float, order: Ints) -> St
     return sign * values[middle], violations[middle], flat
 
 
-@rule
+@jitable
 def resolution(gene: float, first_deviation: float) -> float:
     """The least deviation worth searching with.
 
@@ -84,7 +79,7 @@ def resolution(gene: float, first_deviation: float) -> float:
     return RESOLUTION * max(abs(gene), 1e-26 * first_deviation)
 
 
-@rule
+@jitable
 def _tie(one: float, other: float) -> bool:
     return one == other or abs(one - other) < RESOLUTION * abs(one)
 
@@ -116,14 +111,9 @@ def progress(snapshot: EvolutionSnapshot, stands: Standing, patience: int = 10) 
     return {"flat_generations": count} | ({"status": CONVERGED} if count >= patience else {})
 
 
-def with_migrants(
-    snapshot: EvolutionSnapshot, sign: float, genes: Array, values: Floats, violations: Floats
-) -> tuple[dict[str, Any], Ints]:
+def with_migrants(members: Population, migrants: Population) -> tuple[dict[str, Any], Ints]:
     """The best of members and migrants, and their indices among the members then the migrants."""
-    pooled = {
-        "population": np.vstack([snapshot.population, genes]),
-        "values": np.append(snapshot.values, values),
-        "violations": np.append(snapshot.violations, violations),
-    }
-    kept = ranked(pooled["values"], pooled["violations"], sign)[: len(snapshot.values)]
-    return {name: column[kept] for name, column in pooled.items()}, kept
+    pool = members.merge(migrants)
+    kept = pool.order()[: len(members)]
+    best = pool[kept]
+    return {"population": best.genes, "values": best.values, "violations": best.violations}, kept

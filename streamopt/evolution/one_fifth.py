@@ -4,12 +4,12 @@ from typing import Any, ClassVar
 
 import attrs
 
-from streamopt.core.arrays import Array, Floats
 from streamopt.core.randomness import Seed, resolve_seed
-from streamopt.core.ranking import outranks
 from streamopt.core.stream import Stream
 from streamopt.evolution.classic import EvolutionStrategy, StrategySnapshot
-from streamopt.evolution.frame import box_problem
+from streamopt.objectives.problem import box_problem
+from streamopt.support.arrays import Array, Floats
+from streamopt.support.ranking import outranks
 
 _FACTOR = 0.85
 _PERIODS = 10

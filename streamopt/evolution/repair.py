@@ -10,10 +10,10 @@ from typing import Self
 import attrs
 import numpy as np
 
-from streamopt.core.arrays import Bools, Floats
-from streamopt.core.constraints import Constraint
-from streamopt.core.problem import Problem, total_violation
 from streamopt.evolution.frame import DEVIATION, HIGH, LOW, WHOLE
+from streamopt.objectives.constraints import Constraint
+from streamopt.objectives.problem import Problem, total_violation
+from streamopt.support.arrays import Bools, Floats
 
 _BLOCK = 128
 _MOST_MOVES = 12

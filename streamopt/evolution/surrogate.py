@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from streamopt.core.arrays import Array, Floats
 from streamopt.core.snapshot import Run
 from streamopt.evolution.cma import CMAES, CMASnapshot
 from streamopt.evolution.surrogate_model import Model, term_count
+from streamopt.support.arrays import Array, Floats
 
 _TRUSTED = 0.85
 """The rank correlation with the latest true values from which a model may rank a generation."""

@@ -11,10 +11,10 @@ from typing import ClassVar
 import attrs
 import numpy as np
 
-from streamopt.core.arrays import Floats, read_only
-from streamopt.core.compilation import kernel, rule
 from streamopt.core.record import Record
 from streamopt.evolution.cholesky import dot, solve
+from streamopt.support.arrays import Floats, read_only
+from streamopt.support.compilation import jitable, kernel
 
 _MOST_TERMS = 1000
 _RIDGE = 1e-13
@@ -81,7 +81,7 @@ def _terms(genes: Floats, centre: Floats, widths: Floats, factor: Floats, count:
     return terms
 
 
-@rule
+@jitable
 def _next_pair(i: int, j: int, size: int) -> tuple[int, int]:
     """Walk a lower triangle one diagonal at a time, so that the squares come first."""
     return (i + 1, j + 1) if i + 1 < size else (i - j + 1, 0)
@@ -114,7 +114,7 @@ def _fit(terms: Floats, costs: Floats, size: int) -> tuple[Floats, Floats]:
     return coefficients, _solution(newton)
 
 
-@rule(fastmath=True)
+@jitable(fastmath=True)
 def _solution(system: Floats) -> Floats:
     """Solve a lower triangle for the row below it, in place. Empty unless positive definite."""
     size = system.shape[1]

@@ -8,18 +8,11 @@ import math
 
 import numpy as np
 
-from streamopt.core.arrays import Array, Floats
-from streamopt.core.compilation import kernel, rule
-from streamopt.core.draws import below, new_source, normal, uniform
 from streamopt.evolution.cholesky import dot
-from streamopt.evolution.frame import (
-    CHOICE,
-    DEVIATION,
-    WHOLE,
-    any_option,
-    moved,
-    rounded,
-)
+from streamopt.evolution.frame import CHOICE, DEVIATION, WHOLE, any_option, moved, rounded
+from streamopt.support.arrays import Array, Floats
+from streamopt.support.compilation import jitable, kernel
+from streamopt.support.draws import below, new_source, normal, uniform
 
 MUTATIONS = (
     "fixed",
@@ -39,7 +32,7 @@ _SKEW_RATE = 0.1
 _LEAST_STEP = 1e-60
 
 
-@rule
+@jitable
 def strategy_shape(mutation: int, size: int) -> tuple[int, int]:
     """The number of step sizes that a member has, and the number of its angles or skews."""
     others = size * (size - 1) // 2 if mutation == CORRELATED else size * (mutation == DIRECTED)
@@ -103,7 +96,7 @@ def bred(
     return genes, own, draws
 
 
-@rule(_nrt=False)
+@jitable(allocates=False)
 def _pair(
     source: Array, rows: Floats, i: int, one: int, other: int, mixing: int
 ) -> tuple[float, float]:
@@ -117,7 +110,7 @@ def _pair(
     return rows[one, i], rows[other, i]
 
 
-@rule(_nrt=False)
+@jitable(allocates=False)
 def _mutate_strategy(
     source: Array, own: Floats, k: int, mutation: int, size: int, least: float, most: float
 ) -> None:
@@ -135,12 +128,12 @@ def _mutate_strategy(
             own[k, i] += _SKEW_RATE * normal(source)
 
 
-@rule
+@jitable
 def _wrapped(angle: float) -> float:
     return angle - math.copysign(2 * math.pi, angle) if abs(angle) > math.pi else angle
 
 
-@rule(_nrt=False)
+@jitable(allocates=False)
 def _rotate(move: Floats, own: Floats, k: int) -> None:
     """Turn `move` in each plane of two coordinates by the child's angle for that plane."""
     size, column = len(move), own.shape[1]
@@ -151,7 +144,7 @@ def _rotate(move: Floats, own: Floats, k: int) -> None:
             move[i], move[j] = move[i] * cos - move[j] * sin, move[i] * sin + move[j] * cos
 
 
-@rule(_nrt=False)
+@jitable(allocates=False)
 def directed(source: Array, skew: float) -> float:
     """Hildebrand's density: two half normals, with the side of `skew` sqrt(1 + |skew|) as wide.
 

@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats, Ints
-from streamopt.core.compilation import kernel
-from streamopt.core.problem import as_problem
 from streamopt.core.randomness import Seed, resolve_seed
-from streamopt.core.ranking import best_first, outranks
 from streamopt.core.stream import Stream
 from streamopt.genetic.breeding import Breeder, Brood, GeneticSnapshot
 from streamopt.genetic.operators.catalogue import Operator
+from streamopt.objectives.problem import as_problem
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats, Ints
+from streamopt.support.compilation import kernel
+from streamopt.support.ranking import best_first, outranks
 
 
 def _checked_elite(elite: Any) -> int | None:

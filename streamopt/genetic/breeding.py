@@ -7,24 +7,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, Type
 import attrs
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats, Ints, read_only
-from streamopt.core.population import PopulationMethod
+from streamopt.core.population import Population, PopulationMethod
 from streamopt.core.randomness import drawing
 from streamopt.core.search import SearchSnapshot
-from streamopt.core.snapshot import Run
-from streamopt.core.spaces import Box
-from streamopt.core.status import CONVERGED
-from streamopt.genetic.genes import (
-    distinct_rows,
-    gene_radii,
-    gene_type,
-    given_genes,
-    mean_distance,
-    widened,
-)
+from streamopt.core.snapshot import CONVERGED, Run
+from streamopt.genetic.genes import gene_radii, gene_type, given_genes, mean_distance, widened
 from streamopt.genetic.operators.catalogue import Operator, resolved
 from streamopt.pipeline.stopping import max_iterations, stalled
+from streamopt.spaces.box import Box
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats, Ints, read_only
+from streamopt.support.distinct import distinct_rows
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -182,7 +175,12 @@ class Breeder(PopulationMethod[G], Generic[G]):
             changes["status"] = CONVERGED
         return changes
 
-    def admit(self, snapshot: G, genes: Array, values: Floats, violations: Floats) -> G:
+    def members(self, snapshot: G) -> Population:
+        s = snapshot
+        return Population(s.population, s.values, s.violations, self.problem.maximize)
+
+    def admit(self, snapshot: G, migrants: Population) -> G:
+        genes, values, violations = migrants.genes, migrants.values, migrants.violations
         space, members = self.problem.space, len(snapshot.genes)
         genes = space.snapped(genes) if isinstance(space, Box) else genes
         genes = self._stacked(snapshot.genes, genes)

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from streamopt.core.arrays import Array, Floats, Ints, read_only
-from streamopt.core.compilation import kernel, rule
-from streamopt.core.draws import bits, new_source
-from streamopt.core.spaces import Bits, Box, Permutation, Space
+from streamopt.spaces.box import Bits, Box
+from streamopt.spaces.permutation import Permutation
+from streamopt.spaces.space import Space
+from streamopt.support.arrays import Array, Floats, read_only
+from streamopt.support.compilation import jitable
 
 LOW, HIGH, DISCRETE, CATEGORICAL = range(4)
 """The rows of `Box.limits`."""
@@ -34,7 +35,7 @@ def encoding(space: Space) -> str:
     return "choices" if space.categorical.all() else "numbers"
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def snapped(gene: float, limits: Floats, j: int) -> float:
     """`Box.snapped` for gene `j`, in a kernel."""
     whole, low, high = np.rint(gene) + 0.0, limits[LOW, j], limits[HIGH, j]
@@ -57,49 +58,6 @@ def given_genes(x0: Any, space: Space) -> Array:
     else:
         genes = [space.encode(each, f"x0[{i}]") for i, each in enumerate(x0)]
     return read_only(np.array(genes, gene_type(space)).reshape(-1, space.size))
-
-
-def distinct_rows(genes: Array, start: int = 0) -> tuple[Ints, Ints]:
-    """The rows from `start` on that equal no earlier row; and each row's first equal."""
-    whole_words = genes.shape[1] * genes.itemsize % 4 == 0
-    return _distinct_rows(genes.view(np.uint32 if whole_words else np.uint8), start)
-
-
-@kernel
-def _distinct_rows(rows: Array, start: int) -> tuple[Ints, Ints]:
-    count, width = rows.shape
-    source = new_source(0, 0, 0)
-    keys = np.empty(width, np.uint32)
-    for j in range(width):
-        keys[j] = bits(source)
-    hashes = np.empty(count, np.uint64)
-    for i in range(count):
-        total = np.uint64(0)
-        for j in range(width):
-            total += np.uint64(keys[j]) * np.uint64(rows[i, j])
-        source[0] = total
-        hashes[i] = bits(source)
-    slots = 4
-    while slots < 4 * count:
-        slots *= 2
-    table = np.zeros(slots, np.int32)  # Open addressing. An entry is a row's index plus one.
-    firsts, distinct, found = np.empty(count, np.int64), np.empty(count, np.int64), 0
-    for i in range(count):
-        slot = np.int64(hashes[i]) & (slots - 1)
-        while table[slot]:
-            other = table[slot] - 1
-            if hashes[other] == hashes[i]:
-                differs = False
-                for j in range(width):
-                    differs |= rows[i, j] != rows[other, j]
-                if not differs:
-                    break
-            slot = (slot + 1) & (slots - 1)
-        else:
-            table[slot], distinct[found] = i + 1, i
-            found += i >= start
-        firsts[i] = table[slot] - 1
-    return distinct[:found], firsts
 
 
 def gene_radii(space: Space) -> Floats:

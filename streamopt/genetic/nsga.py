@@ -8,20 +8,18 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamopt.core.arrays import Array, Floats, Ints, read_only
-from streamopt.core.population import settled
-from streamopt.core.problem import as_problem
 from streamopt.core.randomness import Seed, resolve_seed
-from streamopt.core.record import FrozenDict
-from streamopt.core.search import INVALID_LIMIT
-from streamopt.core.snapshot import Run
-from streamopt.core.status import CONVERGED, Status
+from streamopt.core.search import INVALID_LIMIT, record_best
+from streamopt.core.snapshot import Run, Status
 from streamopt.core.stream import Stream
 from streamopt.genetic.breeding import Breeder, Brood, GeneticSnapshot
-from streamopt.genetic.genes import distinct_rows
 from streamopt.genetic.operators.catalogue import Operator
 from streamopt.genetic.pareto import pareto_order
 from streamopt.genetic.volume import dominated_volume, hypervolume
+from streamopt.objectives.problem import as_problem
+from streamopt.support.arrays import Array, Floats, Ints, read_only, stacked
+from streamopt.support.distinct import distinct_rows
+from streamopt.support.values import FrozenDict
 
 _ROUNDING = 1e-13
 """Volumes this close, relative to their size, may differ only by rounding."""
@@ -100,7 +98,7 @@ class NSGA2(Breeder[ParetoSnapshot]):
         self, snapshot: ParetoSnapshot, genes: Array, rows: Ints, values: Floats, violations: Floats
     ) -> dict[str, Any]:
         rows = np.concatenate([rows, np.arange(len(snapshot.values))])
-        values = stacked_values(values, snapshot.values)
+        values = stacked(values, snapshot.values)
         violations = np.concatenate([violations, snapshot.violations])
         valid, costs = _valid(values), self.signs * values.reshape(len(values), -1)
         order, front = pareto_order(costs, np.where(valid, violations, math.nan), self.population)
@@ -157,7 +155,7 @@ class NSGA2(Breeder[ParetoSnapshot]):
                 violation=after.violations.item(0),
                 best_iteration=after.iteration,
             )
-        return settled(after) if after.status == CONVERGED else after
+        return record_best(after, None, math.nan, evaluations=0, iteration=after.iteration)
 
     def _improved(self, before: ParetoSnapshot, after: ParetoSnapshot) -> bool:
         if before.best is None or before.violation > 0:
@@ -183,15 +181,6 @@ class NSGA2(Breeder[ParetoSnapshot]):
         for name, given in sized.items():
             if given is not None and len(given) != values.shape[1]:
                 raise ValueError(f"{name} has {len(given)} items, for {values.shape[1]} objectives")
-
-
-def stacked_values(*batches: Floats) -> Floats:
-    """Join batches. One that is empty, or failed throughout, may have no second axis."""
-    if len(widths := {each.shape[1:] for each in batches}) == 1:
-        return np.concatenate(batches)
-    return np.concatenate(
-        [np.broadcast_to(each.T, (*max(widths), len(each))).T for each in batches]
-    )
 
 
 def _valid(values: Floats) -> Array:

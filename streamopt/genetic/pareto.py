@@ -7,8 +7,8 @@ one for two objectives, and about the square root of the front for three.
 
 import numpy as np
 
-from streamopt.core.arrays import Floats, Ints
-from streamopt.core.compilation import kernel, rule
+from streamopt.support.arrays import Floats, Ints
+from streamopt.support.compilation import jitable, kernel
 
 
 def pareto_order(costs: Floats, violations: Floats, count: int) -> tuple[Ints, Ints]:
@@ -63,7 +63,7 @@ def _front_numbers(costs: Floats) -> Ints:
     return numbers
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def _dominates(costs: Floats, one: int, other: int) -> bool:
     better = worse = False
     for j in range(costs.shape[1]):
@@ -72,7 +72,7 @@ def _dominates(costs: Floats, one: int, other: int) -> bool:
     return better and not worse
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def _covers(costs: Floats, one: int, other: int) -> bool:
     """Whether `one` is at least as good in every cost but the first."""
     worse = False

@@ -6,8 +6,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamopt.core.arrays import Floats, read_only
-from streamopt.core.compilation import kernel
+from streamopt.support.arrays import Floats, read_only
+from streamopt.support.compilation import kernel
 
 RAYS = 4096
 """How many rays estimate a volume in four or more objectives."""

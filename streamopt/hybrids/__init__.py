@@ -1,19 +1,27 @@
 """Streams made of other streams."""
 
+from streamopt.hybrids.chaining import ChainSnapshot, then
 from streamopt.hybrids.islands import IslandsSnapshot, islands
-from streamopt.hybrids.one_call import minimize, scipy_method
+from streamopt.hybrids.minimizing import minimize, scipy_method
+from streamopt.hybrids.nesting import absorb
 from streamopt.hybrids.polish import polished
 from streamopt.hybrids.portfolio import Portfolio, PortfolioSnapshot, portfolio
+from streamopt.hybrids.racing import RaceSnapshot, race
 from streamopt.hybrids.restarts import restarts
 
 __all__ = [
+    "ChainSnapshot",
     "IslandsSnapshot",
     "Portfolio",
     "PortfolioSnapshot",
+    "RaceSnapshot",
+    "absorb",
     "islands",
     "minimize",
     "polished",
     "portfolio",
+    "race",
     "restarts",
     "scipy_method",
+    "then",
 ]

@@ -8,15 +8,15 @@ import attrs
 import numpy as np
 
 from streamopt.core.population import PopulationMethod
-from streamopt.core.problem import Problem
 from streamopt.core.randomness import drawing
-from streamopt.core.spaces import Box
-from streamopt.core.status import RUNNING
+from streamopt.core.snapshot import RUNNING
 from streamopt.evolution.surrogate import SurrogateCMAES
-from streamopt.genetic.algorithm import GeneticAlgorithm
-from streamopt.hybrids.lines import LineSearches
-from streamopt.hybrids.local import LocalSearch, LocalSnapshot, extents, real_coordinates
+from streamopt.genetic import GeneticAlgorithm
 from streamopt.hybrids.survey import Enumeration, anywhere, origin, radices
+from streamopt.local.lines import LineSearches
+from streamopt.local.sqp import LocalSearch, LocalSnapshot, extents, real_coordinates
+from streamopt.objectives.problem import Problem
+from streamopt.spaces.box import Box
 
 if TYPE_CHECKING:
     from streamopt.hybrids.portfolio import PortfolioSnapshot

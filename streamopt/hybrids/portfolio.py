@@ -9,22 +9,20 @@ from typing import Any, ClassVar, Self
 
 import attrs
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats
 from streamopt.core.population import PopulationMethod
-from streamopt.core.problem import total_violation
 from streamopt.core.randomness import Seed, child_seed, resolve_seed
-from streamopt.core.record import FrozenDict
-from streamopt.core.search import SearchSnapshot, tallied
-from streamopt.core.snapshot import Run
-from streamopt.core.spaces import Box
-from streamopt.core.status import CONVERGED, RUNNING, Status
+from streamopt.core.search import SearchSnapshot, record_best
+from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Status
 from streamopt.core.stream import Stream
-from streamopt.evolution.frame import box_problem
-from streamopt.hybrids.local import LocalSnapshot
 from streamopt.hybrids.members import Member, members_for
 from streamopt.hybrids.survey import findings, survey
+from streamopt.local.sqp import LocalSnapshot
+from streamopt.objectives.problem import box_problem, total_violation
 from streamopt.pipeline.stopping import max_evaluations
+from streamopt.spaces.box import Box
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats
+from streamopt.support.values import FrozenDict
 
 _LEAD = 4
 """The leader's share is multiplied by this."""
@@ -79,7 +77,7 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
 
     x0: Any = attrs.field(default=None, kw_only=True)
     budget: int | None = attrs.field(default=None, kw_only=True)
-    members: dict[str, Member] = attrs.field(init=False, repr=False)
+    team: dict[str, Member] = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         space, settings = self.problem.space, vars(self)
@@ -89,9 +87,7 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
             space.require_bounds("give finite bounds, or x0")
         if self.budget is not None:
             settings["budget"] = checks.whole("budget", self.budget, least=1)
-        settings["members"] = members_for(
-            self.problem, self.x0, self.budget or math.inf, self.planned
-        )
+        settings["team"] = members_for(self.problem, self.x0, self.budget or math.inf, self.planned)
 
     @property
     def planned(self) -> int:
@@ -99,7 +95,7 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         return self.budget or 1000 * self.problem.space.size
 
     def initial(self, run: Run) -> PortfolioSnapshot:
-        spent = FrozenDict(dict.fromkeys(self.members, 0))
+        spent = FrozenDict(dict.fromkeys(self.team, 0))
         s = PortfolioSnapshot(iteration=-1, run=run, spent=spent, budget=self.planned)
         return self._next_turn(s) if "enumeration" in spent else s
 
@@ -122,6 +118,17 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
             violations = self.problem.violations(genes)
         return self.advance(snapshot, genes, (extra, whole), values, violations)
 
+    def advance(
+        self,
+        snapshot: PortfolioSnapshot,
+        genes: Array,
+        extra: Any,
+        values: Floats,
+        violations: Floats,
+    ) -> PortfolioSnapshot:
+        s = snapshot.changed(**self.select(snapshot, genes, extra, values, violations))
+        return record_best(s, None, math.nan, evaluations=0, iteration=s.iteration)
+
     def select(
         self,
         snapshot: PortfolioSnapshot,
@@ -130,7 +137,7 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         values: Floats,
         violations: Floats,
     ) -> dict[str, Any]:
-        s = snapshot.changed(**tallied(snapshot, self.problem, genes, values, violations))
+        s = self.recorded(snapshot, genes, values, violations, {})
         (extra, whole), run = extra, s.current
         left = (self.budget or math.inf) - s.evaluations
         if run is not None:
@@ -152,20 +159,20 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         return vars(s) | ({"status": CONVERGED} if used_up else {})
 
     def _member(self, s: PortfolioSnapshot) -> Member:
-        if s.spent.keys() != self.members.keys():
+        if s.spent.keys() != self.team.keys():
             raise ValueError(
                 f"cannot resume: the snapshot has the members {list(s.spent)}, but this budget "
-                f"and these constraints call for {list(self.members)}"
+                f"and these constraints call for {list(self.team)}"
             )
-        return self.members[s.member]
+        return self.team[s.member]
 
     def _is_over(self, s: PortfolioSnapshot) -> bool:
-        if s.current.status != RUNNING or self.members[s.member].is_over(s):
+        if s.current.status != RUNNING or self.team[s.member].is_over(s):
             return True
         # Keep the last evaluations for a polish.
         reserve = min(10 * self.problem.space.size, self.planned // 5)
         ending = self.budget is not None and self.budget - s.evaluations < reserve
-        waiting = ending and "polish" in self.members and self.members["polish"].is_due(s)
+        waiting = ending and "polish" in self.team and self.team["polish"].is_due(s)
         return waiting and not isinstance(s.current, LocalSnapshot)
 
     def _next_turn(self, s: PortfolioSnapshot) -> PortfolioSnapshot:
@@ -175,18 +182,18 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         cost = math.inf if s.violation else s.best_cost
         if s.member in s.spent and s.member != "polish" and s.to_beat - cost > _NOTABLE * abs(cost):
             s = s.changed(leader=s.member)
-        name = next((name for name, each in self.members.items() if each.is_due(s)), None)
+        name = next((name for name, each in self.team.items() if each.is_due(s)), None)
         if name is None:
             shares = {
                 name: share * (_LEAD if name == s.leader else 1)
-                for name, each in self.members.items()
+                for name, each in self.team.items()
                 if (share := each.share(s))
             }
             name = min(shares, key=lambda each: (s.spent[each] / shares[each], each == "local"))
         seed: Any = s.run.seed
         return s.changed(
             member=name,
-            current=self.members[name].begin(s, child_seed(seed, s.iteration)),
+            current=self.team[name].begin(s, child_seed(seed, s.iteration)),
             to_beat=cost,
             polished=s.polished or name == "polish",
         )

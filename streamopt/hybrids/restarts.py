@@ -4,33 +4,30 @@ Auger and Hansen (2005), "A restart CMA evolution strategy with increasing popul
 Hansen (2009), "Benchmarking a BI-population CMA-ES on the BBOB-2009 function testbed".
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import attrs
 
-from streamopt.core import checks
 from streamopt.core.randomness import child_seed, drawing
-from streamopt.core.ranking import outranks
-from streamopt.core.record import FrozenDict, Record
-from streamopt.core.snapshot import S, Snapshot
-from streamopt.core.status import RUNNING, Status
-from streamopt.core.stream import Steering, Stream
-from streamopt.pipeline.sinks import DefaultRule
-from streamopt.pipeline.stopping import Predicate, Rule, as_rule
+from streamopt.core.snapshot import RUNNING, S, Snapshot, Status
+from streamopt.core.stream import StageRecord, Steering, Stream
+from streamopt.hybrids.nesting import SHARED, absorb, end_of_run, overlaid
+from streamopt.pipeline.rules import Predicate, Rule
+from streamopt.support import checks
+from streamopt.support.values import FrozenDict
 
-_COUNTS = ("evaluations", "failures")
-_BEST = ("best", "best_value", "violation")
-_OWN = ("iteration", *_COUNTS, *_BEST, "best_iteration", "status", "run", "memory")
+_OWN = (*SHARED, "failures", "status", "run", "memory")
 """The fields in which the run under way differs from the whole."""
 
-_MOST_DOUBLINGS = 9
-_DEFAULT_RUNS = 10
+_MOST_DOUBLINGS = 9  # As in Hansen (2009): a population 512 times the first.
+_DEFAULT_RUNS = 10  # Enough for IPOP to reach its largest population.
 
 
 @attrs.frozen(slots=False, kw_only=True)
-class Restarted(Record):
+class Restarted(StageRecord):
     """What `restarts` keeps in `memory["restarts"]`.
 
     Attributes:
@@ -52,11 +49,29 @@ class Restarted(Record):
     spent: tuple[int, int] = (0, 0)
 
     def default_rule(self) -> Rule:
-        """What `solve` uses in place of the family's rule, which would end the first run."""
-        return Rule(
-            f"runs({_DEFAULT_RUNS})",
-            lambda s: s.memory["restarts"].count + s.memory["restarts"].over >= _DEFAULT_RUNS,
+        """The family's rule would end the first run."""
+        return runs(_DEFAULT_RUNS)
+
+    def following(self, strategy: str) -> "Restarted":
+        """The record of the run after this one."""
+        (small, large), used = self.spent, self.own["evaluations"]
+        small, large = (small, large + used) if self.large else (small + used, large)
+        grow = strategy == "ipop" or (strategy == "bipop" and large <= small)
+        doublings = min(self.doublings + grow, _MOST_DOUBLINGS)
+        return Restarted(
+            count=self.count + 1, doublings=doublings, large=grow, spent=(small, large)
         )
+
+
+@attrs.frozen
+class runs(Rule):
+    """Fires once `count` runs have ended."""
+
+    count: int
+
+    def holds(self, snapshot: Snapshot) -> Any:
+        kept = snapshot.memory["restarts"]
+        return kept.count + kept.over >= self.count
 
 
 class restarts(Steering):
@@ -70,7 +85,8 @@ class restarts(Steering):
             A run that converges or fails is restarted in any case.
         strategy: "plain" keeps the settings. "ipop" doubles the population each time. "bipop"
             shares evaluations between such runs and small, narrow ones. The default is "bipop"
-            for `cma_es` and `differential_evolution`, and "plain" for all else.
+            for `cma_es` and `differential_evolution`, and "plain" for all else. The other two
+            fit any population method with a `population` setting.
     """
 
     name = "restarts"
@@ -80,96 +96,78 @@ class restarts(Steering):
         when: Predicate | None = None,
         strategy: Literal["plain", "ipop", "bipop"] | None = None,
     ) -> None:
-        if isinstance(when, Stream):
-            raise TypeError("call restarts to make the stage: so.restarts()")
-        if when is not None and "max_seconds(" in as_rule(when).name:
-            raise ValueError("restarts must be replayable: use max_evaluations, not max_seconds")
-        self.when = when
+        self.when = end_of_run("restarts", when)
         self.strategy = checks.one_of("strategy", strategy, (None, "plain", "ipop", "bipop"))
 
     def wrap(self, inner: Stream[S]) -> tuple[Callable[[S], S], Callable[[], S]]:
-        strategy = self._strategy_for(inner)
-        is_due = DefaultRule() if self.when is None else self.when
+        strategy, when = self._strategy_for(inner), self.when
 
-        def shown(run: S, kept: Restarted, totals: dict[str, Any]) -> S:
+        @functools.lru_cache(maxsize=1)
+        def grown(growth: float) -> Stream[S]:
+            if growth == 1:
+                return inner
+            return inner.rebuilt(inner.algorithm.restarted(growth), inner.seed)
+
+        def shown(whole: S, run: S, kept: Restarted) -> S:
+            run = when.noted(run, run)
             # BIPOP gives a small run at most half of what the large ones have spent.
             cut_short = not kept.large and 0 < kept.spent[1] <= 2 * run.evaluations
-            over = bool(run.status != RUNNING or cut_short or is_due(run))
-            return _whole(run, kept.changed(over=over, own=_own(run)), totals)
+            over = bool(run.status != RUNNING or cut_short or when.holds(run))
+            memory = whole.memory.set("restarts", kept.changed(over=over, own=_own(run)))
+            return overlaid(
+                run, whole, run=whole.run, memory=memory, status=_status(whole, run, kept)
+            )
 
         def start() -> S:
-            return shown(inner.first(), Restarted(), {"memory": FrozenDict()})
+            run = inner.first()
+            return shown(run.changed(memory=FrozenDict()), run, Restarted())
 
         def step(whole: S) -> S:
             kept = whole.memory.get("restarts") or Restarted(own=_own(whole))
             if kept.over:
-                kept, run = _next_run(inner, whole.run.seed, kept, strategy)
+                seed = child_seed(whole.run.seed or 0, "restart", kept.count)
+                kept, before = kept.following(strategy), None
+                settings = inner.algorithm.restarted(*_scaling(kept.doublings, kept.large, seed))
+                run = inner.rebuilt(settings, seed).first()
             else:
-                run = inner.step(whole.changed(**kept.own))
-            return shown(run, kept, _totals(whole, kept.own, run))
+                before = whole.changed(**kept.own)
+                growth, _ = _scaling(kept.doublings, kept.large, before.run.seed)
+                run = grown(growth).step(before)
+            return shown(absorb(whole, before, run), run, kept)
 
         return step, start
 
     def _strategy_for(self, inner: Stream[Any]) -> str:
         algorithm = inner.algorithm
-        if algorithm is None or inner.seed is None:
-            raise ValueError("restarts needs a built-in stream with a seed: others would repeat")
-        if getattr(algorithm, "several_objectives", False):
-            raise ValueError("restarts keeps one best, so it does not fit several objectives")
-        resizable = hasattr(algorithm, "restarted")
-        if self.strategy in ("ipop", "bipop") and not resizable:
+        if inner.seed is None:
             raise ValueError(
-                f"strategy={self.strategy!r} needs cma_es or differential_evolution: leave it out"
+                "restarts needs a stream with a seed, or each run would repeat the first: "
+                "for your own, write so.Stream(step, start, seed=...)"
             )
-        return self.strategy or ("bipop" if resizable else "plain")
+        if algorithm.several_objectives:
+            raise ValueError("restarts keeps one best, so it does not fit several objectives")
+        if self.strategy in ("ipop", "bipop"):
+            algorithm.restarted(growth=2.0)  # Refuses now, and not when the first run ends.
+        return self.strategy or str(algorithm.restart_strategy)
 
 
-def _whole(run: S, kept: Restarted, totals: dict[str, Any]) -> S:
-    """`run`, with `totals` laid over its own fields. It ends only if restarting cannot help."""
-    memory = totals.pop("memory").set("restarts", kept)
-    whole = run.changed(**totals, status=RUNNING, memory=memory)
-    hopeless = run.status == Status.NO_VALID_VALUE and kept.count > 1 and not _is_valid(whole)
-    return whole.changed(status=run.status) if hopeless or run.status == Status.DIVERGED else whole
-
-
-def _next_run(inner: Stream[S], seed: Any, kept: Restarted, strategy: str) -> tuple[Restarted, S]:
-    """The record and the first snapshot of the run after the one that is over."""
-    small, large = kept.spent
-    used = kept.own["evaluations"]
-    small, large = (small, large + used) if kept.large else (small + used, large)
-    grow = strategy == "ipop" or (strategy == "bipop" and large <= small)
-    doublings = min(kept.doublings + grow, _MOST_DOUBLINGS)
-    growth, narrowing = 2.0**doublings, 1.0
-    seed = child_seed(seed, "restart", kept.count)
-    if strategy == "bipop" and not grow:
-        with drawing(seed, -2) as rng:
-            growth, narrowing = growth ** (rng.random() ** 2), 10 ** (-2 * rng.random())
-    algorithm = inner.algorithm
-    if hasattr(algorithm, "restarted"):
-        algorithm = algorithm.restarted(growth, narrowing)
-    following = Restarted(
-        count=kept.count + 1, doublings=doublings, large=grow, spent=(small, large)
-    )
-    return following, inner.rebuilt(algorithm, seed).first()
+@functools.lru_cache(maxsize=16)
+def _scaling(doublings: int, large: bool, seed: int) -> tuple[float, float]:
+    """The factors for a run's population and its first step size. BIPOP draws a small run's."""
+    growth = 2.0**doublings
+    if large or not doublings:
+        return growth, 1.0
+    with drawing(seed, -2) as rng:
+        return growth ** (rng.random() ** 2), 10 ** (-2 * rng.random())
 
 
 def _own(run: Snapshot) -> FrozenDict:
     return FrozenDict({name: getattr(run, name) for name in _OWN if hasattr(run, name)})
 
 
-def _totals(whole: Snapshot, before: FrozenDict, run: Snapshot) -> dict[str, Any]:
-    """The fields of the whole, once the run under way has gone from `before` to `run`."""
-    iteration, sign = whole.iteration + 1, whole.run.sign
-    totals = {"iteration": iteration, "run": whole.run, "memory": whole.memory}
-    for name in _COUNTS:
-        if hasattr(run, name):
-            totals[name] = getattr(whole, name) + getattr(run, name) - before.get(name, 0)
-    better = outranks(
-        sign * run.best_value, run.violation, sign * whole.best_value, whole.violation
-    )
-    totals["best_iteration"] = iteration if better else whole.best_iteration
-    return totals | {name: getattr(run if better else whole, name) for name in _BEST}
-
-
-def _is_valid(snapshot: Snapshot) -> bool:
-    return bool(snapshot.run.sign * snapshot.best_value < math.inf)
+def _status(whole: Snapshot, run: Snapshot, kept: Restarted) -> Status:
+    """The whole ends only if restarting cannot help."""
+    has_value = whole.cost_of(whole.best_value) < math.inf
+    if run.status == Status.NO_VALID_VALUE and kept.count > 1 and not has_value:
+        return run.status
+    return run.status if run.status == Status.DIVERGED else RUNNING

@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from streamopt.core.arrays import Array, Floats
 from streamopt.core.population import PopulationMethod
 from streamopt.core.randomness import drawing
 from streamopt.core.search import SearchSnapshot
-from streamopt.core.snapshot import Run
-from streamopt.core.spaces import Box, Space
-from streamopt.core.status import CONVERGED
-from streamopt.hybrids.local import extents
+from streamopt.core.snapshot import CONVERGED, Run
+from streamopt.local.sqp import extents
+from streamopt.spaces.box import Box
+from streamopt.spaces.space import Space
+from streamopt.support.arrays import Array, Floats
 
 _ROUNDING = 1e-11
 """Values that differ by less than this share of their size are taken as equal."""

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamopt.core.snapshot import S
-from streamopt.core.status import CONVERGED, RUNNING
+from streamopt.core.snapshot import CONVERGED, RUNNING, S
 from streamopt.core.stream import Steering, Stream
 from streamopt.mixtures.em import EM, ROUNDING
 

@@ -6,24 +6,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Bools
 from streamopt.core.randomness import Seed, resolve_seed
-from streamopt.core.record import brief
 from streamopt.core.stream import Stream
 from streamopt.mixtures import guards
 from streamopt.mixtures.gaussian import GaussianEM, MixtureSnapshot
 from streamopt.mixtures.inputs import as_rows, in_order, per_row
 from streamopt.mixtures.maximisation import COVARIANCES
-from streamopt.mixtures.mixture import (
-    CORRELATED,
-    COVARIANCE_TYPES,
-    Mixture,
-    covariance_shape,
-)
+from streamopt.mixtures.mixture import CORRELATED, COVARIANCE_TYPES, Mixture, covariance_shape
 from streamopt.mixtures.starts import STARTS
 from streamopt.mixtures.survey import survey
 from streamopt.mixtures.tables import ABSENT, Block, table_of
+from streamopt.support import checks
+from streamopt.support.arrays import Bools
+from streamopt.support.values import brief
 
 Fixed: TypeAlias = str | Iterable[str] | Mapping[str, Iterable[int]]
 

@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
-from streamopt.core.arrays import Floats, Ints
-from streamopt.core.compilation import kernel
 from streamopt.mixtures.gaps import impute
 from streamopt.mixtures.tiles import LOG_ROOT_TWO_PI, STRIDE, TILE, four, inlined, load, padded
+from streamopt.support.arrays import Floats, Ints
+from streamopt.support.compilation import kernel
 
 ELONGATION = 1e5
 """A component's unit of variance is at least its own over this, or rounding would hide a floor."""

@@ -11,11 +11,10 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import attrs
 
-from streamopt.core.arrays import Floats
-from streamopt.core.snapshot import Snapshot
-from streamopt.core.status import RUNNING, Status
+from streamopt.core.snapshot import RUNNING, Snapshot, Status
 from streamopt.core.stream import Algorithm
 from streamopt.pipeline.stopping import max_evaluations
+from streamopt.support.arrays import Floats
 
 ROUNDING = 1e-13
 """The relative error to allow in a log-likelihood."""

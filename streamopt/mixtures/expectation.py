@@ -10,11 +10,11 @@ from typing import Any
 import attrs
 import numpy as np
 
-from streamopt.core.arrays import Floats, Ints, read_only
 from streamopt.mixtures import correlated, independent
 from streamopt.mixtures.gaps import grouped
 from streamopt.mixtures.shares import NEGLIGIBLE, UNDERFLOW, normalise
 from streamopt.mixtures.tables import ABSENT, Block
+from streamopt.support.arrays import Floats, Ints, read_only
 
 
 @attrs.define(eq=False)

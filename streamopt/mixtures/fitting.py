@@ -7,10 +7,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from streamopt.core import checks
 from streamopt.core.randomness import Seed, resolve_seed
-from streamopt.core.status import CONVERGED, RUNNING
-from streamopt.core.threads import map_blocks
+from streamopt.core.snapshot import CONVERGED, RUNNING
 from streamopt.mixtures.arguments import gaussian_mixture, settings
 from streamopt.mixtures.em import DEFAULT_LIMIT
 from streamopt.mixtures.gaussian import GaussianEM, MixtureSnapshot
@@ -18,8 +16,10 @@ from streamopt.mixtures.mixture import Mixture
 from streamopt.mixtures.racing import TIE, Runner, race
 from streamopt.mixtures.starts import CHAIN, Guess, Guesser
 from streamopt.mixtures.tables import Table
+from streamopt.pipeline.rules import Predicate
 from streamopt.pipeline.sinks import solve
-from streamopt.pipeline.stopping import Predicate
+from streamopt.support import checks
+from streamopt.support.threads import map_blocks
 
 _STARTS = 12
 _CLEAR_GAIN, _CLEAR_STEPS = 0.02, 6  # If EM adds no more for each row, k-means found the clusters.

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from streamopt.core.arrays import Array, Floats, Ints
-from streamopt.core.compilation import kernel, rule
 from streamopt.mixtures.tiles import LOG_ROOT_TWO_PI
+from streamopt.support.arrays import Array, Floats, Ints
+from streamopt.support.compilation import jitable, kernel
 
 
 def grouped(rows: Floats) -> tuple[Ints, Ints]:
@@ -26,7 +26,7 @@ def _hash_gaps(patterns: Ints, rows: Floats) -> None:
         patterns[r] = pattern
 
 
-@rule(fastmath=True, _nrt=False)
+@jitable(fastmath=True, allocates=False)
 def impute(
     x: Floats,
     patterns: Ints,

@@ -7,25 +7,18 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from streamopt.core.arrays import Bools, Floats
-from streamopt.core.record import brief
-from streamopt.core.snapshot import Run
-from streamopt.core.status import CONVERGED, Status
+from streamopt.core.snapshot import CONVERGED, Run, Status
 from streamopt.mixtures import guards
 from streamopt.mixtures.em import EM, EMSnapshot
 from streamopt.mixtures.expectation import Densities
 from streamopt.mixtures.inputs import Names
 from streamopt.mixtures.maximisation import maximise, separation
-from streamopt.mixtures.mixture import (
-    CORRELATED,
-    Mixture,
-    factorised,
-    stacked,
-    unstacked,
-)
+from streamopt.mixtures.mixture import CORRELATED, Mixture, factorised, stacked, unstacked
 from streamopt.mixtures.starts import CHAIN, Guess, Guesser
 from streamopt.mixtures.survey import Survey
 from streamopt.mixtures.tables import Table
+from streamopt.support.arrays import Bools, Floats
+from streamopt.support.values import brief
 
 
 @attrs.frozen(slots=False, kw_only=True)

@@ -6,10 +6,10 @@ The floor is a bound, not a ridge. Raising eigenvalues to it is the exact M-step
 
 import numpy as np
 
-from streamopt.core.arrays import Bools, Floats
 from streamopt.mixtures.correlated import ELONGATION
 from streamopt.mixtures.maximisation import COVARIANCES, MEANS, WEIGHTS
 from streamopt.mixtures.mixture import CORRELATED, Mixture, stacked, unstacked
+from streamopt.support.arrays import Bools, Floats
 
 COLLAPSE = 1e-8
 """A variance this small, in units of its columns' squared scales, has collapsed."""

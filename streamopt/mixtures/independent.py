@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from streamopt.core.arrays import Floats
-from streamopt.core.compilation import kernel
 from streamopt.mixtures.tiles import LOG_ROOT_TWO_PI, STRIDE, TILE, four, inlined, load, padded
+from streamopt.support.arrays import Floats
+from streamopt.support.compilation import kernel
 
 VARIANCE, CURVATURE, HEIGHT = range(3)
 

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamopt.core.arrays import Array
-from streamopt.core.record import brief
+from streamopt.support.arrays import Array
+from streamopt.support.values import brief
 
 Names: TypeAlias = tuple[str, ...]
 

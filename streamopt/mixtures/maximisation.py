@@ -6,8 +6,8 @@ Covariances come stacked: (k, d, d) if full, (1, d, d) if tied, (k, 1, d) if dia
 
 import math
 
-from streamopt.core.arrays import Bools, Floats
-from streamopt.core.compilation import kernel
+from streamopt.support.arrays import Bools, Floats
+from streamopt.support.compilation import kernel
 
 WEIGHTS, MEANS, COVARIANCES = range(3)
 
@@ -15,7 +15,7 @@ WEIGHTS, MEANS, COVARIANCES = range(3)
 _ROUNDING = 2.0**-46
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def maximise(
     new_weights: Floats,
     new_means: Floats,
@@ -58,7 +58,7 @@ def maximise(
                     new_stacked[layer, j, i] = new_stacked[layer, i, j]
 
 
-@kernel(_nrt=False)
+@kernel(allocates=False)
 def separation(
     weights: Floats,
     means: Floats,

@@ -8,11 +8,8 @@ from typing import Any, ClassVar, TypeAlias
 import attrs
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats, Ints, read_only
 from streamopt.core.randomness import Seed, drawing, resolve_seed
 from streamopt.core.record import Record, assembled
-from streamopt.core.threads import map_blocks
 from streamopt.mixtures import correlated, independent
 from streamopt.mixtures.expectation import Densities, densities
 from streamopt.mixtures.inputs import (
@@ -26,6 +23,9 @@ from streamopt.mixtures.inputs import (
     refuse_infinity,
 )
 from streamopt.mixtures.tables import Block, block_size
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats, Ints, read_only
+from streamopt.support.threads import map_blocks
 
 RowWork: TypeAlias = Callable[[Densities, Floats], Array]
 

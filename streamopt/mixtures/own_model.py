@@ -8,14 +8,13 @@ from typing import Any
 import attrs
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Floats
-from streamopt.core.record import brief
-from streamopt.core.snapshot import Run
-from streamopt.core.status import CONVERGED, Status
+from streamopt.core.snapshot import CONVERGED, Run, Status
 from streamopt.core.stream import Stream
 from streamopt.mixtures.em import EM, EMSnapshot
 from streamopt.mixtures.parameters import flat, frozen, shaped, thawed
+from streamopt.support import checks
+from streamopt.support.arrays import Floats
+from streamopt.support.values import brief
 
 
 @attrs.frozen(eq=False)

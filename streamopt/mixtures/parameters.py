@@ -9,8 +9,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from streamopt.core.arrays import Floats, read_only
-from streamopt.core.record import FrozenDict, brief
+from streamopt.support.arrays import Floats, read_only
+from streamopt.support.values import FrozenDict, brief
 
 
 def mapped(function: Callable[[Any], Any], tree: Any, mapping: type = FrozenDict) -> Any:

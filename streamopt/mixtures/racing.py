@@ -2,11 +2,11 @@
 
 import math
 
-from streamopt.core.status import RUNNING
+from streamopt.core.snapshot import RUNNING
 from streamopt.mixtures.acceleration import cycle
 from streamopt.mixtures.gaussian import GaussianEM, MixtureSnapshot
 from streamopt.mixtures.mixture import Mixture, bic_penalty
-from streamopt.pipeline.stopping import Predicate
+from streamopt.pipeline.rules import Predicate
 
 TIE = 1e-5
 """Log-likelihoods for each row that differ by less are as good as each other."""

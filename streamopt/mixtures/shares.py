@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from streamopt.core.arrays import Floats
-from streamopt.core.compilation import kernel
 from streamopt.mixtures.tiles import inlined
+from streamopt.support.arrays import Floats
+from streamopt.support.compilation import kernel
 
 NEGLIGIBLE = -40.0
 """A share below exp(-40) is lost in rounding, so a fit may skip it."""

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamopt.core.arrays import Bools, Floats
-from streamopt.core.compilation import kernel, rule
 from streamopt.core.randomness import drawing
 from streamopt.mixtures.mixture import CORRELATED
 from streamopt.mixtures.survey import Survey
+from streamopt.support.arrays import Bools, Floats
+from streamopt.support.compilation import jitable, kernel
 
 STARTS = ("k-means++", "random")
 CHAIN = 3
@@ -178,7 +178,7 @@ def _refine(
         variances[j] += square
 
 
-@rule(fastmath=True, _nrt=False)
+@jitable(fastmath=True, allocates=False)
 def _measure(distances: Floats, columns: Floats, centre: Floats, metric: Floats) -> None:
     for r in range(len(distances)):
         distances[r] = 0.0

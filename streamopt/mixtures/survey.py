@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from streamopt.core.arrays import Bools, Floats, digest
 from streamopt.core.randomness import drawing
 from streamopt.mixtures.inputs import Names, column, refuse_infinity
 from streamopt.mixtures.tables import Block, Table
+from streamopt.support.arrays import Bools, Floats, digest
 
 
 @attrs.frozen(eq=False)

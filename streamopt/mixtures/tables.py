@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import toolz
 
-from streamopt.core.arrays import Array, Floats, read_only
-from streamopt.core.threads import map_blocks, thread_count, threads
 from streamopt.mixtures.inputs import is_dask
+from streamopt.support.arrays import Array, Floats, read_only
+from streamopt.support.threads import map_blocks, thread_count, threads
 
 ABSENT = read_only(np.empty(0))
 """Stands for weights or labels that were not given."""

@@ -11,8 +11,8 @@ import math
 
 import numpy as np
 
-from streamopt.core.arrays import Floats
-from streamopt.core.compilation import rule
+from streamopt.support.arrays import Floats
+from streamopt.support.compilation import jitable
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -20,7 +20,7 @@ TILE = 256
 STRIDE = TILE + 8  # At a power of two, a tile's columns would evict each other from the cache.
 _BAND = 32  # Rows that stay in the cache while they are transposed.
 
-inlined = rule(fastmath=True, forceinline=True, _nrt=False)
+inlined = jitable(fastmath=True, forceinline=True, allocates=False)
 
 
 @inlined

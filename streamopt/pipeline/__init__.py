@@ -2,11 +2,14 @@
 
 from streamopt.pipeline.checkpoints import checkpoint
 from streamopt.pipeline.files import load, save
+from streamopt.pipeline.flow import Flow, observer
+from streamopt.pipeline.injection import inject, repair
 from streamopt.pipeline.observers import every, improvements, invariant, tap, until
 from streamopt.pipeline.piping import pipe
 from streamopt.pipeline.reporting import log, progress
 from streamopt.pipeline.resuming import resume
-from streamopt.pipeline.schedules import cauchy, geometric, linear, logarithmic
+from streamopt.pipeline.rules import Rule
+from streamopt.pipeline.schedules import Schedule, cauchy, geometric, linear, logarithmic
 from streamopt.pipeline.sinks import history, last, solve
 from streamopt.pipeline.steering import cooling, steer, watch
 from streamopt.pipeline.stopping import (
@@ -19,6 +22,9 @@ from streamopt.pipeline.stopping import (
 )
 
 __all__ = [
+    "Flow",
+    "Rule",
+    "Schedule",
     "cauchy",
     "checkpoint",
     "colder_than",
@@ -27,6 +33,7 @@ __all__ = [
     "geometric",
     "history",
     "improvements",
+    "inject",
     "invariant",
     "last",
     "linear",
@@ -36,9 +43,11 @@ __all__ = [
     "max_evaluations",
     "max_iterations",
     "max_seconds",
+    "observer",
     "pipe",
     "progress",
     "reached",
+    "repair",
     "resume",
     "save",
     "solve",

@@ -2,19 +2,21 @@
 
 import atexit
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from streamopt.core import checks
 from streamopt.core.snapshot import S, Snapshot
+from streamopt.core.stream import Stream
 from streamopt.pipeline.encoding import Encoder
 from streamopt.pipeline.files import FilePath, load, remove_partial_files, resolved, save
-from streamopt.pipeline.observers import Observer, Plan, close
+from streamopt.pipeline.flow import Flow, observer
+from streamopt.support import checks
 
 _LEAST_SECONDS = 5.0
 _SHARE_OF_TIME = 0.01
 
 
-class checkpoint(Observer):
+class checkpoint:
     """Save the first snapshot, one now and then, and the last, however the run ends.
 
     Args:
@@ -38,7 +40,11 @@ class checkpoint(Observer):
         self.path, self.every_seconds = resolved(path), every_seconds
         self.overwrite, self.allow_pickle = overwrite, allow_pickle
 
-    def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
+    def __call__(self, snapshots: Iterable[S], /) -> Flow[S]:
+        return self._checkpoint(snapshots)  # type: ignore[return-value]
+
+    @observer
+    def _checkpoint(self, flow: Flow[S]) -> Iterator[S]:
         unsaved: S | None = None
         clock, due = time.monotonic, None
 
@@ -49,9 +55,9 @@ class checkpoint(Observer):
         # A generator that is still referenced at exit is closed too late to write a file.
         atexit.register(finish)
         try:
-            self._require_savable_choices(plan.source)
-            carried_on_from = getattr(plan.source, "latest", None)
-            for snapshot in snapshots:
+            self._require_savable_choices(flow.stream)
+            carried_on_from = getattr(flow.stream, "latest", None)
+            for snapshot in flow.snapshots("checkpoint"):
                 if due is None:
                     self._claim_file(snapshot, carried_on_from)
                 unsaved = snapshot
@@ -67,8 +73,6 @@ class checkpoint(Observer):
             except KeyboardInterrupt:  # The last save outlasts one Ctrl-C.
                 finish()
                 raise
-            finally:
-                close(snapshots)
 
     def _pause(self, saving_took: float) -> float:
         if self.every_seconds is not None:
@@ -99,11 +103,10 @@ class checkpoint(Observer):
             return False
         return bool(held.run != snapshot.run or held.iteration > snapshot.iteration)
 
-    def _require_savable_choices(self, source: object) -> None:
+    def _require_savable_choices(self, stream: Stream[Any] | None) -> None:
         """Any option of a `Choice` may come to be in `best`, perhaps hours after the first save."""
-        problem = getattr(getattr(source, "algorithm", None), "problem", None)
-        space = getattr(problem, "space", None)
-        if space is not None and getattr(space, "names", None):
+        problem = stream and stream.algorithm.problem
+        if problem and (space := problem.space).names:
             for name, dimension in zip(space.names, space.dimensions, strict=True):
                 options = getattr(dimension, "options", ())
                 Encoder(self.allow_pickle).encode(options, f"the choice {name!r}")

@@ -9,11 +9,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import attrs
 import numpy as np
 
-from streamopt.core.arrays import Array
-from streamopt.core.record import RECORD_TYPES, FrozenDict, Record
-from streamopt.core.status import Status
+from streamopt.core.record import BUILT_IN_NAMES, Record
+from streamopt.core.snapshot import Status
+from streamopt.support.arrays import Array
+from streamopt.support.values import FrozenDict
 
 _SEQUENCES: dict[str, Any] = {"tuple": tuple, "list": list, "set": set, "frozenset": frozenset}
 _MAPPINGS: dict[str, Any] = {"dict": dict, "frozendict": FrozenDict}
@@ -81,8 +83,11 @@ class Refused(ValueError):
 class Decoder:
     """Turns trees back into values. It runs no code from them unless `allow_pickle`."""
 
-    def __init__(self, read_array: Callable[[int], Array], allow_pickle: bool) -> None:
-        self.read_array, self.allow_pickle = read_array, allow_pickle
+    def __init__(
+        self, read_array: Callable[[int], Array], allow_pickle: bool, version: int
+    ) -> None:
+        self.read_array, self.allow_pickle, self.version = read_array, allow_pickle, version
+        self._classes = record_classes()
         self._shareable: list[Any] = []
         self._set_apart: dict[int, Any] = {}
 
@@ -126,18 +131,31 @@ class Decoder:
             )
         return pickle.loads(array.tobytes())
 
-    def _record(self, name: str, fields: dict[str, Any]) -> Record:
-        if name not in RECORD_TYPES:
+    def _record(self, name: str, trees: dict[str, Any]) -> Record:
+        if name not in self._classes and name in BUILT_IN_NAMES:
             _load_every_family()
-        if name not in RECORD_TYPES:
+            self._classes = record_classes()
+        if (kind := self._classes.get(name)) is None:
             raise Refused(f"it holds a {name!r}: define or import that class before loading")
-        kind = RECORD_TYPES[name]
-        differing = set(fields) ^ {field.name for field in kind.__attrs_attrs__}
-        if differing:
+        fields = kind.migrated(
+            {key: self.decode(tree) for key, tree in trees.items()}, self.version
+        )
+        for field in attrs.fields(kind):
+            if field.name not in fields and (default := field.default) is not attrs.NOTHING:
+                fields[field.name] = default.factory() if hasattr(default, "factory") else default
+        if differing := fields.keys() ^ attrs.fields_dict(kind).keys():
             raise Refused(f"its {name!r} and the class differ in the fields {sorted(differing)}")
         record = object.__new__(kind)
-        record.__setstate__({field: self.decode(tree) for field, tree in fields.items()})
+        record.__setstate__(fields)
         return record
+
+
+def record_classes(base: type[Record] = Record) -> dict[str, type[Record]]:
+    """Every record class that is defined, by its `saved_as`. A redefined class takes over."""
+    found: dict[str, type[Record]] = {}
+    for kind in base.__subclasses__():
+        found |= {kind.saved_as: kind} | record_classes(kind)
+    return found
 
 
 def _load_every_family() -> None:

@@ -11,21 +11,26 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from streamopt.core.arrays import Array
 from streamopt.core.snapshot import Snapshot
 from streamopt.pipeline.encoding import Decoder, Encoder, Refused
+from streamopt.support.arrays import Array
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
 FORMAT = "streamopt checkpoint"
-VERSION = 1
+VERSION = 2
+"""Records read every earlier version through their `migrated`."""
+
 _DOCUMENT = "snapshot.json"
 
 
 def save(snapshot: Snapshot, path: FilePath, allow_pickle: bool = False) -> None:
     """Write `snapshot` to `path`, synced to disk. If this fails, an earlier file stays whole.
 
-    With `allow_pickle`, a user's object that is not plain data is pickled.
+    Args:
+        snapshot: Any snapshot.
+        path: The file. Its folder is made if need be.
+        allow_pickle: Pickle a user's object that is not plain data, where it would be refused.
     """
     if not isinstance(snapshot, Snapshot):
         raise TypeError(f"save takes a snapshot and then a path, not {snapshot!r}")
@@ -56,9 +61,17 @@ def save(snapshot: Snapshot, path: FilePath, allow_pickle: bool = False) -> None
 
 
 def load(path: FilePath, allow_pickle: bool = False) -> Any:
-    """The snapshot saved at `path`. A damaged, foreign or newer file raises `ValueError`.
+    """Read a checkpoint of this release or an earlier one.
 
-    No code from the file runs, unless `allow_pickle` lets a user's pickled objects load.
+    Args:
+        path: The file.
+        allow_pickle: Let a user's pickled objects load. Without it, no code from the file runs.
+
+    Returns:
+        The snapshot.
+
+    Raises:
+        ValueError: If the file is damaged, foreign or of a newer format.
     """
     with resolved(path).open("rb") as file:
         try:
@@ -106,12 +119,12 @@ def read(file: IO[bytes], allow_pickle: bool) -> Snapshot:
         document = json.loads(archive.read(_DOCUMENT))
         if document["format"] != FORMAT:
             raise ValueError(f"its format is {document['format']!r}")
-        if document["version"] != VERSION:
+        if (version := document["version"]) not in range(1, VERSION + 1):
             raise Refused(
-                f"it has format version {document['version']!r}, and this release reads "
-                f"version {VERSION}: upgrade to a newer streamopt"
+                f"it has format version {version!r}, and this release reads "
+                f"up to {VERSION}: upgrade to a newer streamopt"
             )
-        decoder = Decoder(lambda index: _array(archive.read(f"{index}.npy")), allow_pickle)
+        decoder = Decoder(lambda index: _array(archive.read(f"{index}.npy")), allow_pickle, version)
         snapshot = decoder.decode(document["snapshot"])
     if not isinstance(snapshot, Snapshot):
         raise ValueError("it holds no snapshot")

@@ -1,104 +1,62 @@
-"""Stages that watch a run without changing it: generators over any iterable of snapshots."""
+"""Stages that watch a run without changing it. Each returns a stage, made with `@observer`."""
 
-import functools
-import inspect
-import operator
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable
-from types import GeneratorType
-from typing import Any
-from weakref import WeakKeyDictionary
+import math
+from collections.abc import Callable, Iterator
+from itertools import accumulate, count, islice
+from typing import Any, TypeVar
 
-from streamopt.core import checks
-from streamopt.core.record import brief
-from streamopt.core.snapshot import S, Snapshot
-from streamopt.core.status import RUNNING
-from streamopt.pipeline.stopping import Predicate, Rule, as_rule
+from streamopt.core.snapshot import RUNNING, S, Snapshot
+from streamopt.pipeline.flow import Flow, Stage, observer
+from streamopt.pipeline.rules import Predicate, Rule, any_of, snapshots_in
+from streamopt.support import checks
+from streamopt.support.values import brief
 
+T = TypeVar("T")
 
-def close(snapshots: object) -> None:
-    """Let upstream stages finish now. A `Stream` has no `close`, so it stays open."""
-    closer = getattr(snapshots, "close", None)
-    if closer is not None:
-        closer()
+_LEAST_SILENCE, _LEAST_SILENCE_IF_FINITE = 100, 10_000
+"""Iterations that `improvements` always holds back: of a stream, and of what may end by itself."""
 
 
-def require_snapshots(stage: str, snapshots: object) -> None:
-    if isinstance(snapshots, Snapshot | Rule | dict):
-        raise TypeError(
-            f"{stage} needs snapshots, not a {type(snapshots).__name__}: a pipeline has a stream "
-            "first, stop rules inside so.until(...), and last, solve or history at its end"
-        )
-
-
-class Plan:
-    """What the stages of one pipeline know of each other, whatever their order.
-
-    Attributes:
-        source: What the first observing stage was given, usually a `Stream`.
-        rules: The stop rules of `solve` and each `until`, added as they begin. So a stage that
-            is beginning sees those after it, and one that has had a snapshot sees all.
-    """
-
-    def __init__(self, source: object) -> None:
-        self.source = source
-        self.rules: list[Rule] = []
-
-
-# Kept beside the generators, since wrapping them would slow every snapshot.
-_PLANS: WeakKeyDictionary[object, Plan] = WeakKeyDictionary()
-
-
-def plan_of(snapshots: object) -> Plan:
-    known = _PLANS.get(snapshots) if type(snapshots) is GeneratorType else None
-    return known or Plan(snapshots)
-
-
-class Observer(ABC):
-    """A stage from snapshots to snapshots. It closes what is upstream when it ends."""
-
-    def __call__(self, snapshots: Iterable[S], /) -> Generator[S, None, None]:
-        require_snapshots(type(self).__name__, snapshots)
-        plan = plan_of(snapshots)
-        observed = self.observe(snapshots, plan)
-        _PLANS[observed] = plan
-        return observed
-
-    @abstractmethod
-    def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]: ...
-
-
-class until(Observer):
+def until(*rules: Predicate) -> Stage:
     """End with the first snapshot on which a rule fires or the run is no longer running.
 
-    That snapshot is yielded, with the reasons in `stopped_by`.
+    That snapshot is yielded, with the reasons in `stopped_by`. After `zip`, a window or a `map`,
+    a function gets each item as it is, and a built-in rule fires if it does on any snapshot in
+    the item. The run is over when every one of them has ended.
+
+    Args:
+        *rules: Stop rules, or functions of a snapshot.
+
+    Returns:
+        The stage.
     """
+    return _until(any_of(rules))
 
-    def __init__(self, *rules: Predicate) -> None:
-        self.rule = any_of(rules)
 
-    def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
-        rule = self.rule.afresh()
-        plan.rules.append(rule)
-        fires = rule.holds
-        try:
-            for snapshot in snapshots:
-                if fires(snapshot) or snapshot.status != RUNNING:
-                    break
-                yield snapshot
-            else:
+@observer
+def _until(rule: Rule, flow: Flow[Any]) -> Iterator[Any]:
+    flow.rules.append(rule := rule.afresh())
+    fires = rule.holds
+    for item in noted(rule, flow.items):
+        if isinstance(item, Snapshot):
+            if fires(item) or item.status != RUNNING:
+                flow.close()
+                yield stopped(item, rule)
                 return
-        finally:
-            close(snapshots)
-        yield stopped(snapshot, rule)
+        elif rule.for_item(item) or _have_ended(snapshots_in(item)):
+            flow.close()
+            yield item
+            return
+        yield item
 
 
-_NEVER = Rule("never", lambda snapshot: False)
+def noted(rule: Rule, items: Iterator[T]) -> Iterator[T]:
+    """`items`, with what `rule` remembers carried from each snapshot to the next."""
 
+    def carried(before: Any, item: Any) -> Any:
+        return rule.noted(item, before or item) if isinstance(item, Snapshot) else item
 
-def any_of(rules: Iterable[Predicate]) -> Rule:
-    parts = [as_rule(rule) for rule in rules]
-    return functools.reduce(operator.or_, parts) if parts else _NEVER
+    return islice(accumulate(items, carried, initial=None), 1, None) if rule.remembers else items
 
 
 def stopped(snapshot: S, rule: Rule) -> S:
@@ -107,94 +65,122 @@ def stopped(snapshot: S, rule: Rule) -> S:
     if snapshot.status != RUNNING:
         reasons += (str(snapshot.status),)
     # A predicate with state of its own may not fire a second time.
-    return snapshot.changed(stopped_by=snapshot.stopped_by + (reasons or (rule.name,)))
+    return snapshot.changed(stopped_by=snapshot.stopped_by + (reasons or (str(rule),)))
 
 
-class every(Observer):
-    """Pass one snapshot in each `n` iterations, and always the first and the final one."""
-
-    def __init__(self, n: int) -> None:
-        self.n = checks.whole("n", n, least=1)
-
-    def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
-        n = self.n
-        return _thinned(snapshots, lambda snapshot: snapshot.iteration // n)
+def _have_ended(snapshots: list[Snapshot]) -> bool:
+    return bool(snapshots) and all(each.status != RUNNING for each in snapshots)
 
 
-class improvements(Observer):
-    """Pass the snapshots whose `best` is new, and always the first and the final one."""
+def every(n: int) -> Stage:
+    """Pass one snapshot in each `n` iterations, and always the first and the final one.
 
-    def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
-        mark: Callable[[Any], object] = operator.attrgetter("best_iteration")
-        if plan.rules:
-            # A later stop rule would wait for ever on a run that has stopped improving.
-            ends = any_of(plan.rules).holds
-            mark = lambda s: object() if ends(s) else s.best_iteration  # noqa: E731
-        yield from _thinned(snapshots, mark)
+    Args:
+        n: The number of iterations, or of items if they are not snapshots.
+
+    Returns:
+        The stage.
+    """
+    return _every(checks.whole("n", n, least=1))
 
 
-def _thinned(snapshots: Iterable[S], mark: Callable[[S], object]) -> Generator[S, None, None]:
-    """The first snapshot, the final one, and each at which `mark` changes."""
-    seen, held = object(), None
-    try:
-        for snapshot in snapshots:
-            if (now := mark(snapshot)) != seen or snapshot.status != RUNNING or snapshot.stopped_by:
-                seen, held = now, None
-                yield snapshot
-            else:
-                held = snapshot
-    finally:
-        close(snapshots)
+@observer
+def _every(n: int, flow: Flow[Any]) -> Iterator[Any]:
+    seen, held, places = None, _NOTHING, count()
+    for item in flow.items:
+        if isinstance(item, Snapshot):
+            now, is_final = item.iteration // n, item.status != RUNNING or item.stopped_by != ()
+        else:
+            now, is_final = next(places) // n, False
+        if now != seen or is_final:
+            seen, held = now, _NOTHING
+            yield item
+        else:
+            held = item
+    if held is not _NOTHING:
+        yield held
+
+
+_NOTHING = object()
+
+
+def improvements() -> Stage:
+    """Pass the snapshots whose `best` is new, and always the first and the final one.
+
+    A run may never improve again, so this also passes the snapshot on which a later rule fires.
+    If it sees no rule and no sink, since a foreign stage hides them, it passes one each time a
+    run has doubled in length without a gain.
+
+    Returns:
+        The stage.
+    """
+    return _improvements()
+
+
+@observer
+def _improvements(flow: Flow[S]) -> Iterator[S]:
+    later = any_of(flow.rules).holds if flow.rules else None
+    snapshots = flow.snapshots("improvements")
+    silence = _LEAST_SILENCE if flow.stream else _LEAST_SILENCE_IF_FINITE
+    silence_ends = not flow.rules
+    seen, held, due = None, None, math.inf
+    for s in snapshots:
+        is_final = s.status != RUNNING or s.stopped_by or (later and later(s))
+        if s.best_iteration != seen or is_final or s.iteration >= due:
+            seen, held = s.best_iteration, None
+            if silence_ends:
+                due = s.iteration + max(s.iteration, silence)
+            yield s
+        else:
+            held = s
     if held is not None:
         yield held
 
 
-class tap(Observer):
-    """Call `function` on each snapshot, for its effect."""
+def tap(function: Callable[[Any], object]) -> Stage:
+    """Call `function` on each snapshot, for its effect.
 
-    def __init__(self, function: Callable[[Any], object]) -> None:
-        self.function = checks.function("tap's argument", function)
+    Args:
+        function: Takes a snapshot. Its result is ignored.
 
-    def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
-        function = self.function
-        try:
-            for snapshot in snapshots:
-                function(snapshot)
-                yield snapshot
-        finally:
-            close(snapshots)
+    Returns:
+        The stage.
+    """
+    return _tap(checks.function("tap's argument", function))
 
 
-class invariant(Observer):
+@observer
+def _tap(function: Callable[[T], object], flow: Flow[T]) -> Iterator[T]:
+    for item in flow.items:
+        function(item)
+        yield item
+
+
+def invariant(predicate: Callable[..., Any]) -> Stage:
     """Raise `AssertionError` at the first iteration where `predicate` is false.
 
-    A predicate with one required parameter gets each snapshot, and one with two gets each
-    consecutive pair. The error's `.snapshot` is the one that broke it.
+    The error's `.snapshot` is the one that broke it.
+
+    Args:
+        predicate: With one required parameter it gets each snapshot, and with two each
+            consecutive pair.
+
+    Returns:
+        The stage.
     """
+    required = checks.required_positionals(checks.function("invariant's argument", predicate))
+    return _invariant(predicate, len(required) == 2)
 
-    def __init__(self, predicate: Callable[..., Any]) -> None:
-        self.predicate = checks.function("invariant's argument", predicate)
-        parameters = inspect.signature(predicate).parameters.values()
-        self.on_pairs = (
-            sum(
-                each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
-                for each in parameters
-            )
-            == 2
-        )
 
-    def observe(self, snapshots: Iterable[S], plan: Plan) -> Generator[S, None, None]:
-        holds, on_pairs, before = self.predicate, self.on_pairs, None
-        try:
-            for snapshot in snapshots:
-                if not (before is None or holds(before, snapshot) if on_pairs else holds(snapshot)):
-                    name = getattr(holds, "__name__", None) or brief(holds)
-                    error = AssertionError(
-                        f"invariant {name} broke at iteration {snapshot.iteration}: {snapshot!r}"
-                    )
-                    vars(error)["snapshot"] = snapshot
-                    raise error
-                before = snapshot
-                yield snapshot
-        finally:
-            close(snapshots)
+@observer
+def _invariant(holds: Callable[..., Any], on_pairs: bool, flow: Flow[T]) -> Iterator[T]:
+    before = None
+    for item in flow.items:
+        if not (before is None or holds(before, item) if on_pairs else holds(item)):
+            name = getattr(holds, "__name__", None) or brief(holds)
+            where = f" at iteration {item.iteration}" if isinstance(item, Snapshot) else ""
+            error = AssertionError(f"invariant {name} broke{where}: {item!r}")
+            vars(error)["snapshot"] = item
+            raise error
+        before = item
+        yield item

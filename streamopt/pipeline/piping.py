@@ -51,6 +51,13 @@ def pipe(data: T0, a: F[[T0], T1], b: F[[T1], T2], c: F[[T2], T3], d: F[[T3], T4
 def pipe(data: Any, /, *stages: F[[Any], Any]) -> Any:
     """Send `data` through `stages`, from left to right. Up to ten stages are typed.
 
+    Args:
+        data: Usually a stream.
+        *stages: Functions of one argument.
+
+    Returns:
+        What the last stage returns.
+
     >>> pipe(range(4), sum, str)
     '6'
     """

@@ -38,11 +38,11 @@ class resume:
                     return stream
                 raise
         _require_same_run(stream, saved)
-        return stream.resumed(saved.changed(stopped_by=()))
+        return Stream.of(stream.algorithm, stream.seed, stream.stages, saved.changed(stopped_by=()))
 
 
 def _require_same_run(stream: Stream[Any], saved: Snapshot) -> None:
-    expected = stream.describe(saved.run.seed)
+    expected = stream.describe()
     if expected is None:
         return
     for field, label in [

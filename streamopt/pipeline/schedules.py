@@ -5,20 +5,30 @@ Any function from a snapshot to a number is a schedule. `cooling` applies one.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence, Sized
+from typing import Any, ClassVar, TypeAlias
 
 import attrs
 
-from streamopt.core import checks
+from streamopt.support import checks
+from streamopt.support.arrays import Array
 
 
 class Schedule(ABC):
-    """A schedule that may remember something. `cooling` keeps that in the snapshot's memory."""
+    """A schedule that may remember something. `cooling` keeps that in the snapshot's memory.
+
+    Subclass it and write `advance`. A schedule with no memory can be a plain function.
+    """
+
+    saved_as: ClassVar[str] = "schedule"
+    """Labels the memory, so that a fork to another kind of schedule starts that one afresh."""
 
     @abstractmethod
     def advance(self, snapshot: Any, remembered: Any) -> tuple[float, Any]:
         """The value for the next step, and what to remember. At first `remembered` is None."""
+
+
+ScheduleLike: TypeAlias = Schedule | Callable[[Any], float] | Sequence[float] | Array | float
 
 
 @attrs.frozen
@@ -29,13 +39,26 @@ class _Function(Schedule):
         return self.function(snapshot), None
 
 
-def as_schedule(schedule: Schedule | Callable[[Any], float] | float) -> Schedule:
+@attrs.frozen
+class _Sequence(Schedule):
+    values: tuple[float, ...]
+
+    def advance(self, snapshot: Any, remembered: None) -> tuple[float, None]:
+        return self.values[min(snapshot.iteration, len(self.values) - 1)], None
+
+
+def as_schedule(schedule: ScheduleLike) -> Schedule:
     if isinstance(schedule, Schedule):
         return schedule
     if callable(schedule):
         return _Function(schedule)
-    constant = checks.number("a schedule that is not a function", schedule, low=0)
-    return geometric(constant, 1.0)
+    if isinstance(schedule, str) or not isinstance(schedule, Sized):
+        return geometric(
+            checks.number("a schedule that is no function or sequence", schedule, 0), 1
+        )
+    if len(schedule) == 0:
+        raise ValueError("a sequence needs at least one value to be a schedule")
+    return _Sequence(tuple(checks.number("each scheduled value", each, low=0) for each in schedule))
 
 
 @attrs.frozen
@@ -53,7 +76,15 @@ class Formula(Schedule):
 
 
 def geometric(start: float, factor: float) -> Formula:
-    """`start * factor**iteration`."""
+    """`start * factor**iteration`.
+
+    Args:
+        start: The value at iteration 0.
+        factor: Between 0 and 1.
+
+    Returns:
+        The schedule.
+    """
     start, factor = checks.number("start", start, low=0), checks.number("factor", factor, 0, 1)
     return Formula(_geometric, (start, factor))
 
@@ -63,7 +94,16 @@ def _geometric(iteration: int, start: float, factor: float) -> float:
 
 
 def linear(start: float, end: float, iterations: int) -> Formula:
-    """From `start` to `end` in a straight line over `iterations`, then `end`."""
+    """From `start` to `end` in a straight line over `iterations`, then `end`.
+
+    Args:
+        start: The value at iteration 0.
+        end: The last value.
+        iterations: When that is reached.
+
+    Returns:
+        The schedule.
+    """
     start, end = checks.number("start", start, low=0), checks.number("end", end, low=0)
     return Formula(_linear, (start, end, checks.whole("iterations", iterations, least=1)))
 
@@ -74,7 +114,14 @@ def _linear(iteration: int, start: float, end: float, iterations: int) -> float:
 
 
 def logarithmic(start: float) -> Formula:
-    """`start / log2(iteration + 2)`: slow enough for the classic proof of convergence."""
+    """`start / log2(iteration + 2)`: slow enough for the classic proof of convergence.
+
+    Args:
+        start: The value at iteration 0.
+
+    Returns:
+        The schedule.
+    """
     return Formula(_logarithmic, (checks.number("start", start, low=0),))
 
 
@@ -83,7 +130,14 @@ def _logarithmic(iteration: int, start: float) -> float:
 
 
 def cauchy(start: float) -> Formula:
-    """`start / (iteration + 1)`, the schedule of fast annealing."""
+    """`start / (iteration + 1)`, the schedule of fast annealing.
+
+    Args:
+        start: The value at iteration 0.
+
+    Returns:
+        The schedule.
+    """
     return Formula(_cauchy, (checks.number("start", start, low=0),))
 
 

@@ -1,106 +1,103 @@
 """Stages that consume a run and return what is wanted of it."""
 
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum
+from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeVar
 
 import attrs
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.snapshot import Failed, Run, S, Snapshot
-from streamopt.core.status import RUNNING
-from streamopt.core.stream import Stream
-from streamopt.pipeline.observers import any_of, close, plan_of, require_snapshots, stopped
-from streamopt.pipeline.stopping import Predicate, Rule, as_rule, max_iterations
+from streamopt.core.snapshot import RUNNING, Failed, S, Snapshot
+from streamopt.core.stream import Stream, keep_snapshot
+from streamopt.pipeline.flow import Flow
+from streamopt.pipeline.observers import noted, stopped
+from streamopt.pipeline.rules import Predicate, any_of
+from streamopt.pipeline.stopping import DefaultRule, default_rule
+from streamopt.support import checks
 
 T = TypeVar("T")
 
-_FALLBACK_RULE = max_iterations(100_000)
+_CONSUMED = "there were no snapshots: was this pipeline already consumed?"
 
 
 def last(snapshots: Iterable[T]) -> T:
-    """Run to the end and return the final snapshot.
+    """Run to the end. An exception on the way, or Ctrl-C, carries the latest `.snapshot`.
 
-    After Ctrl-C, the `KeyboardInterrupt` carries the latest one as `.snapshot`.
+    Args:
+        snapshots: A pipeline that ends.
+
+    Returns:
+        The final snapshot.
     """
-    _require_an_end("last", snapshots)
-    snapshot = None
+    flow, final = _finite("last", snapshots), deque[T](maxlen=1)
     try:
-        for snapshot in snapshots:  # noqa: B007
-            pass
-    except KeyboardInterrupt as interrupt:
-        _keep(interrupt, snapshots, snapshot)
+        final.extend(flow.items)
+    except BaseException as error:
+        _keep(error, flow, final[0] if final else None)
         raise
     finally:
-        close(snapshots)
-    if snapshot is None:
-        raise ValueError("there were no snapshots: was this pipeline already consumed?")
-    return snapshot
+        flow.close()
+    if not final:
+        raise ValueError(_CONSUMED)
+    return final[0]
 
 
 def solve(snapshots: Iterable[S], *rules: Predicate) -> S:
-    """`until` then `last`, raising `Failed` unless the result can be trusted.
+    """`until` then `last`, with a check of the result.
 
-    With no rule, or `reached` alone, the family's default rule is added, which always ends.
+    Args:
+        snapshots: A stream, or a pipeline over one.
+        *rules: Stop rules. With none, or `reached` alone, the family's default rule is added,
+            which always ends.
+
+    Returns:
+        The final snapshot.
+
+    Raises:
+        Failed: If the run failed, or its best is not to be trusted.
     """
     given = any_of(rules).afresh() if rules else None
     adds_default = given is None or given.may_never_fire
-    if not isinstance(snapshots, Stream):
-        require_snapshots("solve", snapshots)
-        planned = plan_of(snapshots).rules
-        if given is not None:
-            planned.append(given)
-        if adds_default:
-            planned.append(Rule("default", DefaultRule()))
-    iterator: Iterator[S] = iter(snapshots)
-    snapshot = None
+    flow, snapshot = Flow.of(snapshots, "solve"), None
+    if flow.items is not flow.stream:
+        flow.rules += [] if given is None else [given]
+        flow.rules += [DefaultRule()] if adds_default else []
     try:
-        snapshot = next(iterator, None)
-        if snapshot is None:
-            raise ValueError("there were no snapshots: was this pipeline already consumed?")
-        rule = given
-        if rule is None or adds_default:
-            default = default_rule(snapshot)
-            rule = default if rule is None else rule | default
+        run = flow.items if flow.items is flow.stream else _one_run(flow.snapshots("solve"))
+        if (first := next(run, None)) is None:
+            raise ValueError(_CONSUMED)
+        rule = default_rule(first) if given is None else given
+        if adds_default and given is not None:
+            rule |= default_rule(first)
         fires = rule.holds
-        if snapshot.status == RUNNING and not fires(snapshot):
-            for snapshot in iterator:
-                if snapshot.status != RUNNING or fires(snapshot):
-                    break
-            else:
-                return _trusted(snapshot, False)
-    except KeyboardInterrupt as interrupt:
-        _keep(interrupt, snapshots, snapshot)
+        for snapshot in noted(rule, chain([first], run)):
+            if snapshot.status != RUNNING or fires(snapshot):
+                break
+        else:
+            return _trusted(snapshot or first, False)
+    except BaseException as error:
+        _keep(error, flow, snapshot)
         raise
     finally:
-        close(snapshots)
-    by_default = rule is not given and (given is None or not given.holds(snapshot))
-    return _trusted(stopped(snapshot, rule), by_default and snapshot.status == RUNNING)
+        flow.close()
+    by_default = adds_default and snapshot.status == RUNNING
+    return _trusted(stopped(snapshot, rule), by_default and (given is None or not given(snapshot)))
 
 
-def default_rule(first: Snapshot) -> Rule:
-    """The family's default rule, unless a stage such as `restarts` remembers its own."""
-    source = first
-    for remembered in first.memory.values():
-        if hasattr(remembered, "default_rule"):
-            source = remembered
-    own = source.default_rule()
-    return _FALLBACK_RULE if own is None else as_rule(own)
-
-
-class DefaultRule:
-    """The default rule of whichever run a snapshot belongs to, built once for each run."""
-
-    def __init__(self) -> None:
-        self._latest: tuple[Run, Predicate] | None = None
-
-    def __call__(self, snapshot: Snapshot) -> Any:
-        latest = self._latest
-        if latest is None or latest[0] is not snapshot.run:
-            self._latest = latest = snapshot.run, default_rule(snapshot).holds
-        return latest[1](snapshot)
+def _one_run(snapshots: Iterator[S]) -> Iterator[S]:
+    """A foreign stage may have mixed runs, of which the one to end first need not be the best."""
+    before = None
+    for snapshot in snapshots:
+        if before and snapshot.run is not before.run and snapshot.run != before.run:
+            raise ValueError(
+                f"solve got snapshots of two runs, {before.run} and {snapshot.run}: "
+                "join streams with so.race or so.then"
+            )
+        yield (before := snapshot)
 
 
 def _trusted(snapshot: S, at_default_limit: bool) -> S:
@@ -114,35 +111,40 @@ class history:
     """Run to the end and return a dict of columns, which pandas and polars accept.
 
     Args:
-        *fields: Names of fields, dotted if need be. With no column given, every scalar field.
+        *fields: Names of fields, dotted if need be, or "seconds" for the time since the pipeline
+            began. With no column given, every scalar field.
         **measures: Further columns, each a function of the snapshot.
     """
 
     def __init__(self, *fields: str, **measures: Callable[[Any], Any]) -> None:
         if not all(isinstance(field, str) for field in fields):
             raise TypeError("history takes names of fields: write so.history('best_value')")
-        self.columns = {field: attrgetter(field) for field in fields} | {
-            name: checks.function(name, measure) for name, measure in measures.items()
-        }
+        self.fields = fields
+        self.measures = {name: checks.function(name, each) for name, each in measures.items()}
 
-    def __call__(self, snapshots: Iterable[Snapshot], /) -> dict[str, list[Any]]:
-        _require_an_end("history", snapshots)
-        columns = self.columns
+    def __call__(self, snapshots: Iterable[Any], /) -> dict[str, list[Any]]:
+        flow, began, item = _finite("history", snapshots), time.monotonic(), None
+        columns = {name: _reader(name, began) for name in self.fields} | self.measures
         table: dict[str, list[Any]] = {name: [] for name in columns}
-        snapshot = None
         try:
-            for snapshot in snapshots:
+            for item in flow.items if columns else flow.snapshots("history with no columns"):
                 if not columns:
-                    columns = {name: attrgetter(name) for name in _scalar_fields(snapshot)}
+                    columns = {name: attrgetter(name) for name in _scalar_fields(item)}
                     table = {name: [] for name in columns}
                 for name, read in columns.items():
-                    table[name].append(read(snapshot))
-        except KeyboardInterrupt as interrupt:
-            _keep(interrupt, snapshots, snapshot)
+                    table[name].append(read(item))
+        except BaseException as error:
+            _keep(error, flow, item)
             raise
         finally:
-            close(snapshots)
+            flow.close()
         return {name: _plain_column(column) for name, column in table.items()}
+
+
+def _reader(field: str, began: float) -> Callable[[Any], Any]:
+    if field == "seconds":
+        return lambda snapshot: getattr(snapshot, field, time.monotonic() - began)
+    return attrgetter(field)
 
 
 def _scalar_fields(snapshot: Snapshot) -> list[str]:
@@ -167,16 +169,15 @@ def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def _require_an_end(sink: str, snapshots: object) -> None:
-    require_snapshots(sink, snapshots)
+def _finite(sink: str, snapshots: Iterable[T]) -> Flow[T]:
     if isinstance(snapshots, Stream):
         raise ValueError(f"a Stream never ends: put so.until(...) before {sink}, or use so.solve")
+    flow = Flow.of(snapshots, sink)
+    flow.rules.append(any_of([]))  # Tells the stages before that nothing waits to stop the run.
+    return flow
 
 
-def _keep(interrupt: KeyboardInterrupt, snapshots: object, seen: object) -> None:
+def _keep(error: BaseException, flow: Flow[Any], seen: object) -> None:
     # The stream may be far ahead of the last snapshot that `every` let through.
-    source = plan_of(snapshots).source
-    vars(interrupt)["snapshot"] = source.latest if isinstance(source, Stream) else seen
-    interrupt.add_note(
-        "The latest snapshot is this exception's .snapshot (sys.last_value.snapshot)"
-    )
+    if "snapshot" not in vars(error):
+        keep_snapshot(error, flow.stream.latest if flow.stream else seen)

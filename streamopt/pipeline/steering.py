@@ -1,16 +1,17 @@
 """Stages that feed back into a run, and so wrap its step."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import attrs
 
-from streamopt.core import checks
-from streamopt.core.record import Record
 from streamopt.core.snapshot import S, Snapshot
-from streamopt.core.stream import Steering, Stream
-from streamopt.pipeline.schedules import Schedule, as_schedule
+from streamopt.core.stream import StageRecord, Steering, Stream
+from streamopt.pipeline.schedules import ScheduleLike, as_schedule
+from streamopt.support import checks
+from streamopt.support.values import same
 
 
 class Adjustment(Steering):
@@ -19,13 +20,14 @@ class Adjustment(Steering):
     def check(self, inner: Stream[Any]) -> None:
         """Refuse a stream that this stage does not fit."""
 
-    def adjust(self, snapshot: S) -> S:
-        raise NotImplementedError
+    @abstractmethod
+    def adjust(self, inner: Stream[S], snapshot: S) -> S:
+        """The snapshot to yield in place of one that `inner` has made."""
 
     def wrap(self, inner: Stream[S]) -> tuple[Callable[[S], S], Callable[[], S]]:
         self.check(inner)
         adjust, step = self.adjust, inner.step
-        return lambda snapshot: adjust(step(snapshot)), lambda: adjust(inner.first())
+        return lambda snapshot: adjust(inner, step(snapshot)), lambda: adjust(inner, inner.first())
 
 
 class cooling(Adjustment):
@@ -34,28 +36,26 @@ class cooling(Adjustment):
     It replaces any earlier schedule for the field, an automatic one included.
 
     Args:
-        schedule: A built-in schedule, a function of the snapshot, or a constant.
+        schedule: A built-in schedule, a function of the snapshot, a sequence or a constant.
         field: One of the snapshot class's `schedulable` fields.
     """
 
     name = "cooling"
 
-    def __init__(
-        self, schedule: Schedule | Callable[[Any], float] | float, field: str = "temperature"
-    ) -> None:
+    def __init__(self, schedule: ScheduleLike, field: str = "temperature") -> None:
         self.schedule, self.field = as_schedule(schedule), field
         # A fork must not hand one kind of schedule what another kind remembered.
-        self._key = f"{type(self.schedule).__name__} {field}"
+        self._key = f"{self.schedule.saved_as} {field}"
 
     @property
     def controls(self) -> str:
         return self.field
 
     def check(self, inner: Stream[Any]) -> None:
-        if inner.algorithm is not None:
+        if inner.algorithm.snapshot_type is not None:
             self._require_field(inner.algorithm.snapshot_type)
 
-    def adjust(self, snapshot: S) -> S:
+    def adjust(self, inner: Stream[S], snapshot: S) -> S:
         if self.field not in snapshot.schedulable:
             self._require_field(type(snapshot))
         value, remembered = self.schedule.advance(snapshot, snapshot.memory.get(self._key))
@@ -74,7 +74,8 @@ class cooling(Adjustment):
                 + (
                     f"give {options}"
                     if options
-                    else "it has no such field, so drop the stage (for islands, apply it to each)"
+                    else "it has no such field, so drop the stage "
+                    "(in islands, a race or a chain, apply it to each stream)"
                 )
             )
 
@@ -82,7 +83,10 @@ class cooling(Adjustment):
 class steer(Adjustment):
     """Replace each snapshot by `function(snapshot)`, from which the run goes on.
 
-    The function should be pure, and return a snapshot of the same class: see `attrs.evolve`.
+    A change takes effect or is refused. Members whose genes change are evaluated again.
+
+    Args:
+        function: A pure function that returns a snapshot of the same class: see `attrs.evolve`.
     """
 
     name = "steer"
@@ -90,18 +94,26 @@ class steer(Adjustment):
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self.function = checks.function("steer's argument", function)
 
-    def adjust(self, snapshot: S) -> S:
+    def adjust(self, inner: Stream[S], snapshot: S) -> S:
         steered: S = self.function(snapshot)
         if type(steered) is not type(snapshot):
             raise TypeError(
                 f"steer's function must return a {type(snapshot).__name__}, not "
                 f"{type(steered).__name__}: use attrs.evolve, or so.tap to only look"
             )
-        return steered
+        if steered is snapshot:
+            return steered
+        for field in snapshot.readouts:
+            if not same(getattr(steered, field), getattr(snapshot, field)):
+                raise ValueError(
+                    f"steer cannot set {field!r}: a {type(snapshot).__name__} only reports it, "
+                    "so the run would not follow"
+                )
+        return inner.algorithm.steered(snapshot, steered)  # type: ignore[no-any-return]
 
 
 @attrs.frozen(slots=False)
-class Watched(Record):
+class Watched(StageRecord):
     """What `watch` keeps in `memory["watch"]`.
 
     Attributes:
@@ -144,7 +156,7 @@ class watch(Adjustment):
         if any(isinstance(stage, watch) for stage in inner.stages):
             raise ValueError("stalled can follow one watch only: join the measures into one")
 
-    def adjust(self, snapshot: S) -> S:
+    def adjust(self, inner: Stream[S], snapshot: S) -> S:
         score = float(self.measure(snapshot))
         kept: Watched | None = snapshot.memory.get("watch")
         sign = 1 if (snapshot.run.maximize if self.maximize is None else self.maximize) else -1

@@ -1,232 +1,213 @@
-"""Stop rules: predicates on a snapshot that join with `|` and `&` and say what they saw."""
+"""The built-in stop rules, and the default one of a run."""
 
+import functools
+import math
 import time
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from typing import Any, Self
 
-from streamopt.core import checks
-from streamopt.core.record import brief
+import attrs
+import numpy as np
 
-Predicate: TypeAlias = Callable[[Any], Any]
+from streamopt.core.snapshot import Run, S, Snapshot
+from streamopt.core.stream import StageRecord
+from streamopt.pipeline.rules import Rule
+from streamopt.support import checks
+from streamopt.support.values import brief
 
 
-def _iteration(snapshot: Any) -> str:
-    return f"iteration {snapshot.iteration}"
+@attrs.frozen
+class reached(Rule):
+    """Stop when a feasible `best` is at least as good as `value`. For roots: abs(f) <= value.
 
-
-class Rule:
-    """A named predicate on a snapshot.
-
-    Attributes:
-        holds: The bare predicate.
-        limits: Values of `iteration` or `evaluations` at which the rule is sure to have fired.
-        recipe: The call that makes the rule again after pickling, since closures do not pickle.
+    Args:
+        value: The target, in the user's own sign.
     """
 
-    def __init__(
-        self,
-        name: str,
-        holds: Predicate,
-        saw: Callable[[Any], str] = _iteration,
-        limits: dict[str, int] | None = None,
-        recipe: tuple[Callable[..., "Rule"], tuple[Any, ...]] | None = None,
-    ) -> None:
-        self.recipe = recipe
-        self.name, self.holds, self._saw, self.limits = name, holds, saw, limits or {}
+    value: float = checks.field(checks.number)
 
-    def __call__(self, snapshot: Any) -> bool:
-        if hasattr(snapshot, "__next__"):
-            raise TypeError(f"{self.name} is a stop rule, not a stage: put it inside so.until(...)")
-        return bool(self.holds(snapshot))
+    def holds(self, snapshot: Snapshot) -> bool:
+        return snapshot.has_reached(self.value)
 
-    def __or__(self, other: Predicate) -> "Rule":
-        return _Either(self, as_rule(other))
+    def saw(self, snapshot: Snapshot) -> str:
+        return f"best_value {brief(snapshot.best_value)}"
 
-    def __ror__(self, other: Predicate) -> "Rule":
-        return _Either(as_rule(other), self)
-
-    def __and__(self, other: Predicate) -> "Rule":
-        return _Both(self, as_rule(other))
-
-    def __rand__(self, other: Predicate) -> "Rule":
-        return _Both(as_rule(other), self)
-
-    def __bool__(self) -> bool:
-        raise TypeError("join stop rules with | and &, not with 'or' and 'and'")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.recipe or (Rule, (self.name, self.holds, self._saw, self.limits))
-
-    def __repr__(self) -> str:
-        return self.name
-
-    @property
-    def may_never_fire(self) -> bool:
-        """Whether `solve` should add the default rule."""
-        return False
-
-    def afresh(self) -> "Rule":
-        """The rule for one new pass over a stream, with any clock at zero."""
-        return self
-
-    def reasons(self, snapshot: Any) -> tuple[str, ...]:
-        """Each part of the rule that fires on `snapshot`, with what it saw."""
-        return (f"{self.name}: {self._saw(snapshot)}",) if self.holds(snapshot) else ()
-
-
-class _Either(Rule):
-    def __init__(self, left: Rule, right: Rule) -> None:
-        first, second = left.holds, right.holds
-        both = left.limits.keys() & right.limits.keys()
-        least = {key: min(left.limits[key], right.limits[key]) for key in both}
-        super().__init__(
-            f"({left.name} | {right.name})",
-            lambda snapshot: first(snapshot) or second(snapshot),
-            limits=left.limits | right.limits | least,
-            recipe=(_Either, (left, right)),
-        )
-        self.parts = left, right
-
-    @property
-    def may_never_fire(self) -> bool:
-        return all(part.may_never_fire for part in self.parts)
-
-    def afresh(self) -> Rule:
-        return _Either(*(part.afresh() for part in self.parts))
-
-    def reasons(self, snapshot: Any) -> tuple[str, ...]:
-        return self.parts[0].reasons(snapshot) + self.parts[1].reasons(snapshot)
-
-
-class _Both(Rule):
-    def __init__(self, left: Rule, right: Rule) -> None:
-        first, second = left.holds, right.holds
-        super().__init__(
-            f"({left.name} & {right.name})",
-            lambda snapshot: first(snapshot) and second(snapshot),
-            recipe=(_Both, (left, right)),
-        )
-        self.parts = left, right
-
-    @property
-    def may_never_fire(self) -> bool:
-        return all(part.may_never_fire for part in self.parts)
-
-    def afresh(self) -> Rule:
-        return _Both(*(part.afresh() for part in self.parts))
-
-    def reasons(self, snapshot: Any) -> tuple[str, ...]:
-        left, right = (part.reasons(snapshot) for part in self.parts)
-        return left + right if left and right else ()
-
-
-class _Target(Rule):
     @property
     def may_never_fire(self) -> bool:
         return True
 
 
-class _Clock(Rule):
-    def __init__(self, seconds: float, began: float | None = None) -> None:
-        def elapsed() -> float:
-            nonlocal began
-            now = time.monotonic()
-            if began is None:
-                began = now
-            return now - began
+@attrs.frozen
+class stalled(Rule):
+    """Stop after `patience` iterations in which `best`, or a `watch`ed measure, did not improve.
 
-        super().__init__(
-            f"max_seconds({seconds:g})",
-            lambda _: elapsed() >= seconds,
-            lambda _: f"{elapsed():.3g} seconds",
-            recipe=(_Clock, (seconds,)),
-        )
-        self.seconds = seconds
+    A family with its own idea of progress overrides `improved_at` or `allowance`.
 
-    def afresh(self) -> Rule:
-        return _Clock(self.seconds, time.monotonic())
+    Args:
+        patience: How many iterations to wait.
+        tolerance: Gains count only once they add up to more than this.
+    """
 
+    patience: int = checks.field(checks.whole, least=1)
+    tolerance: float = checks.field(checks.number, 0.0, low=0)
 
-def as_rule(predicate: Predicate) -> Rule:
-    if isinstance(predicate, Rule):
-        return predicate
-    checks.function("a stop rule", predicate)
-    if getattr(predicate, "__module__", None) == __name__:
-        raise TypeError(f"call the rule to give its limit: so.{predicate.__name__}(...)")
-    return Rule(getattr(predicate, "__name__", None) or brief(predicate), predicate)
+    def holds(self, snapshot: Any) -> Any:
+        return snapshot.iteration - self.improved_at(snapshot) >= self.allowance(snapshot)
 
+    def allowance(self, snapshot: Any) -> int:
+        """The iterations that may pass with no progress."""
+        return self.patience
 
-def reached(value: float) -> Rule:
-    """Stop when a feasible `best` is at least as good as `value`. For roots: abs(f) <= value."""
-    value = checks.number("value", value)
-    return _Target(
-        f"reached({value:.10g})",
-        lambda snapshot: snapshot.has_reached(value),
-        lambda snapshot: f"best_value {brief(snapshot.best_value)}",
-        recipe=(reached, (value,)),
-    )
-
-
-def stalled(patience: int) -> Rule:
-    """Stop after `patience` iterations in which `best`, or a `watch`ed measure, did not improve."""
-    patience = checks.whole("patience", patience, least=1)
-
-    def improved_at(snapshot: Any) -> Any:
+    def improved_at(self, snapshot: Any) -> Any:
+        """The iteration of the last gain that counts."""
         memory = snapshot.memory
+        if self.tolerance and self._key in memory:
+            return memory[self._key][-1]
         return memory["watch"].iteration if "watch" in memory else snapshot.best_iteration
 
-    return Rule(
-        f"stalled({patience})",
-        lambda snapshot: snapshot.iteration - improved_at(snapshot) >= patience,
-        lambda snapshot: f"no improvement since iteration {improved_at(snapshot)}",
-        recipe=(stalled, (patience,)),
-    )
+    def saw(self, snapshot: Snapshot) -> str:
+        return f"no improvement since iteration {self.improved_at(snapshot)}"
+
+    @property
+    def remembers(self) -> bool:
+        return self.tolerance > 0
+
+    def noted(self, snapshot: S, before: S) -> S:
+        if not self.tolerance:
+            return snapshot
+        s, watched = snapshot, snapshot.memory.get("watch")
+        if watched is None:
+            mark = s.cost_of(s.best_value), s.violation, s.best_iteration
+        else:
+            mark = watched.score, 0.0, watched.iteration
+        old = before.memory.get(self._key, (math.nan, math.nan, -math.inf))
+        is_slight = abs(mark[0] - old[0]) <= self.tolerance and mark[1] == old[1]
+        mark = old if is_slight or np.all(mark[2] <= old[2]) else mark
+        is_held = s.memory.get(self._key) is mark
+        return s if is_held else s.changed(memory=s.memory.set(self._key, mark))
+
+    @property
+    def _key(self) -> str:
+        return f"last gain above {self.tolerance}"
 
 
-def max_iterations(n: int) -> Rule:
-    """Stop at iteration `n`."""
-    n = checks.whole("n", n)
-    return Rule(
-        f"max_iterations({n})",
-        lambda snapshot: snapshot.iteration >= n,
-        limits={"iteration": n},
-        recipe=(max_iterations, (n,)),
-    )
+@attrs.frozen
+class max_iterations(Rule):
+    """Stop at iteration `n`.
+
+    Args:
+        n: The last iteration.
+    """
+
+    n: int = checks.field(checks.whole)
+
+    def holds(self, snapshot: Snapshot) -> bool:
+        return snapshot.iteration >= self.n
+
+    @property
+    def limits(self) -> Mapping[str, int]:
+        return {"iteration": self.n}
 
 
-def max_evaluations(n: int) -> Rule:
-    """Stop once `n` evaluations are spent. Rules act between steps, so the last may overshoot."""
-    n = checks.whole("n", n)
-    return Rule(
-        f"max_evaluations({n})",
-        lambda snapshot: snapshot.evaluations >= n,
-        lambda snapshot: f"{snapshot.evaluations} evaluations",
-        limits={"evaluations": n},
-        recipe=(max_evaluations, (n,)),
-    )
+@attrs.frozen
+class max_evaluations(Rule):
+    """Stop once `n` evaluations are spent. Rules act between steps, so the last may overshoot.
+
+    Args:
+        n: The budget.
+    """
+
+    n: int = checks.field(checks.whole)
+
+    def holds(self, snapshot: Snapshot) -> bool:
+        return snapshot.evaluations >= self.n
+
+    def saw(self, snapshot: Snapshot) -> str:
+        return f"{snapshot.evaluations} evaluations"
+
+    @property
+    def limits(self) -> Mapping[str, int]:
+        return {"evaluations": self.n}
 
 
-def max_seconds(seconds: float) -> Rule:
-    """Stop `seconds` after the pipeline began in this process. It is the one impure rule."""
-    return _Clock(checks.number("seconds", seconds, low=0))
+@attrs.frozen(slots=False)
+class max_seconds(Rule):
+    """Stop `seconds` after the pipeline began in this process. It is the one impure rule.
+
+    Args:
+        seconds: The time allowed. Outside a pipeline, it runs from the rule's first call.
+    """
+
+    seconds: float = checks.field(checks.number, low=0)
+
+    @functools.cached_property
+    def began(self) -> float:
+        return time.monotonic()
+
+    def holds(self, snapshot: object) -> bool:
+        return self.began + self.seconds <= time.monotonic()
+
+    def for_item(self, item: object) -> bool:
+        return self.holds(item)
+
+    def saw(self, snapshot: Snapshot) -> str:
+        return f"{time.monotonic() - self.began:.3g} seconds"
+
+    @property
+    def replayable(self) -> bool:
+        return False
+
+    def afresh(self) -> Self:
+        fresh = type(self)(self.seconds)
+        fresh.holds(None)
+        return fresh
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.seconds,)  # One process's clock means nothing in another.
 
 
-def colder_than(temperature: float) -> Rule:
-    """Stop when the snapshot's temperature is below `temperature`."""
-    temperature = checks.positive("temperature", temperature)
+@attrs.frozen
+class colder_than(Rule):
+    """Stop when the snapshot's temperature is below `temperature`.
 
-    def holds(snapshot: Any) -> Any:
+    Args:
+        temperature: A positive number.
+    """
+
+    temperature: float = checks.field(checks.positive)
+
+    def holds(self, snapshot: Any) -> Any:
         try:
-            return snapshot.temperature < temperature
+            return snapshot.temperature < self.temperature
         except AttributeError:
             raise TypeError(
                 f"colder_than needs a temperature, and {snapshot.run.algorithm} has none: "
                 "use max_iterations or stalled"
             ) from None
 
-    return Rule(
-        f"colder_than({temperature:g})",
-        holds,
-        lambda snapshot: f"temperature {brief(snapshot.temperature)}",
-        recipe=(colder_than, (temperature,)),
-    )
+    def saw(self, snapshot: Any) -> str:
+        return f"temperature {brief(snapshot.temperature)}"
+
+
+_FALLBACK = max_iterations(100_000)
+
+
+def default_rule(snapshot: Snapshot) -> Rule:
+    """The rule that `solve` uses: the snapshot's own, unless a stage such as `restarts` has one."""
+    records = (each for each in snapshot.memory.values() if isinstance(each, StageRecord))
+    for source in reversed([snapshot, *records]):
+        if (rule := source.default_rule()) is not None:  # type: ignore[attr-defined]
+            return Rule.of(rule)
+    return _FALLBACK
+
+
+class DefaultRule(Rule):
+    """The default rule of whichever run a snapshot belongs to, built once for each run."""
+
+    _run: tuple[Run, Rule] | None = None
+
+    def holds(self, snapshot: Snapshot) -> Any:
+        known = self._run
+        if known is None or known[0] is not snapshot.run:
+            self._run = known = snapshot.run, default_rule(snapshot)
+        return known[1].holds(snapshot)

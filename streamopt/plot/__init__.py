@@ -3,7 +3,7 @@
 Each function draws on `ax`, or on a new figure's, and returns those axes. None calls `show`.
 """
 
-from streamopt.core import checks as _checks
+from streamopt.support import checks as _checks
 
 with _checks.extra("plot", "streamopt.plot"):
     import matplotlib as _matplotlib  # noqa: F401

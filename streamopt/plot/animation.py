@@ -7,11 +7,11 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 from matplotlib.container import Container
 
-from streamopt.core import checks
-from streamopt.core.record import brief
 from streamopt.core.snapshot import Snapshot
 from streamopt.core.stream import Stream
 from streamopt.plot.canvas import axes, refusal
+from streamopt.support import checks
+from streamopt.support.values import brief
 
 
 def animate(

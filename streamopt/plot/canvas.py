@@ -7,9 +7,9 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 
-from streamopt.core.arrays import Floats
-from streamopt.core.record import brief
 from streamopt.core.snapshot import Snapshot
+from streamopt.support.arrays import Floats
+from streamopt.support.values import brief
 
 MOST_POINTS = 5000
 """More dots than this only hide each other."""

@@ -6,11 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
-from streamopt.core.arrays import Floats
 from streamopt.core.snapshot import Snapshot
+from streamopt.mixtures import Mixture
 from streamopt.mixtures.inputs import as_rows
-from streamopt.mixtures.mixture import CORRELATED, Mixture, stacked
+from streamopt.mixtures.mixture import CORRELATED, stacked
 from streamopt.plot.canvas import axes, ellipse, literal, pair, refusal, some
+from streamopt.support.arrays import Floats
 
 
 def mixture(

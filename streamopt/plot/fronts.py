@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from streamopt.core.arrays import Floats
 from streamopt.core.snapshot import Snapshot
-from streamopt.genetic.nsga import ParetoSnapshot
+from streamopt.genetic import ParetoSnapshot
 from streamopt.plot.canvas import axes, entry, legend, literal, pair, refusal, some
+from streamopt.support.arrays import Floats
 
 
 def pareto(

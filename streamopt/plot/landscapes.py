@@ -8,13 +8,15 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats
-from streamopt.core.problem import Problem, as_problem
 from streamopt.core.snapshot import Snapshot
-from streamopt.core.spaces import Box, Choice, Real, as_space
-from streamopt.evolution.cma import CMASnapshot
+from streamopt.evolution import CMASnapshot
+from streamopt.objectives.problem import Problem, as_problem
 from streamopt.plot.canvas import axes, ellipse, literal, pair, refusal, some
+from streamopt.spaces.box import Box
+from streamopt.spaces.dimensions import Choice, Real
+from streamopt.spaces.reading import as_space
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats
 
 _BANDS = 14
 _GENES_AT_ONCE = 2**22

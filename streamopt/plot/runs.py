@@ -10,14 +10,14 @@ from matplotlib.cbook import normalize_kwargs
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from streamopt.annealing.simulated import AnnealingSnapshot
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats
+from streamopt.annealing import AnnealingSnapshot
 from streamopt.core.snapshot import Snapshot
 from streamopt.core.stream import Stream
-from streamopt.pipeline.observers import close
+from streamopt.pipeline.flow import close
 from streamopt.plot.canvas import axes, entry, legend, refusal
-from streamopt.roots.snapshots import RootSnapshot
+from streamopt.roots import RootSnapshot
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats
 
 
 def convergence(

@@ -11,16 +11,16 @@ from matplotlib.patches import Circle, Rectangle
 from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array
-from streamopt.core.record import brief
 from streamopt.core.snapshot import Snapshot
-from streamopt.core.spaces import Permutation
 from streamopt.plot.canvas import axes, refusal
 from streamopt.problems import queens
 from streamopt.problems.packing import packed_circles
 from streamopt.problems.tables import point_rows
 from streamopt.problems.tour import Tour
+from streamopt.spaces.permutation import Permutation
+from streamopt.support import checks
+from streamopt.support.arrays import Array
+from streamopt.support.values import brief
 
 _LARGEST_CHEQUERED = 64
 

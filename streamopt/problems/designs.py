@@ -6,9 +6,9 @@ function returns a list of values that must be at most zero.
 
 import math
 
-from streamopt.core.arrays import Floats
-from streamopt.core.problem import Problem
-from streamopt.core.spaces import Integer
+from streamopt.objectives.problem import Problem
+from streamopt.spaces.dimensions import Integer
+from streamopt.support.arrays import Floats
 
 _GAUGE = 0.0625
 """Steel plate comes in multiples of this many inches."""
@@ -70,8 +70,8 @@ def _beam_limits(x: Floats) -> list[float]:
 
 def pressure_vessel() -> Problem:
     """The cheapest vessel: whole gauges of shell and head, radius and length. Optimum 6059.714."""
-    space = [Integer(1, 99), Integer(1, 99), (10, 200), (10, 200)]
-    return Problem(_vessel_cost, space, constraints=_vessel_limits)
+    gauge, size = Integer(1, 99), (10, 200)
+    return Problem(_vessel_cost, [gauge, gauge, size, size], constraints=_vessel_limits)
 
 
 def _vessel_cost(x: Floats) -> float:

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Floats
-from streamopt.core.objectives import vectorized
-from streamopt.core.problem import Problem
 from streamopt.core.randomness import drawing
+from streamopt.objectives.calling import vectorized
+from streamopt.objectives.problem import Problem
+from streamopt.support import checks
+from streamopt.support.arrays import Floats
 
 _SCHWEFEL_PEAK = 420.9687463599821
 

@@ -4,9 +4,9 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamopt.core.arrays import Floats, digest, read_only
-from streamopt.core.problem import Problem
+from streamopt.objectives.problem import Problem
 from streamopt.problems.tables import point_rows
+from streamopt.support.arrays import Floats, digest, read_only
 
 
 @attrs.frozen(slots=False, eq=False)

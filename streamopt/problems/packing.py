@@ -11,11 +11,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamopt.core import checks
-from streamopt.core.arrays import Floats
-from streamopt.core.compilation import kernel, rule
-from streamopt.core.objectives import vectorized
-from streamopt.core.problem import Problem
+from streamopt.objectives.calling import vectorized
+from streamopt.objectives.problem import Problem
+from streamopt.support import checks
+from streamopt.support.arrays import Floats
+from streamopt.support.compilation import jitable, kernel
 
 Container = Literal["square", "circle"]
 
@@ -54,7 +54,7 @@ def _radii(patterns: Floats, is_round: bool) -> Floats:
     return gaps / (2 + gaps) * (1.0 if is_round else 0.5)
 
 
-@rule
+@jitable
 def _inside(x: float, y: float, is_round: bool) -> tuple[float, float]:
     """The nearest point of the unit disc, or of the square around it."""
     if is_round:

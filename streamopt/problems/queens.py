@@ -11,18 +11,20 @@ import numpy as np
 
 from streamopt.annealing.built_in import BuiltIn, BuiltInMoves, compiled_sweep
 from streamopt.annealing.walker import Rates
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats, Ints, digest
-from streamopt.core.compilation import kernel, rule
-from streamopt.core.draws import below
-from streamopt.core.objectives import vectorized
-from streamopt.core.spaces import Box, Integer, Permutation
-from streamopt.core.threads import map_blocks
+from streamopt.objectives.calling import vectorized
+from streamopt.spaces.box import Box
+from streamopt.spaces.dimensions import Integer
+from streamopt.spaces.permutation import Permutation
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats, Ints, digest
+from streamopt.support.compilation import jitable, kernel
+from streamopt.support.draws import below
+from streamopt.support.threads import map_blocks
 
 _MOST_TO_COUNT = 20
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def _place(lines: Array, n: int, column: int, row: int, count: int) -> Any:
     """Add `count` queens (1 or -1) on a square, and return how many were on its lines.
 
@@ -36,7 +38,7 @@ def _place(lines: Array, n: int, column: int, row: int, count: int) -> Any:
     return met
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def _propose(state: Any, source: Array) -> tuple[int, int, int, int]:
     """Two columns and their new rows. The textbook move names one column twice."""
     rows, _, swapping = state
@@ -50,7 +52,7 @@ def _propose(state: Any, source: Array) -> tuple[int, int, int, int]:
     return column, rows[other], other, rows[column]
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def _gain(lines: Array, n: int, column: int, old: int, new: int) -> Any:
     """The change in pairs on the diagonals, if one queen alone went from row `old` to `new`."""
     rising, falling = n + column, 4 * n + column
@@ -58,7 +60,7 @@ def _gain(lines: Array, n: int, column: int, old: int, new: int) -> Any:
     return met - (lines[rising + old] + lines[falling - old] - 2)
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def _delta(state: Any, move: Any) -> Any:
     rows, lines, swapping = state
     column, new, other, _ = move
@@ -72,7 +74,7 @@ def _delta(state: Any, move: Any) -> Any:
     return _gain(lines, n, column, old, new) + _gain(lines, n, other, new, old) + 2 * shared
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def _apply(state: Any, move: Any) -> None:
     rows, lines, _ = state
     for column, row in (move[:2], move[2:]):
@@ -144,7 +146,7 @@ def board(rows: Sequence[int] | Ints) -> str:
     return "\n".join(" ".join("Q" if row == line else "." for row in rows) for line in range(n))
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def _advance(stack: Any, n: int, column: int) -> int:
     """Search on from `column` to the next solution. Return its last column, or -1 at the end.
 

@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 
 from streamopt.annealing.built_in import BuiltIn, BuiltInMoves, compiled_sweep
 from streamopt.annealing.walker import Rates
-from streamopt.core.arrays import Array, Floats, Ints, digest
-from streamopt.core.compilation import kernel, rule
-from streamopt.core.draws import below
-from streamopt.core.objectives import vectorized
-from streamopt.core.spaces import Bits
+from streamopt.objectives.calling import vectorized
 from streamopt.problems.tables import finite_array, require_square
+from streamopt.spaces.box import Bits
+from streamopt.support.arrays import Array, Floats, Ints, digest
+from streamopt.support.compilation import jitable, kernel
+from streamopt.support.draws import below
 
 
 class Spins(Bits):
@@ -35,7 +35,7 @@ class Spins(Bits):
         return super().encode(np.greater(candidate, 0), name)
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def _add_row(local: Floats, couplings: Any, site: Any, amount: float) -> None:
     """Add `amount` times a row of the couplings to `local`. A dense matrix lists no columns."""
     starts, columns, weights = couplings
@@ -48,7 +48,7 @@ def _add_row(local: Floats, couplings: Any, site: Any, amount: float) -> None:
             local[column] += amount * weights[begin + column]
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def _propose(state: Any, source: Array) -> Any:
     """The sites in turn. One is skipped now and then, or a chain could cycle for ever."""
     n, cursor = len(state[0]), state[3]
@@ -60,13 +60,13 @@ def _propose(state: Any, source: Array) -> Any:
     return np.uint64(site)
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def _delta(state: Any, site: Any) -> Any:
     _, flips, local, _, _ = state
     return flips[site] * local[site]
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def _apply(state: Any, site: Any) -> None:
     values, flips, local, _, couplings = state
     flip = flips[site]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from streamopt.core.arrays import Floats
+from streamopt.support.arrays import Floats
 
 
 def finite_array(name: str, given: Any) -> Floats:

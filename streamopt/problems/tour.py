@@ -16,12 +16,12 @@ from numpy.typing import ArrayLike
 
 from streamopt.annealing.built_in import BuiltIn, BuiltInMoves, compiled_sweep
 from streamopt.annealing.walker import Rates
-from streamopt.core.arrays import Array, Floats, Ints, digest, read_only
-from streamopt.core.compilation import kernel, rule
-from streamopt.core.draws import below, bits
-from streamopt.core.objectives import vectorized
-from streamopt.core.spaces import Permutation
+from streamopt.objectives.calling import vectorized
 from streamopt.problems.tables import finite_array, point_rows, require_square
+from streamopt.spaces.permutation import Permutation
+from streamopt.support.arrays import Array, Floats, Ints, digest, read_only
+from streamopt.support.compilation import jitable, kernel
+from streamopt.support.draws import below, bits
 
 _PLANE, _POINTS, _SYMMETRIC, _DIRECTED = range(4)
 _NO_MOVE, _REVERSAL, _TWO_REVERSALS, _SEGMENT_SWAP = range(4)
@@ -34,7 +34,7 @@ _RANKS = (np.linspace(0, 1, 64, endpoint=False) ** 2 * _NEIGHBOURS).astype(np.in
 
 _MOVES_PER_PORT = 100
 
-_inlined = rule(forceinline=True, _nrt=False)
+_inlined = jitable(forceinline=True, allocates=False)
 
 
 @_inlined
@@ -48,7 +48,7 @@ def _in_plane(table: Floats, a: Any, b: Any) -> float:
     return math.sqrt(x * x + y * y)
 
 
-@rule(_nrt=False)
+@jitable(allocates=False)
 def _distance(table: Floats, form: int, a: Any, b: Any) -> Any:
     if form > _POINTS:
         return table[a, b]
@@ -132,7 +132,7 @@ def _delta(state: Any, move: Any) -> Any:
     return change
 
 
-@rule(_nrt=False)
+@jitable(allocates=False)
 def _reverse(state: Any, before: Any, first: Any, last: Any) -> None:
     """Reverse the path from `first` to `last`, which is entered from `before`."""
     order, places, _, _, _, _, form = state

@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Floats
-from streamopt.core.objectives import vectorized
-from streamopt.core.problem import Problem
+from streamopt.objectives.calling import vectorized
+from streamopt.objectives.problem import Problem
+from streamopt.support import checks
+from streamopt.support.arrays import Floats
 
 _ZDT_SIZES = {1: 30, 2: 30, 3: 30, 4: 10, 6: 10}
 

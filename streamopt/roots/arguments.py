@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, digest, read_only
-from streamopt.core.record import brief
 from streamopt.core.snapshot import Run
 from streamopt.roots.batch import BatchSearch
 from streamopt.roots.equations import Equations, unmasked
 from streamopt.roots.scalar import ScalarSearch
 from streamopt.roots.state import EPS, LARGEST, NAN, TINY, Method, Tolerances
+from streamopt.support import checks
+from streamopt.support.arrays import Array, digest, read_only
+from streamopt.support.values import brief
 
 Function = Callable[..., Any]
 

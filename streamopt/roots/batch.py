@@ -6,16 +6,15 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, read_only
-from streamopt.core.snapshot import Run
-from streamopt.core.status import CONVERGED
+from streamopt.core.snapshot import CONVERGED, Run
 from streamopt.core.stream import Algorithm
 from streamopt.roots.blocks import Block, Task, run_tasks
 from streamopt.roots.equations import Equations
 from streamopt.roots.kernels import report_all
 from streamopt.roots.snapshots import RootBatchSnapshot, RootSnapshot
 from streamopt.roots.state import REPORTED, SLOTS, Method, Starts, Tolerances
+from streamopt.support import checks
+from streamopt.support.arrays import Array, read_only
 
 BLOCK = 2**16
 

@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamopt.core.arrays import Array
-from streamopt.core.threads import map_blocks, thread_count
 from streamopt.roots.equations import Equations
 from streamopt.roots.kernels import kernels_of
 from streamopt.roots.state import COUNT, Method, Starts, Tolerances, X
+from streamopt.support.arrays import Array
+from streamopt.support.threads import map_blocks, thread_count
 
 Task: TypeAlias = Iterator[Callable[[], object]]
 

@@ -10,7 +10,6 @@ The state's own three numbers are:
 
 import math
 
-from streamopt.core.compilation import rule
 from streamopt.roots.state import (
     CONVERGED,
     EPS,
@@ -28,6 +27,7 @@ from streamopt.roots.state import (
     State,
     Tolerances,
 )
+from streamopt.support.compilation import jitable
 
 PATIENCE = 100
 """Steps after which `split` chooses every point. It closes any bracket in under 90 more."""
@@ -36,7 +36,7 @@ WIDE, TIGHT = 2.0**-20, 2.0**-40
 """Widths relative to the root. From one to the other, the rise of a continuous f shrinks."""
 
 
-@rule(forceinline=True)
+@jitable(forceinline=True)
 def enclose(
     starts: Starts, fa: float, fb: float, tolerances: Tolerances, least_share: float = 0.25
 ) -> State:
@@ -65,13 +65,13 @@ def enclose(
     return code, x, b, fb, a, fa, NAN, count, 0, height, height, NAN
 
 
-@rule
+@jitable
 def enclose_by_halves(starts: Starts, fa: float, fb: float, tolerances: Tolerances) -> State:
     """`enclose` with the middle as the first point."""
     return enclose(starts, fa, fb, tolerances, 0.5)
 
 
-@rule
+@jitable
 def enclose_by_secant(starts: Starts, fa: float, fb: float, tolerances: Tolerances) -> State:
     """`enclose` for Brent's method, whose first point is on the line through the ends."""
     state = enclose(starts, fa, fb, tolerances, 0.5)
@@ -84,7 +84,7 @@ def enclose_by_secant(starts: Starts, fa: float, fb: float, tolerances: Toleranc
     return (code, x, *state[2:])
 
 
-@rule(forceinline=True)
+@jitable(forceinline=True)
 def narrow(
     state: State, fa: float, slopes: Slopes, choose: Chooser, tolerances: Tolerances
 ) -> State:
@@ -137,7 +137,7 @@ def narrow(
     return code, x, best, f_best, other, f_other, moved, count, improved, height, level, hole
 
 
-@rule
+@jitable
 def split(lower: float, upper: float, count: float, hole: float) -> float:
     """Bisect: by length at first, and more nearly in floating-point order as `count` grows."""
     if lower < 0.0 < upper:
@@ -154,7 +154,7 @@ def split(lower: float, upper: float, count: float, hole: float) -> float:
     return math.copysign(max(geometric, abs(far) * 0.5 ** (count * count // 16.0)), far)
 
 
-@rule
+@jitable
 def _judge(
     a: float, fa: float, b: float, fb: float, c: float, fc: float, height: float, level: float
 ) -> int:
@@ -179,7 +179,7 @@ def _judge(
     return POLE if rise > 1024.0 * height or abs(fa) > 1.001 * abs(fc) else JUMP
 
 
-@rule
+@jitable
 def _sidestep(state: State) -> State:
     """Go round a lone NaN, such as sin(x) / x has at 0. One at another point ends the search."""
     code, x, best, f_best, other, f_other, moved, count, improved, height, level, hole = state

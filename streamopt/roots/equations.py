@@ -7,9 +7,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from streamopt.core.arrays import Array, Ints
-from streamopt.core.compilation import is_compiled, jit
-from streamopt.core.record import brief
+from streamopt.support.arrays import Array, Ints
+from streamopt.support.compilation import is_compiled, jit
+from streamopt.support.values import brief
 
 PROBED = 1024
 """The most elements on which `Equations.probe` tries the functions."""

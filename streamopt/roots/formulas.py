@@ -12,13 +12,13 @@ so that their scale cannot make it underflow or overflow.
 import math
 from typing import Any
 
-from streamopt.core.compilation import rule
 from streamopt.roots.state import INF, NAN, Slopes
+from streamopt.support.compilation import jitable
 
 # fmt: off
 
 
-@rule(forceinline=True)
+@jitable(forceinline=True)
 def bisection_point(
     a: float, fa: float, b: float, fb: float, c: float, fc: float,
     best: float, f_best: float, moved: float, margin: float, count: float, slopes: Slopes,
@@ -26,7 +26,7 @@ def bisection_point(
     return 0.5 * a + 0.5 * b
 
 
-@rule(forceinline=True)
+@jitable(forceinline=True)
 def brent_point(
     a: float, fa: float, b: float, fb: float, c: float, fc: float,
     best: float, f_best: float, moved: float, margin: float, count: float, slopes: Slopes,
@@ -49,7 +49,7 @@ def brent_point(
     return 0.5 * a + 0.5 * b
 
 
-@rule(forceinline=True)
+@jitable(forceinline=True)
 def chandrupatla_point(
     a: float, fa: float, b: float, fb: float, c: float, fc: float,
     best: float, f_best: float, moved: float, margin: float, count: float, slopes: Slopes,
@@ -72,7 +72,7 @@ def chandrupatla_point(
     return NAN
 
 
-@rule(forceinline=True)
+@jitable(forceinline=True)
 def newton_point(
     a: float, fa: float, b: float, fb: float, c: float, fc: float,
     best: float, f_best: float, moved: float, margin: float, count: float, slopes: Slopes,
@@ -87,7 +87,7 @@ def newton_point(
 # fmt: on
 
 
-@rule(forceinline=True)
+@jitable(forceinline=True)
 def newton_step(x: Any, fx: Any, last: Any, f_last: Any, slopes: Slopes) -> Any:
     """What to take from x. It is Halley's step if the second derivative's share is modest."""
     first, second = slopes
@@ -100,7 +100,7 @@ def newton_step(x: Any, fx: Any, last: Any, f_last: Any, slopes: Slopes) -> Any:
     return step / (1.0 - correction) if abs(correction) < 1.0 else step
 
 
-@rule(forceinline=True)
+@jitable(forceinline=True)
 def secant_step(x: Any, fx: Any, last: Any, f_last: Any, slopes: Slopes) -> Any:
     """What to take from x. Where f is flat, stride on until a slope shows."""
     if fx == f_last:

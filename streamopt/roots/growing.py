@@ -6,7 +6,6 @@ state's own numbers are the guess, and the limits beyond `best` and beyond `othe
 
 import math
 
-from streamopt.core.compilation import rule
 from streamopt.roots.state import (
     CONVERGED,
     LARGEST,
@@ -19,11 +18,12 @@ from streamopt.roots.state import (
     State,
     Tolerances,
 )
+from streamopt.support.compilation import jitable
 
 MOST_STEPS = 512
 
 
-@rule
+@jitable
 def plant(starts: Starts, fa: float, fb: float, tolerances: Tolerances) -> State:
     """The state before the guess is evaluated. `moved` holds the first stride."""
     low, high, x0, x1 = starts
@@ -32,7 +32,7 @@ def plant(starts: Starts, fa: float, fb: float, tolerances: Tolerances) -> State
     return RUNNING, x0, x0, NAN, x0, NAN, abs(x1 - x0), -1, 0, x0, ahead, behind
 
 
-@rule
+@jitable
 def grow(state: State, fx: float, slopes: Slopes, choose: None, tolerances: Tolerances) -> State:
     """Take in the value at `x`. A NaN becomes that side's limit."""
     code, x, edge, f_edge, other, f_other, stride, count, _, guess, limit, other_limit = state

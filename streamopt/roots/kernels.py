@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamopt.core.arrays import Array, Floats, Ints
-from streamopt.core.compilation import kernel, rule
 from streamopt.roots.state import RUNNING, Method, State, Tolerances, report
+from streamopt.support.arrays import Array, Floats, Ints
+from streamopt.support.compilation import jitable, kernel
 
 
 class Kernels(NamedTuple):
@@ -84,13 +84,13 @@ def report_all(
 
 
 # fmt: off
-@rule(forceinline=True)
+@jitable(forceinline=True)
 def _load(s: Array, i: int | np.uint64) -> State:
     return (s[i, 0], s[i, 1], s[i, 2], s[i, 3], s[i, 4], s[i, 5],
             s[i, 6], s[i, 7], s[i, 8], s[i, 9], s[i, 10], s[i, 11])
 
 
-@rule(forceinline=True)
+@jitable(forceinline=True)
 def _store(s: Array, i: int | np.uint64, state: State) -> None:
     (s[i, 0], s[i, 1], s[i, 2], s[i, 3], s[i, 4], s[i, 5],
      s[i, 6], s[i, 7], s[i, 8], s[i, 9], s[i, 10], s[i, 11]) = state

@@ -14,7 +14,6 @@ The state's own numbers are:
 
 from typing import Any, TypeAlias
 
-from streamopt.core.compilation import rule
 from streamopt.roots.bracketing import WIDE, narrow, split
 from streamopt.roots.formulas import chandrupatla_point
 from streamopt.roots.state import (
@@ -35,6 +34,7 @@ from streamopt.roots.state import (
     State,
     Tolerances,
 )
+from streamopt.support.compilation import jitable
 
 Steps: TypeAlias = tuple[float, float, float]
 """The lengths of the step before, the latest step and the next."""
@@ -48,7 +48,7 @@ MOST_STEPS = 2000
 """Enough to follow a multiple root at zero until f underflows."""
 
 
-@rule(forceinline=True)
+@jitable(forceinline=True)
 def launch(starts: Starts, fa: Any, fb: Any, tolerances: Tolerances) -> State:
     """The state before `x0` is evaluated. `x1`, if given, waits in `other`."""
     _, _, x0, x1 = starts
@@ -56,7 +56,7 @@ def launch(starts: Starts, fa: Any, fb: Any, tolerances: Tolerances) -> State:
     return RUNNING, x0, NAN, NAN, x1, x0, NAN, count, 0, NAN, 0.0, 0.0
 
 
-@rule(forceinline=True)
+@jitable(forceinline=True)
 def leap(state: State, fx: Any, slopes: Slopes, choose: Chooser, tolerances: Tolerances) -> State:
     """Take in the value at `x`, which becomes the estimate."""
     _, x, last, f_last, waiting, anchor, _, _, _, _, _, _ = state
@@ -131,7 +131,7 @@ def leap(state: State, fx: Any, slopes: Slopes, choose: Chooser, tolerances: Tol
     return code, following, x, fx, last, anchor, moved, count, improved, height, outward, setbacks
 
 
-@rule
+@jitable
 def _straddles(size: float, tolerance: float, steps: Steps, values: Values, stuck: bool) -> bool:
     """Whether a step across which f turned round is short enough to end at a root."""
     (before, moved, _), (f_last, fx, level) = steps, values
@@ -143,7 +143,7 @@ def _straddles(size: float, tolerance: float, steps: Steps, values: Values, stuc
     return bool(abs(fx) >= abs(f_last) and moved <= size / (2.0**16 if stuck else 2.0**42))
 
 
-@rule
+@jitable
 def _closes_in(size: float, tolerance: float, steps: Steps, values: Values) -> bool:
     """Whether the steps shrink towards a root within the tolerance, from one side."""
     (before, moved, length), (f_last, fx, height) = steps, values
@@ -156,7 +156,7 @@ def _closes_in(size: float, tolerance: float, steps: Steps, values: Values) -> b
     return moved <= size / 2.0**20 and 2.0 * moved < before and length <= 0.25 * EPS * size
 
 
-@rule
+@jitable
 def _stalls(size: float, setbacks: float, moved: float, values: Values) -> bool:
     """Whether the steps get nowhere across a sign change, which is then worth a bracket."""
     f_last, fx, height = values
@@ -166,7 +166,7 @@ def _stalls(size: float, setbacks: float, moved: float, values: Values) -> bool:
 
 
 # fmt: off
-@rule
+@jitable
 def _narrow_real(s: State, fx: Any, tolerances: Tolerances) -> State:
     """`narrow`, in a form that also compiles for complex states, which never come here."""
     real = (s[0].real, s[1].real, s[2].real, s[3].real, s[4].real, s[5].real,

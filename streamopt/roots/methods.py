@@ -6,8 +6,6 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamopt.core import checks
-from streamopt.core.compilation import is_compiled
 from streamopt.core.snapshot import Run
 from streamopt.core.stream import Stream
 from streamopt.roots import formulas
@@ -17,6 +15,8 @@ from streamopt.roots.growing import grow, plant
 from streamopt.roots.leaping import launch, leap
 from streamopt.roots.snapshots import RootSnapshot
 from streamopt.roots.state import INF, NAN, Method
+from streamopt.support import checks
+from streamopt.support.compilation import is_compiled
 
 _BISECTION = Method(Run("bisection"), enclose_by_halves, narrow, formulas.bisection_point)
 _BRENT = Method(Run("brent"), enclose_by_secant, narrow, formulas.brent_point)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from streamopt.core.record import FrozenDict, assembled, brief
+from streamopt.core.record import assembled
 from streamopt.core.snapshot import Failed, Run
 from streamopt.core.stream import Algorithm
 from streamopt.roots.snapshots import RootSnapshot
@@ -23,6 +23,7 @@ from streamopt.roots.state import (
     Tolerances,
     X,
 )
+from streamopt.support.values import FrozenDict, brief
 
 Function = Callable[[Any], Any]
 

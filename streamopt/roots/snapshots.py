@@ -8,11 +8,10 @@ from typing import Any, ClassVar, Self
 import attrs
 import numpy as np
 
-from streamopt.core.arrays import Array, Bools, read_only
-from streamopt.core.snapshot import Snapshot
-from streamopt.core.status import Status
+from streamopt.core.snapshot import Snapshot, Status
 from streamopt.pipeline.stopping import max_iterations
 from streamopt.roots.state import CONVERGED, IMPROVED, REPORTED, STATUSES, report
+from streamopt.support.arrays import Array, Bools, read_only
 
 _BACKSTOP = max_iterations(10_000)  # Every method ends by itself long before, unless steered.
 
@@ -38,6 +37,10 @@ class RootSnapshot(Snapshot):
     step_size: Any = math.nan
     error: Any = math.nan
     state: Any = attrs.field(default=(), repr=False)
+
+    def cost_of(self, value: Any) -> float:
+        """The size of the residual; in a batch, the largest of those that have not failed."""
+        return abs(value) if np.ndim(value) == 0 else np.fmax.reduce(abs(value), axis=None)  # type: ignore[no-any-return]
 
     def has_reached(self, target: float) -> bool:
         return bool(abs(self.best_value) <= target)

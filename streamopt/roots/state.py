@@ -21,9 +21,8 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from streamopt.core.compilation import rule
-from streamopt.core.snapshot import Run
-from streamopt.core.status import Status
+from streamopt.core.snapshot import Run, Status
+from streamopt.support.compilation import jitable
 
 State: TypeAlias = tuple[Any, ...]
 Starts: TypeAlias = tuple[Any, Any, Any, Any]
@@ -82,7 +81,7 @@ class Method:
 REPORTED = ("best", "best_value", "lower", "upper", "step_size", "error")
 
 
-@rule(forceinline=True)
+@jitable(forceinline=True)
 def report(state: State, bracketed: bool) -> tuple[Any, ...]:
     """The snapshot's `REPORTED` fields."""
     best, other = state[2], state[4]

@@ -1,6 +1,6 @@
 """Property-test streams, operators and models with Hypothesis. Needs the `testing` extra."""
 
-from streamopt.core import checks as _checks
+from streamopt.support import checks as _checks
 
 with _checks.extra("testing", "streamopt.testing"):
     import hypothesis as _hypothesis  # noqa: F401

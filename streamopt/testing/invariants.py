@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from streamopt.core.ranking import outranks
 from streamopt.core.snapshot import Snapshot
-from streamopt.mixtures.em import EMSnapshot
-from streamopt.roots.snapshots import RootSnapshot
+from streamopt.mixtures import EMSnapshot
+from streamopt.roots import RootSnapshot
+from streamopt.support.ranking import outranks
 
 
 def never_worsens(before: Snapshot, after: Snapshot) -> bool:

@@ -14,14 +14,15 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
-from streamopt.core import checks
-from streamopt.core.record import Record, same
-from streamopt.core.spaces import as_space
-from streamopt.core.status import RUNNING, Status
+from streamopt.core.record import Record
+from streamopt.core.snapshot import RUNNING, Status
 from streamopt.core.stream import Stream
-from streamopt.core.threads import threads
 from streamopt.pipeline.files import read, write
 from streamopt.pipeline.resuming import resume
+from streamopt.spaces.reading import as_space
+from streamopt.support import checks
+from streamopt.support.threads import threads
+from streamopt.support.values import same
 from streamopt.testing.properties import for_all, global_random_state, require, require_equal
 from streamopt.testing.strategies import KnownOptimum, objectives, seeds
 from streamopt.testing.subjects import Factory, Subject, Trial, as_subject, contains

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from streamopt.annealing.moves import Moves
-from streamopt.core import checks
+from streamopt.annealing import Moves
 from streamopt.core.randomness import drawing
-from streamopt.core.record import brief
 from streamopt.core.stream import Stream
-from streamopt.mixtures.em import EMSnapshot
+from streamopt.mixtures import EMSnapshot
+from streamopt.support import checks
+from streamopt.support.values import brief
 from streamopt.testing.invariants import never_loses_likelihood
 from streamopt.testing.properties import for_all, require
 from streamopt.testing.strategies import seeds

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from streamopt.core.record import brief, same
-from streamopt.core.spaces import Box, Space, as_space
+from streamopt.spaces.box import Box
+from streamopt.spaces.reading import as_space
+from streamopt.spaces.space import Space
+from streamopt.support.values import brief, same
 from streamopt.testing.properties import as_strategy, for_all, global_random_state, require
 from streamopt.testing.strategies import populations, seeds
 

@@ -8,8 +8,8 @@ import hypothesis
 import numpy as np
 from hypothesis.strategies import SearchStrategy, just
 
-from streamopt.core import checks
-from streamopt.core.record import same
+from streamopt.support import checks
+from streamopt.support.values import same
 
 
 def settings(examples: int, **others: Any) -> hypothesis.settings:

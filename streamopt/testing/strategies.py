@@ -8,22 +8,17 @@ import attrs
 import numpy as np
 from hypothesis import strategies as st
 
-from streamopt.annealing.schedules import adaptive, reheating
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats, Ints
-from streamopt.core.spaces import (
-    Bits,
-    Box,
-    Choice,
-    Dimension,
-    Integer,
-    Permutation,
-    Real,
-    Space,
-    as_space,
-)
-from streamopt.mixtures.mixture import COVARIANCE_TYPES, Mixture
+from streamopt.annealing import adaptive, reheating
+from streamopt.mixtures import Mixture
+from streamopt.mixtures.mixture import COVARIANCE_TYPES
 from streamopt.pipeline.schedules import Schedule, cauchy, geometric, linear, logarithmic
+from streamopt.spaces.box import Bits, Box
+from streamopt.spaces.dimensions import Choice, Dimension, Integer, Real
+from streamopt.spaces.permutation import Permutation
+from streamopt.spaces.reading import as_space
+from streamopt.spaces.space import Space
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats, Ints
 from streamopt.testing.properties import as_strategy
 
 

@@ -8,13 +8,13 @@ import attrs
 import numpy as np
 
 from streamopt.annealing.own import OwnStates
-from streamopt.core import checks
-from streamopt.core.record import brief
 from streamopt.core.snapshot import Snapshot
-from streamopt.core.spaces import Space
 from streamopt.core.stream import Stream
-from streamopt.genetic.nsga import ParetoSnapshot
-from streamopt.roots.snapshots import RootSnapshot
+from streamopt.genetic import ParetoSnapshot
+from streamopt.roots import RootSnapshot
+from streamopt.spaces.space import Space
+from streamopt.support import checks
+from streamopt.support.values import brief
 from streamopt.testing.invariants import never_widens, never_worsens as never_worsens
 
 Factory: TypeAlias = Callable[[Any], Stream[Any]]

@@ -10,7 +10,7 @@ import pytest
 
 import streamopt as so
 from streamopt.annealing.generator import lent
-from streamopt.core.record import same
+from streamopt.support.values import same
 from tests.annealing.cases import (
     apply_swap,
     propose_swap,

@@ -106,7 +106,7 @@ def checkpoints(options):
         final = so.pipe(stream, *stages, so.until(so.max_iterations(40_000)), so.last)
         return 1, f"best {final.best_value:.3g}"
 
-    with tempfile.TemporaryDirectory(dir=".") as folder:
+    with tempfile.TemporaryDirectory() as folder:
         saving = so.checkpoint(Path(folder, "run"), overwrite=True)
         peers = {"no checkpoint": run}
         compare("default checkpointing", lambda: run(saving), peers, target=0.98, repeats=3)

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import streamopt as so
-from streamopt.core.threads import map_blocks
+from streamopt.support.threads import map_blocks
 from tests.processes import ROOT, python
 
 
@@ -15,12 +15,12 @@ def test_import_loads_neither_numba_nor_scipy():
 def test_the_disk_cache_is_used_until_a_shared_rule_changes(tmp_path):
     package = tmp_path / "streamopt"
     shutil.copytree(ROOT / "streamopt", package, ignore=shutil.ignore_patterns("__pycache__"))
-    shared = "from streamopt.core.compilation import rule\n@rule\ndef shared():\n    return {}\n"
+    shared = "from streamopt.support.compilation import *\n@jitable\ndef shared():\n    return {}\n"
     (package / "entry.py").write_text(
         "from streamopt.shared import shared\ndef entry():\n    return shared()\n"
     )
     code = (
-        "from streamopt.core.compilation import jit; from streamopt.entry import entry\n"
+        "from streamopt.support.compilation import jit; from streamopt.entry import entry\n"
         "compiled = jit(entry); print(compiled(), len(compiled.stats.cache_hits))"
     )
     (package / "shared.py").write_text(shared.format(1))

@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 import streamopt as so
-from streamopt.core import draws
-from streamopt.core.compilation import kernel
+from streamopt.support import draws
+from streamopt.support.compilation import kernel
 
 
 @kernel(cache=False)

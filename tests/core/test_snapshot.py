@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import streamopt as so
-from streamopt.core.record import FrozenDict, same
+from streamopt.support.values import FrozenDict, same
 
 
 @attrs.frozen(kw_only=True)

@@ -13,7 +13,7 @@ import streamopt as so
 from examples import poisson_mixture
 from examples.own_algorithm import ShrinkingSearch, shrinking_search
 from streamopt import testing
-from streamopt.core.threads import thread_count
+from streamopt.support.threads import thread_count
 from streamopt.testing import Subject
 
 
@@ -128,7 +128,9 @@ def test_a_plain_factory_needs_no_description(bug):
 def test_a_plain_factory_lends_its_own_objective():
     flatter = so.steer(lambda s: s.changed(best_value=s.best_value - 1e-3))
     with pytest.raises(AssertionError, match="but best is worth"):
-        testing.check_law("honest", lambda seed: flatter(shrinking_search(cost, [(0, 1)], seed)))
+        testing.check_law(
+            "honest", lambda seed: flatter(shrinking_search(cost, [(0, 1)], seed=seed))
+        )
 
 
 def test_a_plain_root_finder_must_not_widen():

@@ -8,7 +8,7 @@ from hypothesis import find, given, strategies as st
 from scipy.optimize import brentq
 
 import streamopt as so
-from streamopt.core.spaces import as_space
+from streamopt.spaces.reading import as_space
 from streamopt.testing import strategies
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import streamopt as so
-from streamopt.core.compilation import jit
-from streamopt.core.draws import new_source
 from streamopt.evolution.variation import directed
 from streamopt.problems.functions import ellipsoid, rastrigin, sphere
+from streamopt.support.compilation import jit
+from streamopt.support.draws import new_source
 
 
 def value_after(generations, problem, **options):

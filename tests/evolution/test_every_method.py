@@ -114,7 +114,7 @@ def test_migrants_enter_and_lead_the_search(method):
     before = so.solve(stream, so.max_iterations(60))
     migrant = np.full((1, 4), 1e-3)
     value = stream.algorithm.problem.values(migrant)
-    after = stream.algorithm.admit(before, migrant, value, np.zeros(1))
+    after = stream.algorithm.admit(before, so.Population(migrant, value, np.zeros(1)))
     assert after.values[0] == value < before.best_value
     assert after.population.shape == before.population.shape
     assert (after.evaluations, after.best_value) == (before.evaluations, before.best_value)

@@ -103,7 +103,7 @@ def test_divergence_is_not_restarted():
 def test_streams_that_do_not_fit():
     with pytest.raises(ValueError, match="with a seed"):
         so.restarts()(so.brent(np.sin, 3, 4))
-    with pytest.raises(ValueError, match="needs cma_es"):
+    with pytest.raises(ValueError, match="no `population` setting"):
         so.restarts(strategy="ipop")(so.one_plus_one(sphere(2)))
-    with pytest.raises(ValueError, match="not max_seconds"):
+    with pytest.raises(ValueError, match="must be replayable"):
         so.restarts(so.stalled(5) | so.max_seconds(1))

@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 
 import streamopt as so
 from streamopt import operators
-from streamopt.genetic.genes import distinct_rows
+from streamopt.support.distinct import distinct_rows
 from tests.hard_inputs import BOX, OptimiserContract, sphere
 from tests.registry.shared import NAMED_SPACE, named_cost
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import streamopt as so
-from streamopt.core.spaces import as_space
+from streamopt.spaces.reading import as_space
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import streamopt as so
-from examples.own_algorithm import shrinking_search
 from examples.two_bar_truss import SPACE, excess_stress, volume_and_stress
 from streamopt import islands
 from streamopt.problems import zdt
@@ -133,7 +132,6 @@ def started():
         (lambda: genetic(constraints=sphere), "another number of constraints"),
         (lambda: so.nsga2(sphere, BOX), "another number of objectives"),
         (lambda: so.every(2)(genetic()), "must be a Stream"),
-        (lambda: shrinking_search(sphere, BOX), "no population that takes migrants"),
         (lambda: so.brent(np.sin, 3, 4), "no population that takes migrants"),
         (started, "has a past"),
         (lambda: so.resume(started().latest)(genetic()), "put resume after islands"),
@@ -149,7 +147,7 @@ def test_bad_settings_are_refused():
         islands([])
     with pytest.raises(ValueError, match="every must be at least 1"):
         islands(genetic(), every=0)
-    with pytest.raises(TypeError, match="get_executor"):
+    with pytest.raises(TypeError, match="executor must be a concurrent"):
         islands(genetic(), executor=4)
     with pytest.raises(ValueError, match="another algorithm"):
         so.resume(next(islands([genetic()] * 2)))(islands([genetic()] * 3))

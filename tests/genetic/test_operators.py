@@ -9,7 +9,7 @@ from scipy import stats
 
 import streamopt as so
 from streamopt import operators
-from streamopt.core.spaces import as_space
+from streamopt.spaces.reading import as_space
 from streamopt.testing import check_crossover, check_mutation
 
 # Bounds out to the ends of the floats, which the public strategies keep clear of.

@@ -82,7 +82,7 @@ def test_whole_coordinates_stay():
 @pytest.mark.parametrize(
     ("stream", "message"),
     [
-        (so.brent(np.sin, 3, 4), "built-in optimiser"),
+        (so.brent(np.sin, 3, 4), "needs an optimiser"),
         (so.nsga2(lambda x: x[:2], BOX), "one objective"),
         (so.genetic_algorithm(sum, so.Bits(4)), "real coordinates"),
         (so.polished()(so.cma_es(rosen, BOX)), "already"),

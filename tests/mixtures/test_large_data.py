@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import streamopt as so
-from streamopt.core.arrays import read_only
 from streamopt.mixtures import shares, tables
+from streamopt.support.arrays import read_only
 from tests.mixtures.shared import assert_close, blobs, nth, plain_start, with_gaps
 
 ROWS, CLASSES = blobs(60_000, 3, 3, apart=3)

@@ -59,7 +59,7 @@ def test_numpy_and_json_alone_can_read_the_file(path):
     with np.load(path) as archive:
         document = json.loads(archive["snapshot.json"])
         index = document["snapshot"]["record"][1]["best"]["array"]
-        assert (document["version"], archive[str(index)].sum()) == (1, 1225)
+        assert (document["version"], archive[str(index)].sum()) == (2, 1225)
 
 
 def test_pickle_is_a_choice_on_both_sides(path):
@@ -98,9 +98,9 @@ def npy(header=None, array=None):
 @pytest.mark.parametrize(
     ("member", "edit", "message"),
     [
-        ("snapshot.json", lambda text: text.replace(b'"version": 1', b'"version": 2'), "newer"),
+        ("snapshot.json", lambda text: text.replace(b'"version": 2', b'"version": 3'), "newer"),
         ("snapshot.json", lambda text: text.replace(b'"run", {', b'"os.system", {'), "os.system"),
-        ("snapshot.json", lambda text: text.replace(b'"violation"', b'"other"'), "violation"),
+        ("snapshot.json", lambda text: text.replace(b'"violation"', b'"other"'), "other"),
         ("snapshot.json", lambda text: b"[" * 100_000, "not a streamopt checkpoint"),
         ("0.npy", lambda _: npy({"descr": "<f8", "shape": (10**14,)}), "claims the size"),
         ("0.npy", lambda _: npy(array=np.array([print])), "allow_pickle"),

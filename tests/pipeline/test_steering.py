@@ -94,7 +94,7 @@ def test_resume_with_other_stages_forks_a_started_stream():
 def test_resume_refuses_another_problem_by_name(options, word):
     saved = next(shrinking_search(sphere, BOX))
     with pytest.raises(ValueError, match=f"another {word}"):
-        so.resume(saved)(shrinking_search(sphere, **{"space": BOX} | options))
+        so.resume(saved)(shrinking_search(so.Problem(sphere, **{"space": BOX} | options)))
     with pytest.raises(ValueError, match=r"another algorithm.*custom.*shrinking_search"):
         so.resume(so.Snapshot())(shrinking_search(sphere, BOX))
 

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats, Ints
-from streamopt.core.record import brief
-from streamopt.core.spaces import Box, Space, as_space
 from streamopt.genetic.genes import encoding, gene_type, widened
+from streamopt.spaces.box import Box
+from streamopt.spaces.reading import as_space
+from streamopt.spaces.space import Space
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats, Ints
+from streamopt.support.values import brief
 
 if TYPE_CHECKING:
     from numpy.random import Generator

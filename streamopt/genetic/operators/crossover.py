@@ -11,10 +11,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamopt.core import checks, draws
-from streamopt.core.arrays import Array, Floats, read_only
-from streamopt.core.compilation import kernel, rule
-from streamopt.core.spaces import Box, Permutation
 from streamopt.genetic.genes import CATEGORICAL, snapped
 from streamopt.genetic.operators.catalogue import (
     BOXES,
@@ -23,6 +19,11 @@ from streamopt.genetic.operators.catalogue import (
     built_in,
     kernel_seed,
 )
+from streamopt.spaces.box import Box
+from streamopt.spaces.permutation import Permutation
+from streamopt.support import checks, draws
+from streamopt.support.arrays import Array, Floats, read_only
+from streamopt.support.compilation import jitable, kernel
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -143,7 +144,7 @@ def _reorder(first: Array, second: Array, seed: int) -> None:
         _fill_round(second[i], begin, end, rests[1])
 
 
-@rule(_nrt=False)
+@jitable(allocates=False)
 def _gather_rest(
     own: Array, other: Array, begin: int, end: int, missing: Array, rest: Array
 ) -> None:
@@ -160,7 +161,7 @@ def _gather_rest(
             found += missing[item]
 
 
-@rule(_nrt=False)
+@jitable(allocates=False)
 def _fill_round(child: Array, begin: int, end: int, rest: Array) -> None:
     tail, wrapped = child[end:], rest[len(child) - end :]
     for j in range(len(tail)):
@@ -188,7 +189,7 @@ def _map_segments(first: Array, second: Array, seed: int) -> None:
         _adopt(second[i], segment, begin, end, places)
 
 
-@rule
+@jitable
 def _adopt(child: Array, donor: Array, begin: int, end: int, places: Array) -> None:
     """Swap items within `child` until it agrees with `donor[begin:end]`."""
     for j in range(len(child)):
@@ -199,7 +200,7 @@ def _adopt(child: Array, donor: Array, begin: int, end: int, places: Array) -> N
         places[displaced] = place
 
 
-@rule
+@jitable
 def _segment(source: Array, size: int) -> tuple[int, int]:
     """Two different cuts in 0 ... size, the lower first."""
     one = draws.below(source, size + 1)

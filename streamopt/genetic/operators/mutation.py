@@ -11,10 +11,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamopt.core import checks, draws
-from streamopt.core.arrays import Array, Floats
-from streamopt.core.compilation import kernel, rule
-from streamopt.core.spaces import Box, Permutation
 from streamopt.genetic.genes import CATEGORICAL, DISCRETE, HIGH, LOW, snapped
 from streamopt.genetic.operators.catalogue import (
     BITS,
@@ -24,6 +20,11 @@ from streamopt.genetic.operators.catalogue import (
     built_in,
     kernel_seed,
 )
+from streamopt.spaces.box import Box
+from streamopt.spaces.permutation import Permutation
+from streamopt.support import checks, draws
+from streamopt.support.arrays import Array, Floats
+from streamopt.support.compilation import jitable, kernel
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -114,7 +115,7 @@ def _turn(genes: Array, rate: float, seed: int, depth: int) -> None:
             genes[i, a], genes[i, b] = genes[i, b], genes[i, a]
 
 
-@rule
+@jitable
 def _sites(source: Array, shape: tuple[int, ...], rate: float) -> list[tuple[int, int]]:
     """The row and the column of each gene to change."""
     count, size = shape
@@ -131,7 +132,7 @@ def _sites(source: Array, shape: tuple[int, ...], rate: float) -> list[tuple[int
     return sites
 
 
-@rule
+@jitable
 def _another(source: Array, one: int, count: int) -> int:
     """Any of 0 ... count - 1 but `one`, if there is another."""
     return (one + 1 + draws.below(source, count - 1)) % count

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamopt.core import checks, draws
-from streamopt.core.arrays import Floats, Ints
-from streamopt.core.compilation import kernel
 from streamopt.genetic.operators.catalogue import ANY_SPACE, built_in, kernel_seed
+from streamopt.support import checks, draws
+from streamopt.support.arrays import Floats, Ints
+from streamopt.support.compilation import kernel
 
 if TYPE_CHECKING:
     from numpy.random import Generator

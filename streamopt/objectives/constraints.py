@@ -1,19 +1,22 @@
 """Constraints in every accepted form, as functions whose values must be at most zero."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats
-from streamopt.core.objectives import Objective, as_objective
-from streamopt.core.randomness import drawing
-from streamopt.core.spaces import Box, Space
+from streamopt.objectives.calling import Function, Objective, as_objective
+from streamopt.spaces.box import Box
+from streamopt.spaces.reading import Bounds
+from streamopt.spaces.space import Space
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats
 
 EQUALITY_TOLERANCE = 1e-6
 """No search hits an equality exactly. This is relative to its right side, or to `_size` at zero."""
+
+_SIZE_PROBES = 8  # Enough for an order of magnitude.
 
 
 @attrs.frozen(eq=False)
@@ -48,19 +51,24 @@ class Constraint:
         if isinstance(space, Box) and not space.bounded:
             return 1.0
         if space not in self._sizes:
-            with drawing(0, 0) as rng:
-                genes = space.sample(rng, 8)
+            genes = space.sample(np.random.Generator(np.random.Philox(key=0)), _SIZE_PROBES)
             largest = np.fmax.reduce(abs(self.function.at(space, genes)).reshape(len(genes), -1))
             self._sizes[space] = np.where((largest > 0) & (largest < 1), largest, 1.0)
         return self._sizes[space]
 
 
-def as_constraints(constraints: Any) -> tuple[Constraint, ...]:
+ConstraintLike: TypeAlias = Function | Constraint | Bounds | Mapping[str, Any]
+"""A function with g(x) <= 0 where x is feasible, or one of SciPy's objects or dicts."""
+
+Constraints: TypeAlias = ConstraintLike | Sequence[ConstraintLike] | None
+
+
+def as_constraints(constraints: Constraints) -> tuple[Constraint, ...]:
     """From functions (g(x) <= 0 is feasible) and SciPy's objects and dicts, one or a list."""
     if constraints is None:
         return ()
-    several = isinstance(constraints, list | tuple)
-    return tuple(map(_as_constraint, constraints if several else [constraints]))
+    listed = constraints if isinstance(constraints, list | tuple) else [constraints]
+    return tuple(map(_as_constraint, listed))
 
 
 def _as_constraint(given: Any) -> Constraint:

@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from streamopt.core import checks
+from streamopt.support import checks
 
 if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -44,7 +44,7 @@ def map_blocks(work: Callable[[Block], Result], blocks: Sequence[Block]) -> list
     results: list[Any] = [None] * len(blocks)
     # The pool may hold a task for a while after it ends, so tasks own nothing but this list.
     pending = [(results, index, work, block) for index, block in enumerate(blocks)][::-1]
-    futures = [_pool(os.getpid()).submit(_drain, pending) for _ in range(helpers)]
+    futures = [in_background(_drain, pending) for _ in range(helpers)]
     try:
         _drain(pending)
     finally:
@@ -53,6 +53,11 @@ def map_blocks(work: Callable[[Block], Result], blocks: Sequence[Block]) -> list
             if not future.cancel():
                 future.result()
     return results
+
+
+def in_background(work: Callable[..., Result], *args: Any) -> "Future[Result]":
+    """Start `work` on the package's one pool of threads."""
+    return _pool(os.getpid()).submit(work, *args)
 
 
 def _drain(pending: list[Any]) -> None:

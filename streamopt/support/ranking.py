@@ -7,11 +7,11 @@ import math
 
 import numpy as np
 
-from streamopt.core.arrays import Floats, Ints
-from streamopt.core.compilation import kernel, rule
+from streamopt.support.arrays import Floats, Ints
+from streamopt.support.compilation import jitable, kernel
 
 
-@rule
+@jitable
 def outranks(cost: float, violation: float, other_cost: float, other_violation: float) -> bool:
     """Whether the first candidate is strictly better than the other."""
     valid, other_valid = cost < math.inf, other_cost < math.inf
@@ -22,7 +22,7 @@ def outranks(cost: float, violation: float, other_cost: float, other_violation: 
     return cost < other_cost
 
 
-@rule
+@jitable
 def best_first(values: Floats, violations: Floats, sign: float) -> Ints:
     """Indices from the best to the worst. Ties keep their order."""
     count = len(values)

@@ -1,7 +1,7 @@
 """Random draws inside kernels, where passing a NumPy `Generator` would cost more than the work.
 
 The source is SplitMix64 (Steele, Lea and Flood 2014), held in a one-word array. Normals use the
-ziggurat of Marsaglia and Tsang (2000). These rules are for compiled code only.
+ziggurat of Marsaglia and Tsang (2000). These functions are for compiled code only.
 """
 
 import math
@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from streamopt.core.arrays import Array, Floats
-from streamopt.core.compilation import rule
+from streamopt.support.arrays import Array, Floats
+from streamopt.support.compilation import jitable
 
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _MIX_1 = np.uint64(0xBF58476D1CE4E5B9)
 _MIX_2 = np.uint64(0x94D049BB133111EB)
 
 
-@rule
+@jitable
 def _mixed(word: Any) -> Any:
     word = (word ^ (word >> np.uint64(30))) * _MIX_1
     word = (word ^ (word >> np.uint64(27))) * _MIX_2
     return word ^ (word >> np.uint64(31))
 
 
-@rule
+@jitable
 def new_source(seed: int, iteration: int, lane: int) -> Array:
     """The source of draws for (seed, iteration, lane)."""
     source = np.empty(1, np.uint64)
@@ -34,26 +34,26 @@ def new_source(seed: int, iteration: int, lane: int) -> Array:
     return source
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def bits(source: Array) -> Any:
     """64 random bits, unsigned."""
     source[0] += _GAMMA
     return _mixed(source[0])
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def uniform(source: Array) -> float:
     """Uniform on [0, 1)."""
     return float(np.int64(bits(source) >> np.uint64(11))) * 2.0**-53
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def below(source: Array, count: int) -> int:
     """Uniform on 0 ... count - 1, with a bias under count / 2**53."""
     return int(uniform(source) * count)
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def exponential(source: Array) -> float:
     return -math.log(1.0 - uniform(source))
 
@@ -74,7 +74,7 @@ _EDGES = _ziggurat_edges()
 _HEIGHTS = np.exp(-0.5 * _EDGES**2)
 
 
-@rule(forceinline=True, _nrt=False)
+@jitable(forceinline=True, allocates=False)
 def normal(source: Array) -> float:
     """Standard normal."""
     while True:

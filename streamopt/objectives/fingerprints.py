@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from streamopt.core.compilation import is_compiled
-from streamopt.core.objectives import Objective
+from streamopt.objectives.calling import Objective
+from streamopt.support.compilation import is_compiled
 
 _THIS_PROCESS = os.urandom(16)
 

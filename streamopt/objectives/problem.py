@@ -1,23 +1,24 @@
 """One problem definition, which serves every optimiser."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats
-from streamopt.core.constraints import Constraint, as_constraints
-from streamopt.core.objectives import Objective, as_objective
-from streamopt.core.snapshot import Run
-from streamopt.core.spaces import Space, as_space
+from streamopt.objectives.calling import Function, Objective, as_objective
+from streamopt.objectives.constraints import Constraint, Constraints, as_constraints
+from streamopt.spaces.reading import SpaceLike, as_space
+from streamopt.spaces.space import Space
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats
 
 
-def _optional_objective(function: Any) -> Objective | None:
+def _optional_objective(function: Function | None) -> Objective | None:
     return None if function is None else as_objective(function)
 
 
-def direction(maximize: Any) -> bool:
+def direction(maximize: bool | None) -> bool:
     """`maximize=` as a flag, where None means the default: to minimise."""
     return maximize is not None and checks.flag("maximize", maximize)
 
@@ -46,9 +47,6 @@ class Problem:
     def sign(self) -> float:
         """The factor that turns values into costs, where lower is better."""
         return -1.0 if self.maximize else 1.0
-
-    def run(self, algorithm: str, seed: int | None) -> Run:
-        return Run(algorithm, seed, self.maximize, self.space.digest, self.data)
 
     def values(self, genes: Array, several: bool = False) -> Floats:
         """The objective at each row of genes: shape (n,), or perhaps (n, m) if `several`."""
@@ -82,8 +80,15 @@ def total_violation(excesses: Floats) -> Floats:
     return total
 
 
+ObjectiveLike: TypeAlias = Function | Problem | None
+"""What an optimiser takes first. None is for a run that is driven by ask and tell."""
+
+
 def as_problem(
-    objective: Any, space: Any, maximize: bool | None = None, constraints: Any = None
+    objective: ObjectiveLike,
+    space: SpaceLike | None,
+    maximize: bool | None = None,
+    constraints: Constraints = None,
 ) -> Problem:
     """The `(objective, space)` or single `Problem` that every optimiser takes."""
     if not isinstance(objective, Problem):
@@ -99,3 +104,22 @@ def as_problem(
         constraints=objective.constraints + as_constraints(constraints),
         maximize=objective.maximize if maximize is None else maximize,
     )
+
+
+def box_problem(
+    objective: ObjectiveLike,
+    space: SpaceLike | None,
+    maximize: bool | None,
+    constraints: Constraints,
+    x0: Any,
+) -> Problem:
+    """As `as_problem`, but `x0` with no space stands for an unbounded box."""
+    if space is None and x0 is not None and not isinstance(objective, Problem):
+        unbounded = (-np.inf, np.inf)
+        named = isinstance(x0, Mapping)
+        space = (
+            dict.fromkeys(x0, unbounded)
+            if named
+            else [unbounded] * (np.shape(x0)[-1] if np.ndim(x0) else 1)
+        )
+    return as_problem(objective, space, maximize, constraints)

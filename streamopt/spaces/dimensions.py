@@ -7,9 +7,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array
-from streamopt.core.record import same
+from streamopt.support import checks
+from streamopt.support.arrays import Array
+from streamopt.support.values import same
 
 
 @attrs.frozen

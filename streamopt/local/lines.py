@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import attrs
 import numpy as np
 
-from streamopt.core.arrays import Array, Floats
 from streamopt.core.population import PopulationMethod
 from streamopt.core.randomness import drawing
 from streamopt.core.search import SearchSnapshot
-from streamopt.core.snapshot import Run
-from streamopt.core.status import CONVERGED
+from streamopt.core.snapshot import CONVERGED, Run
+from streamopt.support.arrays import Array, Floats
 
 if TYPE_CHECKING:
     from numpy.random import Generator

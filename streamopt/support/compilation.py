@@ -1,6 +1,6 @@
 """Compile plain functions on first use, so that importing the package never loads Numba.
 
-A `rule` is plain Python that compiled code may also call. A `kernel` is an entry point that
+A `jitable` is plain Python that compiled code may also call. A `kernel` is an entry point that
 always runs compiled, without the GIL, from Numba's disk cache where it can.
 """
 
@@ -12,27 +12,28 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
-from streamopt.core.arrays import digest
+import numpy as np
+
+from streamopt.support import numba_internals
+from streamopt.support.arrays import digest
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 FAST_MATH = frozenset({"reassoc", "contract", "arcp", "nsz"})
 """Lets sums vectorise, and unlike `fastmath=True` keeps NaN and infinity meaningful."""
 
-# Nothing calls our functions through a C pointer, and that wrapper takes time to compile.
-_DEFAULTS = {"error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
 _unregistered: list[tuple[Callable[..., Any], dict[str, Any]]] = []
 _lock = threading.RLock()
 
 
 @overload
-def rule(function: F, /) -> F: ...
+def jitable(function: F, /) -> F: ...
 @overload
-def rule(**options: Any) -> Callable[[F], F]: ...
-def rule(function: Any = None, /, **options: Any) -> Any:
-    """Let kernels call a function, which stays plain Python. `options` go to Numba."""
+def jitable(**options: Any) -> Callable[[F], F]: ...
+def jitable(function: Any = None, /, **options: Any) -> Any:
+    """Let kernels call a function, which stays plain Python. `options` are those of `jit`."""
     if function is None:
-        return functools.partial(rule, **options)
+        return functools.partial(jitable, **options)
     _unregistered.append((function, options))
     return function
 
@@ -44,7 +45,7 @@ def kernel(**options: Any) -> Callable[[F], F]: ...
 def kernel(function: Any = None, /, **options: Any) -> Any:
     """Compile a function at its first call. `options` are those of `jit`.
 
-    Kernels call rules, not other kernels.
+    Kernels call jitables, not other kernels.
     """
     if function is None:
         return functools.partial(kernel, **options)
@@ -67,6 +68,9 @@ def jit(function: F, *, cache: bool = True, signature: Any = None, **options: An
     A function that takes or closes over a user's `njit` callback never hits the disk cache
     and writes a new file in each process: give it `cache=False`, or a `signature` (a function
     from `numba.types` to a signature) that types the callback explicitly.
+
+    `options` are Numba's, and two of ours. `allocates=False` promises that the function makes no
+    array, and `called_from_python=False` that only compiled code calls it.
     """
     import numba
     from numba.extending import register_jitable
@@ -74,16 +78,17 @@ def jit(function: F, *, cache: bool = True, signature: Any = None, **options: An
     with _lock:
         while _unregistered:
             shared, own_options = _unregistered.pop()
-            register_jitable(**_options(own_options))(shared)
-    dispatcher = numba.njit(nogil=True, **_options(options))(function)
+            register_jitable(**_options(**own_options))(shared)
+    dispatcher = numba.njit(nogil=True, **_options(**options))(function)
     if numba.config.DISABLE_JIT:
-        return function
+        # Compiled arithmetic wraps, overflows and divides by zero in silence.
+        return np.errstate(all="ignore")(function)
     if cache:
         # With no writable folder for a cache, compile in each process.
         with contextlib.suppress(RuntimeError):
             dispatcher.enable_caching()
-            # Numba watches only the kernel's own file, and would miss an edit to a shared rule.
-            dispatcher._cache._cache_file._source_stamp = _source_digest()
+            # Numba watches only the kernel's own file, and would miss an edit to a shared jitable.
+            numba_internals.stamp_cache(dispatcher, _source_digest())
     if signature is not None:
         dispatcher.compile(signature(numba.types))
         dispatcher.disable_compile()
@@ -96,11 +101,11 @@ def is_compiled(function: object) -> bool:
     return extending is not None and bool(extending.is_jitted(function))
 
 
-def _options(options: dict[str, Any]) -> dict[str, Any]:
-    merged = _DEFAULTS | options
-    if merged["fastmath"]:
-        merged["fastmath"] = set(FAST_MATH)
-    return merged
+def _options(
+    fastmath: bool = False, allocates: bool = True, called_from_python: bool = True, **others: Any
+) -> dict[str, Any]:
+    chosen = {"error_model": "numpy", "fastmath": set(FAST_MATH) if fastmath else False}
+    return chosen | numba_internals.flags(allocates, called_from_python) | others
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streamopt.core.objectives import Objective, Outcome, as_objective, picked
+from streamopt.objectives.calling import Objective, Outcome, as_objective, picked
 
 Exceptions: TypeAlias = type[Exception] | tuple[type[Exception], ...]
 

@@ -9,11 +9,11 @@ import attrs
 import numpy as np
 
 from streamopt.core.randomness import Seed
-from streamopt.core.spaces import as_space
-from streamopt.core.status import RUNNING
+from streamopt.core.snapshot import RUNNING
 from streamopt.core.stream import Stream
 from streamopt.hybrids.portfolio import PortfolioSnapshot, portfolio
 from streamopt.pipeline.sinks import solve
+from streamopt.spaces.reading import as_space
 
 
 def minimize(

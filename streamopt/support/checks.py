@@ -1,12 +1,17 @@
 """Argument checks, so that bad input fails when a stream is built and names its cause."""
 
 import contextlib
+import inspect
 import math
 import numbers
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
+import attrs
 import numpy as np
+from numpy.typing import ArrayLike
+
+from streamopt.support.arrays import Floats
 
 T = TypeVar("T")
 
@@ -62,6 +67,21 @@ def function(name: str, value: T) -> T:
     return value
 
 
+def field(check: Callable[..., Any], default: Any = attrs.NOTHING, **limits: Any) -> Any:
+    """An attrs field that passes through one of these checks. A default of None stays None."""
+
+    def convert(value: Any, own: Any) -> Any:
+        return None if value is None is default else check(own.name, value, **limits)
+
+    return attrs.field(default=default, converter=attrs.Converter(convert, takes_field=True))
+
+
+def required_positionals(function: Callable[..., Any]) -> list[str]:
+    """The names of the positional parameters that have no default."""
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+
+
 def fits_in_memory(what: str, size_in_bytes: float, way_out: str) -> None:
     if size_in_bytes > MEMORY_LIMIT:
         raise ValueError(
@@ -78,3 +98,15 @@ def extra(name: str, feature: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         error.add_note(f"{feature} needs it: install streamopt with its [{name}] extra")
         raise
+
+
+def one_each(name: str, given: ArrayLike, count: int, several: bool) -> Floats:
+    """`given` as a float for each of `count` candidates, or with `several` perhaps a row."""
+    values = np.asarray(given)
+    if values.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must be numbers, with NaN for a failure, not {given!r:.80}")
+    if values.shape == (count, 1):
+        values = values[:, 0]
+    if values.shape[:1] != (count,) or values.ndim > 1 + several:
+        raise ValueError(f"{name} has shape {values.shape}, but ask gave {count} candidates")
+    return values.astype(np.float64, order="C")

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from streamopt.core.arrays import Floats
+from streamopt.support.arrays import Floats
 
 _SHORTEST, _LONGEST = 0.03, 4.0
 """How far one trial may cut a line search's length, and how many such lengths it may add."""

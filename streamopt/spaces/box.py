@@ -1,70 +1,19 @@
-"""Where candidates live.
+"""Boxes of real, whole and categorical coordinates."""
 
-Algorithms work on *genes*: one row of numbers for each candidate. A space samples genes and
-decodes them to the *candidates* that the objective sees. A gene is the value itself, except
-that it is the logarithm for `Real(log=True)` and the index for a `Choice`.
-"""
-
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Bools, Floats, digest, read_only
-from streamopt.core.dimensions import (
-    Choice as Choice,
-    Dimension as Dimension,
-    Integer as Integer,
-    Real as Real,
-    as_column,
-    as_dimension,
-    stable_name,
-)
-from streamopt.core.record import FrozenDict
+from streamopt.spaces.dimensions import Choice, Integer, Real, as_column, as_dimension, stable_name
+from streamopt.spaces.space import Space
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Bools, Floats, digest, read_only
 
 if TYPE_CHECKING:
     from numpy.random import Generator
-
-
-class Space(ABC):
-    """A set of candidates. `size` is the number of genes in each."""
-
-    size: int
-
-    @property
-    @abstractmethod
-    def digest(self) -> str: ...
-
-    @abstractmethod
-    def sample(self, rng: "Generator", count: int) -> Array:
-        """`count` rows of genes, uniform over the space."""
-
-    @abstractmethod
-    def decode(self, genes: Array) -> Any:
-        """Fresh candidates for rows of genes: a 2-D array, or a list of dicts if named."""
-
-    @abstractmethod
-    def encode(self, candidate: Any, name: str = "x0") -> Array:
-        """The genes of one candidate, or a ValueError that says why it is outside the space."""
-
-    def columns(self, genes: Array) -> Any:
-        """`decode` for a vectorised function: a dict of columns if the space is named."""
-        return self.decode(genes)
-
-    def solution(self, genes: Array) -> Any:
-        """One row of genes as a frozen candidate, fit to be a snapshot's `best`."""
-        candidate = self.decode(genes[None])[0]
-        return FrozenDict(candidate) if isinstance(candidate, dict) else read_only(candidate)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Space) and self.digest == other.digest
-
-    def __hash__(self) -> int:
-        return hash(self.digest)
 
 
 class Box(Space):
@@ -200,6 +149,14 @@ class Box(Space):
             )
         return self._to_genes(values)
 
+    def holds(self, genes: Array) -> bool:
+        low, high = self.padded
+        fits = genes.shape[1:] == (self.size,) and genes.dtype.kind in "fiub"
+        return fits and bool((np.isfinite(genes) & (low <= genes) & (genes <= high)).all())
+
+    def checked(self, genes: Array) -> Floats:
+        return self.snapped(super().checked(genes))
+
     @cached_property
     def _discrete_options(self) -> dict[str, Array | None]:
         """By name, the options of each choice, and None for each integer."""
@@ -249,48 +206,3 @@ class Bits(Box):
 
     def sample(self, rng: "Generator", count: int) -> Floats:
         return rng.integers(2, size=(count, self.size), dtype=bool).astype(float)
-
-
-class Permutation(Space):
-    """Orderings of 0 ... n - 1. The objective gets an integer array."""
-
-    def __init__(self, n: int) -> None:
-        self.size = checks.whole("n", n, least=1)
-
-    def __repr__(self) -> str:
-        return f"Permutation({self.size})"
-
-    @property
-    def digest(self) -> str:
-        return digest("permutation", self.size)
-
-    def sample(self, rng: "Generator", count: int) -> Array:
-        return rng.permuted(np.tile(np.arange(self.size), (count, 1)), axis=1)
-
-    def decode(self, genes: Array) -> Array:
-        return genes.astype(np.int64)
-
-    def encode(self, candidate: Any, name: str = "x0") -> Array:
-        order = np.atleast_1d(candidate)
-        if not np.array_equal(np.sort(order), np.arange(self.size)):
-            raise ValueError(f"{name} must hold each of 0 ... {self.size - 1} once")
-        return order.astype(np.int64)
-
-
-def as_space(space: Any) -> Space:
-    """A `Space` from any form that users write: pairs, dimensions, a dict or SciPy's `Bounds`."""
-    if isinstance(space, Space):
-        return space
-    if isinstance(space, Mapping):
-        return Box(list(space.values()), list(space))
-    if isinstance(space, Dimension):
-        return Box([space])
-    if hasattr(space, "lb") and hasattr(space, "ub"):
-        return Box(np.column_stack(np.broadcast_arrays(space.lb, space.ub)).tolist())
-    if hasattr(space, "__array__"):
-        return Box(np.atleast_1d(space).tolist())
-    if not isinstance(space, Iterable) or isinstance(space, str):
-        raise TypeError(
-            f"space must be a list of (low, high) pairs, a dict, Bits or Permutation, not {space!r}"
-        )
-    return Box(list(space))

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamopt.core import checks, fingerprints
-from streamopt.core.objectives import Objective, Outcome, as_objective, picked
+from streamopt.objectives import fingerprints
+from streamopt.objectives.calling import Objective, Outcome, as_objective, picked
+from streamopt.support import checks
 
 if TYPE_CHECKING:
     from sqlite3 import Connection

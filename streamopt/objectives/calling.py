@@ -9,12 +9,16 @@ from typing import Any, Protocol, TypeAlias
 import attrs
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats
-from streamopt.core.compilation import is_compiled, jit
-from streamopt.core.dimensions import as_column
-from streamopt.core.record import brief
-from streamopt.core.spaces import Space
+from streamopt.spaces.dimensions import as_column
+from streamopt.spaces.space import Space
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats
+from streamopt.support.compilation import is_compiled, jit
+from streamopt.support.numba_internals import return_type
+from streamopt.support.values import brief
+
+Function: TypeAlias = Callable[[Any], Any]
+"""A function of one candidate: an array, or a dict for a named space."""
 
 Outcome: TypeAlias = tuple[list[int], Floats | Exception]
 """The indices of some candidates, with their values or the exception that they raised."""
@@ -38,7 +42,7 @@ class Layer(Protocol):
 class Objective:
     """A function with the wrappers put on it. Their order of writing does not matter."""
 
-    function: Callable[[Any], Any]
+    function: Function
     vectorized: bool = False
     layers: tuple[Layer, ...] = ()
     role: str = "objective"
@@ -201,7 +205,7 @@ def as_objective(function: Any, role: str = "objective") -> Objective:
     return Objective(checks.function(f"the {role}", function), role=role)
 
 
-def vectorized(function: Callable[[Any], Any]) -> Objective:
+def vectorized(function: Function) -> Objective:
     """Mark a function that takes many candidates, one in each row, and returns a value for each.
 
     On a named space it takes a dict of columns. For several values each, it returns an array with
@@ -233,9 +237,7 @@ def _compiled_loop(function: Any, dtype: str) -> Callable[..., Floats] | None:
     import numba
 
     row = numba.from_dtype(np.dtype(dtype))[::1]
-    typed = numba.typeof(function)
-    returned = typed.get_call_type(function.typingctx, (row,), {})
-    kind = getattr(returned, "return_type", None)
+    kind = return_type(function, row)
     scalar = numba.types.Float | numba.types.Integer | numba.types.Boolean
 
     def one_each(candidates: Array) -> Floats:

@@ -11,15 +11,14 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from streamopt.core import checks
-from streamopt.core.arrays import Array, Floats, Ints
 from streamopt.core.population import PopulationMethod
-from streamopt.core.problem import total_violation
 from streamopt.core.search import SearchSnapshot
-from streamopt.core.snapshot import Run
-from streamopt.core.spaces import Box
-from streamopt.core.status import CONVERGED, RUNNING, Status
-from streamopt.hybrids.quasi_newton import descent, next_length, updated
+from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Status
+from streamopt.local.quasi_newton import descent, next_length, updated
+from streamopt.objectives.problem import total_violation
+from streamopt.spaces.box import Box
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Floats, Ints
 
 _EPSILON = 2.0**-52
 _COARSE = 2.0**-22

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from streamopt.core import checks
-from streamopt.core.arrays import Floats
-from streamopt.core.objectives import Objective, Outcome, as_objective, picked
+from streamopt.objectives.calling import Objective, Outcome, as_objective, picked
+from streamopt.support import checks
+from streamopt.support.arrays import Floats
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future

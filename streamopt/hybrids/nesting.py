@@ -1,0 +1,87 @@
+"""A run inside a run: the one mechanism under `then`, `race`, `restarts`, `polished` and `islands`.
+
+Each of those is a policy for which inner run takes the next step. `absorb` then tells the whole.
+"""
+
+from typing import Any, ClassVar
+
+import attrs
+
+from streamopt.core.search import SearchSnapshot, record_best
+from streamopt.core.snapshot import CONVERGED, S, Snapshot, Status
+from streamopt.core.stream import Stream
+from streamopt.pipeline.rules import Predicate, Rule
+from streamopt.pipeline.stopping import DefaultRule
+
+SHARED = ("iteration", "evaluations", "best", "best_value", "violation", "best_iteration")
+"""The fields that cover the whole, with `failures` where there is one."""
+
+
+def absorb(parent: S, before: Snapshot | None, after: Snapshot, /, **changes: Any) -> S:
+    """Tell the whole that one of its runs has moved on: `record_best`, for a run inside a run.
+
+    Args:
+        parent: The snapshot of the whole.
+        before: The inner run's previous snapshot, or None if it has only just begun.
+        after: Its snapshot now.
+        **changes: Other fields of the whole to set, as for `record_best`.
+
+    Returns:
+        The next snapshot of the whole, with the run's new evaluations and any better best.
+    """
+    spent = after.evaluations if before is None else after.evaluations - before.evaluations
+    failed = getattr(after, "failures", 0)
+    return record_best(
+        parent,
+        after.best,
+        after.best_value,
+        after.violation,
+        evaluations=spent,
+        failures=failed and failed - getattr(before, "failures", 0),
+        **changes,
+    )
+
+
+def overlaid(run: S, whole: Snapshot, /, **changes: Any) -> S:
+    """An inner run's snapshot, showing the counts and the best of the whole."""
+    names = (*SHARED, "failures") if isinstance(run, SearchSnapshot) else SHARED
+    return run.changed(**{name: getattr(whole, name, 0) for name in names} | changes)
+
+
+@attrs.frozen(slots=False, kw_only=True)
+class NestedSnapshot(SearchSnapshot):
+    """A whole made of runs of any family. Values mean what they do in its `lead` run."""
+
+    saved_as: ClassVar[str] = "nested"
+
+    @property
+    def lead(self) -> Any:
+        """The snapshot of the inner run that matters most now."""
+        raise NotImplementedError
+
+    def cost_of(self, value: Any) -> float:
+        return self.lead.cost_of(value)  # type: ignore[no-any-return]
+
+    def has_reached(self, target: float) -> bool:
+        return self.cost_of(self.best_value) <= self.run.sign * target and self.violation == 0
+
+    def failure(self, at_default_limit: bool) -> str | None:
+        lead: Snapshot = overlaid(self.lead, self, status=self.status)
+        return lead.failure(at_default_limit)
+
+
+def end_of_run(stage: str, when: Predicate | None) -> Rule:
+    """The rule by which `stage` ends an inner run: `when`, completed as `solve` would."""
+    if isinstance(when, Stream):
+        raise TypeError(f"call {stage} to make the stage: so.{stage}(...)")
+    if when is None:
+        return DefaultRule()
+    rule = Rule.of(when)
+    if not rule.replayable:
+        raise ValueError(f"{stage} must be replayable: use max_evaluations, not {rule}")
+    return rule | DefaultRule() if rule.may_never_fire else rule
+
+
+def can_hand_over(run: Snapshot) -> bool:
+    """Whether a run has ended in a way that another method may build on."""
+    return run.status in (CONVERGED, Status.INFEASIBLE)

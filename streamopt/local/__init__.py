@@ -1,0 +1,1 @@
+"""Local searches, which finish what a global one has found."""

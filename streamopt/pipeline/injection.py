@@ -1,0 +1,60 @@
+"""Steering that changes a search's members. Whatever is new is evaluated, and counted."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from streamopt.core.snapshot import RUNNING, S
+from streamopt.core.stream import Stream
+from streamopt.pipeline.steering import Adjustment
+from streamopt.support import checks
+
+
+class inject(Adjustment):
+    """Offer candidates of your own to a population or to an annealer's chains.
+
+    Each is evaluated, may become `best`, and takes the place of a worse member.
+
+    Args:
+        candidates: A pure function from a snapshot to a list of candidates, or None for none.
+
+    >>> import streamopt as so
+    >>> hint = so.inject(lambda s: [[1, 1]] if s.iteration == 3 else None)
+    >>> search = so.genetic_algorithm(lambda x: sum((x - 1) ** 2), [(-5, 5)] * 2, seed=1)
+    >>> so.solve(hint(search), so.reached(0)).iteration
+    3
+    """
+
+    name = "inject"
+
+    def __init__(self, candidates: Callable[[Any], Sequence[Any] | None]) -> None:
+        self.candidates = checks.function("inject's argument", candidates)
+
+    def adjust(self, inner: Stream[S], snapshot: S) -> S:
+        offered = self.candidates(snapshot) if snapshot.status == RUNNING else None
+        if offered is None or len(offered) == 0:
+            return snapshot
+        return inner.algorithm.injected(snapshot, offered)  # type: ignore[no-any-return]
+
+
+class repair(Adjustment):
+    """Replace each member of a population, or each chain's state, by `function(candidate)`.
+
+    `best` stays the best point ever evaluated, repaired or not: state a need as a constraint.
+
+    Args:
+        function: A pure function from a candidate to a candidate.
+        when: A rule for the snapshots to repair; by default all.
+    """
+
+    name = "repair"
+
+    def __init__(
+        self, function: Callable[[Any], Any], when: Callable[[Any], Any] | None = None
+    ) -> None:
+        self.function = checks.function("repair's argument", function)
+        self.when = when if when is None else checks.function("when", when)
+
+    def adjust(self, inner: Stream[S], snapshot: S) -> S:
+        if snapshot.status != RUNNING or (self.when is not None and not self.when(snapshot)):
+            return snapshot
+        return inner.algorithm.repaired(snapshot, self.function)  # type: ignore[no-any-return]

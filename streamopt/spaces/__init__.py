@@ -1,0 +1,1 @@
+"""Where candidates live: boxes of reals, integers and choices, bits and permutations."""

@@ -1,0 +1,107 @@
+"""What every space can do.
+
+Algorithms work on *genes*: one row of numbers for each candidate. A space samples genes and
+decodes them to the *candidates* that the objective sees. A gene is the value itself, except
+that it is the logarithm for `Real(log=True)` and the index for a `Choice`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamopt.support.arrays import Array, read_only
+from streamopt.support.ranking import ranked
+from streamopt.support.values import FrozenDict, brief, same
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+
+class Space(ABC):
+    """A set of candidates. `size` is the number of genes in each."""
+
+    size: int
+    names: tuple[str, ...] | None = None
+
+    @property
+    @abstractmethod
+    def digest(self) -> str: ...
+
+    @abstractmethod
+    def sample(self, rng: "Generator", count: int) -> Array:
+        """`count` rows of genes, uniform over the space."""
+
+    @abstractmethod
+    def decode(self, genes: Array) -> Any:
+        """Fresh candidates for rows of genes: a 2-D array, or a list of dicts if named."""
+
+    @abstractmethod
+    def encode(self, candidate: Any, name: str = "x0") -> Array:
+        """The genes of one candidate, or a ValueError that says why it is outside the space."""
+
+    def columns(self, genes: Array) -> Any:
+        """`decode` for a vectorised function: a dict of columns if the space is named."""
+        return self.decode(genes)
+
+    def solution(self, genes: Array) -> Any:
+        """One row of genes as a frozen candidate, fit to be a snapshot's `best`."""
+        candidate = self.decode(genes[None])[0]
+        return FrozenDict(candidate) if isinstance(candidate, dict) else read_only(candidate)
+
+    def genes_of(self, given: Any, name: str = "x0") -> Array:
+        """Rows of genes for one candidate, several, a data frame, a population or its snapshot."""
+        if hasattr(given, "best_iteration"):
+            return self.checked(_members_of(given, self))
+        if hasattr(given, "columns"):
+            columns = {key: list(given[key]) for key in given.columns}
+            rows = zip(*columns.values(), strict=True)
+            given = [dict(zip(columns, row, strict=True)) if self.names else row for row in rows]
+        if hasattr(given, "keys") or not np.iterable(given):
+            return self.encode(given, name)[None]
+        if any(map(np.isscalar, listed := list(given))):
+            return self.encode(listed, name)[None]
+        try:
+            genes = [self.encode(each, f"{name}[{i}]") for i, each in enumerate(listed)]
+        except ValueError:
+            # A snapshot's `population` holds genes, which need not be candidates.
+            if isinstance(given, np.ndarray) and not given.flags.writeable and self.holds(given):
+                return self.checked(given)
+            raise
+        return np.array(genes).reshape(-1, self.size)
+
+    @abstractmethod
+    def holds(self, genes: Array) -> bool:
+        """Whether these are rows of genes that decode to candidates of the space."""
+
+    def checked(self, genes: Array) -> Array:
+        """Rows of genes in the form that `encode` gives, or a ValueError if they are outside."""
+        if not self.holds(genes):
+            raise ValueError(f"these genes are outside the space: {brief(genes)}")
+        return genes.copy()
+
+    def mapped(self, function: Callable[[Any], Any], genes: Array) -> Array:
+        """The genes of `function` at each candidate. Those that it leaves alone keep every bit."""
+        mapped = genes.astype(np.result_type(genes, np.int64))
+        for i, (old, copy) in enumerate(zip(self.decode(genes), self.decode(genes), strict=True)):
+            if not same(new := function(copy), old):
+                mapped[i] = self.encode(new, "the repaired candidate")
+        return mapped
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Space) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+
+def _members_of(snapshot: Any, space: Space) -> Array:
+    """The genes of a snapshot's population from the best down, or else of its `best`."""
+    snapshot = getattr(snapshot, "lead", snapshot)
+    if not hasattr(snapshot, "population"):
+        return space.encode(snapshot.best)[None]
+    if snapshot.values.ndim > 1:
+        return np.asarray(snapshot.population)
+    order = ranked(snapshot.values.copy(), snapshot.violations.copy(), snapshot.run.sign)
+    return np.asarray(snapshot.population[order])

@@ -1,0 +1,1 @@
+"""What the layers above stand on: compilation, threads, draws, linear algebra and checks."""

@@ -15,6 +15,9 @@ from streamopt.support.arrays import Array, Bools, Floats, digest, read_only
 if TYPE_CHECKING:
     from numpy.random import Generator
 
+LOW, HIGH, DISCRETE, CATEGORICAL = range(4)
+"""The rows of `Box.limits`."""
+
 
 class Box(Space):
     """A product of `Real`, `Integer` and `Choice` coordinates, named or in order.

@@ -31,6 +31,11 @@ validation:
 markdown_extensions:
   - pymdownx.snippets:
       check_paths: true
+hooks:
+  - docs/hooks.py
+exclude_docs: |
+  hooks.py
+  __pycache__/
 plugins:
   - search
   - mkdocstrings:
@@ -40,7 +45,12 @@ plugins:
             show_source: false
             show_bases: false
             show_root_heading: true
-            heading_level: 2
+            show_root_full_path: false
+            heading_level: 3
+            merge_init_into_class: true
+            separate_signature: true
+            extensions:
+              - docs/hooks.py:AtRunTime
             docstring_options:
               warn_unknown_params: false
               warn_missing_types: false

@@ -30,6 +30,9 @@ def animate(
         draw: Called as `draw(snapshot, ax=ax)`, like the plots of one snapshot.
         ax: Where to draw.
         interval: Milliseconds from one frame to the next.
+
+    Returns:
+        The animation, which has computed no snapshot yet.
     """
     if not isinstance(snapshots, Iterable):
         raise refusal("animate", "a stream or a pipeline", snapshots)

@@ -1,15 +1,18 @@
 """What the plots share: axes, literal text, ellipses, and refusing the wrong input."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 
 from streamopt.core.snapshot import Snapshot
-from streamopt.support.arrays import Floats
+from streamopt.support.arrays import Floats, Ints
 from streamopt.support.values import brief
+
+Pair: TypeAlias = Sequence[int | str] | Ints
+"""Two coordinates, columns or objectives, by position or by name."""
 
 MOST_POINTS = 5000
 """More dots than this only hide each other."""

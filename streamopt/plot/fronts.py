@@ -1,5 +1,6 @@
 """The trade-offs among several objectives."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from matplotlib.collections import LineCollection
 
 from streamopt.core.snapshot import Snapshot
 from streamopt.genetic import ParetoSnapshot
-from streamopt.plot.canvas import axes, entry, legend, literal, pair, refusal, some
+from streamopt.plot.canvas import Pair, axes, entry, legend, literal, pair, refusal, some
 from streamopt.support.arrays import Floats
 
 
@@ -16,8 +17,8 @@ def pareto(
     snapshot: Snapshot,
     ax: Axes | None = None,
     *,
-    objectives: Any = None,
-    names: Any = None,
+    objectives: Pair | None = None,
+    names: Iterable[object] | None = None,
     label: object = None,
 ) -> Axes:
     """Draw the front among the other members; beyond two objectives, as parallel coordinates.
@@ -28,6 +29,9 @@ def pareto(
         objectives: Two positions or `names`, to draw those alone against each other.
         names: A name for each objective.
         label: The front's entry in a legend.
+
+    Returns:
+        The axes drawn on.
     """
     generation = getattr(snapshot, "pooled", None) or snapshot
     if not isinstance(generation, ParetoSnapshot):

@@ -1,20 +1,22 @@
 """An objective's contours, and a population on them, in two coordinates of a box."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from streamopt.core.snapshot import Snapshot
 from streamopt.evolution import CMASnapshot
-from streamopt.objectives.problem import Problem, as_problem
-from streamopt.plot.canvas import axes, ellipse, literal, pair, refusal, some
+from streamopt.objectives.problem import ObjectiveLike, Problem, as_problem
+from streamopt.plot.canvas import Pair, axes, ellipse, literal, pair, refusal, some
 from streamopt.spaces.box import Box
 from streamopt.spaces.dimensions import Choice, Real
-from streamopt.spaces.reading import as_space
+from streamopt.spaces.reading import SpaceLike, as_space
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats
 
@@ -23,12 +25,12 @@ _GENES_AT_ONCE = 2**22
 
 
 def contours(
-    objective: Any,
-    space: Any = None,
+    objective: ObjectiveLike,
+    space: SpaceLike | None = None,
     ax: Axes | None = None,
     *,
-    coordinates: Any = None,
-    through: Any = None,
+    coordinates: Pair | None = None,
+    through: ArrayLike | Mapping[str, object] | None = None,
     maximize: bool | None = None,
     resolution: int = 100,
 ) -> Axes:
@@ -44,6 +46,9 @@ def contours(
         through: The candidate that sets the other coordinates; by default the box's centre.
         maximize: Whether higher values are better.
         resolution: Evaluations along each axis.
+
+    Returns:
+        The axes drawn on.
     """
     problem = as_problem(objective, space, maximize)
     box = _box("contours", problem.space)
@@ -95,11 +100,11 @@ def _evaluated(problem: Problem, origin: Floats, shown: list[int], mesh: Any) ->
 
 def population(
     snapshot: Snapshot,
-    objective: Any = None,
-    space: Any = None,
+    objective: ObjectiveLike = None,
+    space: SpaceLike | None = None,
     ax: Axes | None = None,
     *,
-    coordinates: Any = None,
+    coordinates: Pair | None = None,
     resolution: int = 100,
 ) -> Axes:
     """Draw a population in two coordinates, with a colour for each island.
@@ -113,6 +118,9 @@ def population(
         ax: Where to draw.
         coordinates: Two names or positions; by default the first two.
         resolution: As for `contours`.
+
+    Returns:
+        The axes drawn on.
     """
     if not hasattr(snapshot, "population"):
         raise refusal("population", "a snapshot with a population", snapshot)
@@ -125,7 +133,7 @@ def population(
     one_objective = np.ndim(members[0].values) == 1
     best = snapshot.best if one_objective else None
     if objective is not None and one_objective:
-        options = {"coordinates": coordinates, "maximize": snapshot.run.maximize}
+        options: dict[str, Any] = {"coordinates": coordinates, "maximize": snapshot.run.maximize}
         ax = contours(objective, space, ax, through=best, resolution=resolution, **options)
     ax = axes(ax)
 

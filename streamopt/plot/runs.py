@@ -1,8 +1,9 @@
 """Plots of a whole run. They read it once, and keep a few numbers from each snapshot."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,20 +14,23 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from streamopt.annealing import AnnealingSnapshot
 from streamopt.core.snapshot import Snapshot
 from streamopt.core.stream import Stream
-from streamopt.pipeline.flow import close
+from streamopt.pipeline.flow import Flow
 from streamopt.plot.canvas import axes, entry, legend, refusal
 from streamopt.roots import RootSnapshot
 from streamopt.support import checks
-from streamopt.support.arrays import Array, Floats
+from streamopt.support.arrays import Array, ArrayConvertible, Floats
+
+RunLike: TypeAlias = Iterable[Snapshot] | Mapping[str, Any] | ArrayConvertible
+"""Snapshots that end, or the table that `history` makes of them."""
 
 
 def convergence(
-    runs: Any,
+    runs: RunLike | Sequence[RunLike] | Mapping[Any, RunLike | Sequence[RunLike]],
     ax: Axes | None = None,
     *,
     x: str = "evaluations",
     optimum: float | None = None,
-    label: Any = None,
+    label: object = None,
     **style: Any,
 ) -> Axes:
     """Draw the best value against the work done. Infeasible bests are left out.
@@ -41,6 +45,9 @@ def convergence(
         optimum: Draw the distance from this value. For roots it is 0, and a batch shows its worst.
         label: The legend's entry where there is no dict; by default the algorithm's name.
         **style: Properties of the lines.
+
+    Returns:
+        The axes drawn on.
     """
     checks.one_of("x", x, ("evaluations", "iteration"))
     optimum = None if optimum is None else checks.number("optimum", optimum)
@@ -92,11 +99,11 @@ def _curve(run: Any, x: str, optimum: float | None) -> tuple[Floats, Floats, str
         if "violation" in names:
             values = np.where(np.asarray(run["violation"]) > 0, np.nan, values)
     else:
-        first, snapshots = _opened("convergence", "snapshots", Snapshot, run)
-        algorithm, height = first.run.algorithm, _feasible_value
-        if isinstance(first, RootSnapshot):
-            quantity, height = "|f(x)|", _worst_residual
-        work, values = _columns(snapshots, lambda s: (getattr(s, x), height(s)), 2)
+        with _opened("convergence", "snapshots", Snapshot, run) as (first, snapshots):
+            algorithm, height = first.run.algorithm, _feasible_value
+            if isinstance(first, RootSnapshot):
+                quantity, height = "|f(x)|", _worst_residual
+            work, values = _columns(snapshots, lambda s: (getattr(s, x), height(s)), 2)
     if optimum is not None and quantity == "best value":
         quantity, values = "distance from the optimum", np.abs(values - optimum)
     corners = np.append(True, values[1:] != values[:-1])
@@ -116,12 +123,19 @@ def temperature(run: Iterable[Snapshot], ax: Axes | None = None) -> Axes:
     """Draw an annealer's temperature, and on twin axes the share of moves that it accepts.
 
     For `parallel_tempering`, there is a line for each chain's temperature.
+
+    Args:
+        run: Snapshots that end.
+        ax: Where to draw.
+
+    Returns:
+        The axes of the temperature.
     """
-    first, snapshots = _opened("temperature", "a run of an annealer", AnnealingSnapshot, run)
-    count = len(getattr(first, "ladder", "1"))
-    iteration, acceptance, *rungs = _columns(
-        snapshots, lambda s: (s.iteration, s.acceptance, *s.temperatures[:count]), 2 + count
-    )
+    with _opened("temperature", "a run of an annealer", AnnealingSnapshot, run) as (first, whole):
+        count = len(getattr(first, "ladder", "1"))
+        iteration, acceptance, *rungs = _columns(
+            whole, lambda s: (s.iteration, s.acceptance, *s.temperatures[:count]), 2 + count
+        )
     ax = axes(ax)
     ax.plot(iteration, np.transpose(rungs), color="C3", linewidth=1.5 if count == 1 else 0.8)
     if np.max(rungs) > 0:
@@ -144,7 +158,7 @@ def brackets(
     f: Callable[[float], float] | None = None,
     ax: Axes | None = None,
     *,
-    element: Any = None,
+    element: int | tuple[int, ...] | None = None,
 ) -> Axes:
     """Draw a root finder's bracket and estimate at each iteration, from the top down.
 
@@ -153,16 +167,19 @@ def brackets(
         f: A function of one number, to draw behind on twin axes.
         ax: Where to draw.
         element: The index of one element, if the run is a batch.
+
+    Returns:
+        The axes drawn on.
     """
-    first, snapshots = _opened("brackets", "a run of a root finder", RootSnapshot, run)
     index = () if element is None else element
-    if np.ndim(np.asarray(first.best)[index]):
-        raise ValueError(f"this is a batch of shape {np.shape(first.best)}: give one element=")
-    iteration, lower, upper, best = _columns(
-        snapshots,
-        lambda s: (s.iteration, *(np.asarray(x)[index] for x in (s.lower, s.upper, s.best))),
-        4,
-    )
+    with _opened("brackets", "a run of a root finder", RootSnapshot, run) as (first, snapshots):
+        if np.ndim(np.asarray(first.best)[index]):
+            raise ValueError(f"this is a batch of shape {np.shape(first.best)}: give one element=")
+        iteration, lower, upper, best = _columns(
+            snapshots,
+            lambda s: (s.iteration, *(np.asarray(x)[index] for x in (s.lower, s.upper, s.best))),
+            4,
+        )
     ax = axes(ax)
     ax.hlines(iteration, lower, upper, color="C0", linewidth=min(5, 100 / len(best)), alpha=0.6)
     ax.plot(best, iteration, "o", color="C3", markersize=4)
@@ -179,20 +196,20 @@ def brackets(
     return ax
 
 
-def _opened(plot: str, wanted: str, kind: type, run: Any) -> tuple[Any, Iterator[Any]]:
-    """The first snapshot of a run that suits the plot, and then all of them."""
+@contextmanager
+def _opened(plot: str, wanted: str, kind: type, run: Any) -> Iterator[tuple[Any, Iterator[Any]]]:
+    """The first snapshot of a run that suits the plot, and then all of them. Closes the run."""
     if isinstance(run, Stream):
         raise ValueError(f"a Stream never ends: put so.until(...) before plot.{plot}")
     if not isinstance(run, Iterable) or _is_table(run):
         raise refusal(plot, "all the snapshots of a run", run)
-    rest = iter(run)
-    first = next(rest, None)
-    if first is None:
-        raise ValueError("there were no snapshots: was this pipeline already consumed?")
-    if not isinstance(first, kind):
-        close(run)
-        raise refusal(plot, wanted, first)
-    return first, chain([first], rest)
+    with closing(Flow(run)) as rest:
+        first = next(rest, None)
+        if first is None:
+            raise ValueError("there were no snapshots: was this pipeline already consumed?")
+        if not isinstance(first, kind):
+            raise refusal(plot, wanted, first)
+        yield first, chain([first], rest)
 
 
 def _columns(snapshots: Iterator[Any], read: Callable[[Any], Any], count: int) -> Array:

@@ -1,6 +1,6 @@
 """Solutions of the ready-made problems. Each takes a solution, or a snapshot for its `best`."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,6 +10,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.patches import Circle, Rectangle
 from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
+from numpy.typing import ArrayLike
 
 from streamopt.core.snapshot import Snapshot
 from streamopt.plot.canvas import axes, refusal
@@ -25,18 +26,22 @@ from streamopt.support.values import brief
 _LARGEST_CHEQUERED = 64
 
 
-def tour(solution: Any, points: Any, ax: Axes | None = None) -> Axes:
+def tour(solution: Snapshot | ArrayLike, points: Tour | ArrayLike, ax: Axes | None = None) -> Axes:
     """Draw a closed tour in the first two coordinates of its cities.
 
     Args:
         solution: A snapshot, or the cities in the order of their visits.
         points: The `problems.tour`, or a row of coordinates for each city.
         ax: Where to draw.
+
+    Returns:
+        The axes drawn on.
     """
     order = _solution("tour", "a tour of these cities", solution, getattr(points, "data", None))
-    if isinstance(points, Tour) and (points := points.points) is None:
+    cities = points.points if isinstance(points, Tour) else points
+    if cities is None and isinstance(points, Tour):
         raise ValueError("this tour has only distances: give plot.tour a point for each city")
-    places = point_rows(points)
+    places = point_rows(cities)
     order = Permutation(len(places)).encode(order, "the tour")
     path = np.pad(places[:, :2], [(0, 0), (0, int(places.shape[1] == 1))])[[*order, order[0]]]
     ax, weight = axes(ax), min(1.0, (200 / len(order)) ** 0.3)
@@ -46,12 +51,15 @@ def tour(solution: Any, points: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def board(solution: Any, ax: Axes | None = None) -> Axes:
+def board(solution: Snapshot | ArrayLike, ax: Axes | None = None) -> Axes:
     """Draw queens as `problems.board` prints them, in red if under attack, and as dots if many.
 
     Args:
         solution: A snapshot, or the row of the queen in each column.
         ax: Where to draw.
+
+    Returns:
+        The axes drawn on.
     """
     rows = _solution("board", "a placing of queens", solution, queens(1).data)
     n = len(rows)
@@ -80,13 +88,20 @@ def board(solution: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def packing(solution: Any, container: Any = None, ax: Axes | None = None) -> Axes:
+def packing(
+    solution: Snapshot | ArrayLike,
+    container: Literal["square", "circle"] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the circles of a solution of `problems.circle_packing` in their container.
 
     Args:
         solution: A snapshot, or a solution.
         container: "square" or "circle". By default that of the snapshot's problem, or "square".
         ax: Where to draw.
+
+    Returns:
+        The axes drawn on.
     """
     if container is None:
         is_round = isinstance(solution, Snapshot) and solution.run.data == "circle"

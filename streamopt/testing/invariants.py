@@ -11,7 +11,15 @@ from streamopt.support.ranking import outranks
 
 
 def never_worsens(before: Snapshot, after: Snapshot) -> bool:
-    """The invariant of an optimiser: no earlier best outranks a later one."""
+    """The invariant of an optimiser: no earlier best outranks a later one.
+
+    Args:
+        before: A snapshot.
+        after: The next.
+
+    Returns:
+        Whether it holds.
+    """
     sign = after.run.sign
     return not outranks(
         sign * before.best_value, before.violation, sign * after.best_value, after.violation
@@ -19,7 +27,15 @@ def never_worsens(before: Snapshot, after: Snapshot) -> bool:
 
 
 def never_widens(before: RootSnapshot, after: RootSnapshot) -> bool:
-    """The invariant of a root finder: each bracket lies within the one before."""
+    """The invariant of a root finder: each bracket lies within the one before.
+
+    Args:
+        before: A snapshot.
+        after: The next.
+
+    Returns:
+        Whether it holds.
+    """
     return not np.any((after.lower < before.lower) | (after.upper > before.upper))
 
 
@@ -27,6 +43,13 @@ def never_loses_likelihood(before: EMSnapshot, after: EMSnapshot) -> bool:
     """The invariant of EM: `current_value` falls by no more than rounding.
 
     A step that reseeds a mixture's component is no EM step, and is excused.
+
+    Args:
+        before: A snapshot.
+        after: The next.
+
+    Returns:
+        Whether it holds.
     """
     if getattr(before, "reseedings", 0) != getattr(after, "reseedings", 0):
         return True

@@ -149,7 +149,14 @@ LAWS: dict[str, Law] = {
 
 
 def check_law(name: str, subject: Subject | Factory, examples: int = 8, **known: Any) -> None:
-    """Check one of `LAWS`. The other arguments are those of `check_laws`."""
+    """Check one law.
+
+    Args:
+        name: A key of `LAWS`.
+        subject: A function from a seed to a new stream, or a `Subject`.
+        examples: How many draws to try.
+        **known: Fields of `Subject`, such as `value_of`.
+    """
     checks.one_of("the law", name, LAWS)
     described = as_subject(subject, **known)
 

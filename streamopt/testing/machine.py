@@ -102,12 +102,25 @@ class StreamMachine(stateful.RuleBasedStateMachine):
 
 
 def state_machine(subject: Subject | Factory) -> type[StreamMachine]:
-    """A Hypothesis `RuleBasedStateMachine` over a stream factory. Subclass it to add rules."""
+    """A Hypothesis `RuleBasedStateMachine` over a stream factory. Subclass it to add rules.
+
+    Args:
+        subject: A function from a seed to a new stream, or a `Subject`.
+
+    Returns:
+        The class.
+    """
     return type("StreamMachine", (StreamMachine,), {"subject": as_subject(subject)})
 
 
 def check_resuming(subject: Subject | Factory, examples: int = 10, actions: int = 15) -> None:
-    """Run `state_machine(subject)`: `examples` sequences, each of at most `actions` rules."""
+    """Check that runs can be stepped, forked, saved and resumed in any order.
+
+    Args:
+        subject: A function from a seed to a new stream, or a `Subject`.
+        examples: How many sequences of actions to try.
+        actions: The most actions in each.
+    """
     stateful.run_state_machine_as_test(
         state_machine(subject), settings=settings(examples, stateful_step_count=actions)
     )

@@ -8,17 +8,22 @@ import numpy as np
 from hypothesis import strategies as st
 
 from streamopt.spaces.box import Box
-from streamopt.spaces.reading import as_space
+from streamopt.spaces.reading import SpaceLike, as_space
 from streamopt.spaces.space import Space
 from streamopt.support.values import brief, same
 from streamopt.testing.properties import as_strategy, for_all, global_random_state, require
-from streamopt.testing.strategies import populations, seeds
+from streamopt.testing.strategies import Drawn, populations, seeds
 
 
-def check_mutation(mutation: Callable[..., Any], space: Any, examples: int = 100) -> None:
+def check_mutation(
+    mutation: Callable[..., Any], space: Drawn[SpaceLike], examples: int = 100
+) -> None:
     """Check that `mutation(genes, rate, space, rng)` is pure and gives rows of `space`.
 
-    `space` may be a strategy of spaces.
+    Args:
+        mutation: The operator.
+        space: A space, or a strategy of spaces.
+        examples: How many populations to try.
     """
     rates = st.just(1.0) | st.floats(0, 1)
 
@@ -30,10 +35,15 @@ def check_mutation(mutation: Callable[..., Any], space: Any, examples: int = 100
         _require_genes(mutants, space, len(genes))
 
 
-def check_crossover(crossover: Callable[..., Any], space: Any, examples: int = 100) -> None:
+def check_crossover(
+    crossover: Callable[..., Any], space: Drawn[SpaceLike], examples: int = 100
+) -> None:
     """Check that `crossover(first, second, space, rng)` is pure and gives two broods in `space`.
 
-    `space` may be a strategy of spaces.
+    Args:
+        crossover: The operator.
+        space: A space, or a strategy of spaces.
+        examples: How many populations to try.
     """
 
     @for_all(examples, space=as_strategy(space), seed=seeds(), data=st.data())
@@ -53,7 +63,9 @@ def check_crossover(crossover: Callable[..., Any], space: Any, examples: int = 1
 def check_selection(selection: Callable[..., Any], examples: int = 100) -> None:
     """Check that `selection(costs, count, rng)` is pure, gives indices, and favours low costs.
 
-    Costs may be negative, all equal, or `inf`.
+    Args:
+        selection: The operator. Costs may be negative, all equal, or `inf`.
+        examples: How many arrays of costs to try.
     """
     costs = st.lists(st.floats(-1e12, 1e12) | st.just(np.inf), min_size=1, max_size=8)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -15,15 +15,38 @@ from streamopt.pipeline.schedules import Schedule, cauchy, geometric, linear, lo
 from streamopt.spaces.box import Bits, Box
 from streamopt.spaces.dimensions import Choice, Dimension, Integer, Real
 from streamopt.spaces.permutation import Permutation
-from streamopt.spaces.reading import as_space
+from streamopt.spaces.reading import SpaceLike, as_space
 from streamopt.spaces.space import Space
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, Ints
 from streamopt.testing.properties import as_strategy
 
+__all__ = [
+    "KnownOptimum",
+    "KnownRoot",
+    "MixtureData",
+    "bracketed_functions",
+    "mixture_data",
+    "mixtures",
+    "objectives",
+    "points",
+    "populations",
+    "schedules",
+    "seeds",
+    "spaces",
+]
+
+T = TypeVar("T")
+Drawn: TypeAlias = T | st.SearchStrategy[T]
+"""A value, or a strategy of such values."""
+
 
 def seeds() -> st.SearchStrategy[int]:
-    """Every seed that a run records as it is."""
+    """Every seed that a run records as it is.
+
+    Returns:
+        A strategy of integers.
+    """
     return st.integers(0, 2**63 - 1)
 
 
@@ -41,7 +64,7 @@ def _intervals(draw: st.DrawFn) -> tuple[float, float]:
     return scale * low, scale * (low + draw(_hundredths(100, 2000)))
 
 
-def spaces(*kinds: str, min_size: int = 1, max_size: int = 5) -> st.SearchStrategy[Any]:
+def spaces(*kinds: str, min_size: int = 1, max_size: int = 5) -> st.SearchStrategy[SpaceLike]:
     """Spaces as users write them. Real coordinates range in width from 1e-9 to 1e10.
 
     Args:
@@ -50,6 +73,9 @@ def spaces(*kinds: str, min_size: int = 1, max_size: int = 5) -> st.SearchStrate
             "permutation". By default all.
         min_size: The fewest coordinates.
         max_size: The most coordinates.
+
+    Returns:
+        A strategy of spaces.
     """
     min_size = checks.whole("min_size", min_size, least=1)
     max_size = checks.whole("max_size", max_size, least=min_size)
@@ -67,7 +93,7 @@ def spaces(*kinds: str, min_size: int = 1, max_size: int = 5) -> st.SearchStrate
         _intervals().map(lambda ends: Real(ends[0], ends[0])),
     )
     choices = st.lists(st.sampled_from(["a", "b", "c", None, 2]), min_size=1, unique=True)
-    by_kind = {
+    by_kind: dict[str, st.SearchStrategy[Any]] = {
         "real": lists(_intervals()),
         "integer": lists(whole),
         "mixed": lists(numbers),
@@ -80,8 +106,15 @@ def spaces(*kinds: str, min_size: int = 1, max_size: int = 5) -> st.SearchStrate
     return st.one_of([by_kind[checks.one_of("kind", kind, by_kind)] for kind in kinds or by_kind])
 
 
-def points(space: Any) -> st.SearchStrategy[Any]:
-    """Candidates of `space` as an objective sees them, often on a face or in a corner."""
+def points(space: SpaceLike) -> st.SearchStrategy[Any]:
+    """Candidates of `space` as an objective sees them, often on a face or in a corner.
+
+    Args:
+        space: Any space.
+
+    Returns:
+        A strategy of arrays, or of dicts if the space is named.
+    """
     space = as_space(space)
     if not isinstance(space, Box):
         return st.permutations(range(space.size)).map(np.array)
@@ -106,8 +139,16 @@ def _coordinates(dimension: Dimension) -> st.SearchStrategy[Any]:
     return st.one_of(inner, *ends)
 
 
-def populations(space: Any, size: int | None = None) -> st.SearchStrategy[Array]:
-    """Rows of genes, as genetic operators get them: `size` rows, or from 1 to 6."""
+def populations(space: SpaceLike, size: int | None = None) -> st.SearchStrategy[Array]:
+    """Rows of genes, as genetic operators get them.
+
+    Args:
+        space: Any space.
+        size: The number of rows; by default from 1 to 6.
+
+    Returns:
+        A strategy of 2-D arrays.
+    """
     space = as_space(space)
     genes = points(space).map(space.encode)
     kind = int if isinstance(space, Bits | Permutation) else float
@@ -128,10 +169,16 @@ _LANDSCAPES: dict[str, Callable[[Floats], Any]] = {
 class KnownOptimum:
     """An `objective` over `space` that takes its best value, `best_value`, at `best` alone.
 
-    `shape` names the landscape, and `scale` multiplies its heights.
+    Attributes:
+        space: Where the candidates live.
+        best: The optimum.
+        best_value: The value there.
+        maximize: Whether that is the highest value.
+        shape: The landscape's name.
+        scale: What multiplies its heights.
     """
 
-    space: Any
+    space: SpaceLike
     best: Any
     best_value: float
     maximize: bool
@@ -169,20 +216,24 @@ class KnownOptimum:
 
 
 @st.composite
-def objectives(draw: st.DrawFn, space: Any = None, convex: bool = False) -> KnownOptimum:
+def objectives(
+    draw: st.DrawFn, space: Drawn[SpaceLike] | None = None, convex: bool = False
+) -> KnownOptimum:
     """Objectives with one known optimum, to minimise or to maximise, on any scale.
 
     Args:
-        draw: Supplied by Hypothesis.
         space: A space, or a strategy of spaces. By default `spaces("real")`.
         convex: Leave out the landscape that has many local optima.
+
+    Returns:
+        A strategy of `KnownOptimum`.
     """
-    space = draw(spaces("real") if space is None else as_strategy(space))
+    where = draw(spaces("real") if space is None else as_strategy(space))
     shapes = [shape for shape in _LANDSCAPES if not (convex and shape == "rugged")]
     scale = draw(_decades(12))
     return KnownOptimum(
-        space,
-        best=draw(points(space)),
+        where,
+        best=draw(points(where)),
         best_value=scale * draw(st.integers(-3, 3)),
         maximize=draw(st.booleans()),
         shape=draw(st.sampled_from(shapes)),
@@ -206,7 +257,12 @@ _CROSSINGS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 class KnownRoot:
     """A function `f` whose only root between `a` and `b` is `root`. It takes arrays too.
 
-    `shape` names the curve, and `scale` multiplies its heights.
+    Attributes:
+        a: One end of the bracket.
+        b: The other.
+        root: Where `f` is zero.
+        shape: The curve's name.
+        scale: What multiplies its heights.
     """
 
     a: float
@@ -225,7 +281,11 @@ class KnownRoot:
 
 @st.composite
 def bracketed_functions(draw: st.DrawFn) -> KnownRoot:
-    """Smooth functions with one known root, perhaps at an end. `a` may be above `b`."""
+    """Smooth functions with one known root, perhaps at an end. `a` may be above `b`.
+
+    Returns:
+        A strategy of `KnownRoot`.
+    """
     ends = draw(_intervals())
     root = float(draw(points([ends]))[0])
     a, b = draw(st.permutations(ends))
@@ -235,17 +295,23 @@ def bracketed_functions(draw: st.DrawFn) -> KnownRoot:
 
 @st.composite
 def mixtures(
-    draw: st.DrawFn, k: Any = None, d: Any = None, covariance: Any = None, separation: Any = None
+    draw: st.DrawFn,
+    k: Drawn[int] | None = None,
+    d: Drawn[int] | None = None,
+    covariance: Drawn[str] | None = None,
+    separation: Drawn[float] | None = None,
 ) -> Mixture:
     """Gaussian mixtures whose columns have units from 1e-6 to 1e6. Each argument may be a strategy.
 
     Args:
-        draw: Supplied by Hypothesis.
         k: The number of components; by default from 1 to 4.
         d: The number of columns; by default from 1 to 4.
         covariance: "full", "diag", "spherical" or "tied"; by default any.
         separation: The least distance between two means, in deviations along the widest axis of
             any component; by default from 0 to 10.
+
+    Returns:
+        A strategy of `Mixture`.
     """
 
     def drawn(given: Any, default: st.SearchStrategy[Any]) -> Any:
@@ -269,7 +335,13 @@ def mixtures(
 
 
 class MixtureData(NamedTuple):
-    """Rows drawn from `mixture`, and the component that each came from."""
+    """A sample from a mixture.
+
+    Attributes:
+        rows: The data.
+        labels: The component that each row came from.
+        mixture: The truth.
+    """
 
     rows: Floats
     labels: Ints
@@ -278,17 +350,33 @@ class MixtureData(NamedTuple):
 
 @st.composite
 def mixture_data(
-    draw: st.DrawFn, mixture: Any = None, min_rows: int = 100, max_rows: int = 500
+    draw: st.DrawFn, mixture: Drawn[Mixture] | None = None, min_rows: int = 100, max_rows: int = 500
 ) -> MixtureData:
-    """Samples from a `Mixture`, or from a strategy of them; by default `mixtures()`."""
-    mixture = draw(mixtures() if mixture is None else as_strategy(mixture))
+    """Samples from a mixture.
+
+    Args:
+        mixture: A `Mixture`, or a strategy of them; by default `mixtures()`.
+        min_rows: The fewest rows.
+        max_rows: The most rows.
+
+    Returns:
+        A strategy of `MixtureData`.
+    """
+    truth = draw(mixtures() if mixture is None else as_strategy(mixture))
     count = draw(st.integers(min_rows, max(min_rows, max_rows)))
-    rows, labels = mixture.sample(count, draw(seeds()))
-    return MixtureData(rows, labels, mixture)
+    rows, labels = truth.sample(count, draw(seeds()))
+    return MixtureData(rows, labels, truth)
 
 
 def schedules(responsive: bool = False) -> st.SearchStrategy[Schedule]:
-    """Schedules that never rise. With `responsive`, also `reheating` and `adaptive` ones."""
+    """Schedules that never rise.
+
+    Args:
+        responsive: Also draw `reheating` and `adaptive` ones.
+
+    Returns:
+        A strategy of schedules.
+    """
     starts = _decades(6)
     falling: st.SearchStrategy[Schedule] = st.one_of(
         st.builds(geometric, starts, _hundredths(0, 100)),

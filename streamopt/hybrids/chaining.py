@@ -11,6 +11,7 @@ from streamopt.hybrids.joining import (
     new_stream,
     probe,
     require_comparable,
+    require_one_kind,
     require_one_problem,
     reseeded,
 )
@@ -111,12 +112,16 @@ class Chain(Algorithm[ChainSnapshot]):
         status = self._status(saved.phase, run)
         return saved.changed(current=run, phases=len(self.links) + 1, status=status)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_made": (None, self.opening)}  # What `make` gave need not pickle.
+
     def _handed_over(self, s: ChainSnapshot) -> ChainSnapshot:
         phase, handed = s.phase + 1, overlaid(s.current, s)
         stream = self._stream(phase, handed, s.run.seed)
         probes = probe(f"phase {phase}", self.problem, stream.algorithm.problem, s.current)
         run = self._noted(phase, stream.first())
         require_one_problem("phase", [self.opening, stream], [s.run, run.run])
+        require_one_kind([s.current, run])
         s = s.changed(evaluations=s.evaluations + probes, phase=phase, handed=handed)
         return absorb(s, None, run, current=run, status=self._status(phase, run))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamopt.core.population import Population, PopulationSnapshot
 from streamopt.core.randomness import Seed, child_seed, resolve_seed
-from streamopt.core.snapshot import S
+from streamopt.core.snapshot import S, Snapshot
 from streamopt.core.stream import Stream
 from streamopt.genetic import GeneticSnapshot
 from streamopt.hybrids.nesting import NestedSnapshot
@@ -82,6 +82,18 @@ def require_one_problem(label: str, streams: Sequence[Stream[Any]], runs: Sequen
                 )
 
 
+def require_one_kind(runs: Sequence[Snapshot]) -> None:
+    """Refuse to compare a residual, of which the size counts, with the value of an objective."""
+    if len({type(lead_of(run)).cost_of for run in runs}) > 1:
+        names = " and ".join(run.run.algorithm for run in runs)
+        raise ValueError(f"{names} cannot be joined: one solves another kind of problem")
+
+
+def lead_of(run: Any) -> Any:
+    """The innermost run that matters most."""
+    return lead_of(run.lead) if isinstance(run, NestedSnapshot) else run
+
+
 def require_comparable(joiner: str, stream: Stream[Any]) -> None:
     """Refuse a stream whose `best_value` is on a scale of its own."""
     algorithm = stream.algorithm
@@ -96,7 +108,7 @@ def probe(label: str, first: Problem | None, other: Problem | None, known: Any) 
     """
     if first is None or other is None or _functions(first) == _functions(other):
         return 0
-    if (points := _evaluated_points(first, known)) is None:
+    if (points := _evaluated_points(first, lead_of(known))) is None:
         return 0
     genes = points.genes.copy()
     for what, found, expected in [
@@ -113,8 +125,6 @@ def probe(label: str, first: Problem | None, other: Problem | None, known: Any) 
 
 
 def _evaluated_points(problem: Problem, s: Any) -> Population | None:
-    if isinstance(s, NestedSnapshot):
-        return _evaluated_points(problem, s.lead)
     if isinstance(s, PopulationSnapshot | GeneticSnapshot) and len(s.values):
         return Population(s.population, s.values, s.violations)[:PROBES]
     if s.best is None:

@@ -10,7 +10,7 @@ from streamopt.core.stream import StageRecord, Steering, Stream
 from streamopt.hybrids.nesting import absorb, can_hand_over, end_of_run
 from streamopt.local.sqp import LocalSearch, LocalSnapshot, real_coordinates
 from streamopt.objectives.problem import Problem
-from streamopt.pipeline.rules import Predicate, Rule, any_of
+from streamopt.pipeline.rules import NEVER, Predicate, Rule
 from streamopt.support.values import FrozenDict
 
 
@@ -28,7 +28,7 @@ class Polished(StageRecord):
 
     def default_rule(self) -> Rule:
         """None but convergence: the family's rule would end the run unpolished."""
-        return any_of([])
+        return NEVER
 
 
 class polished(Steering):

@@ -14,6 +14,7 @@ from streamopt.hybrids.joining import (
     new_streams,
     probe,
     require_comparable,
+    require_one_kind,
     require_one_problem,
     reseeded,
 )
@@ -85,6 +86,7 @@ class Race(Algorithm[RaceSnapshot]):
     def first(self, seed: int) -> RaceSnapshot:
         runs = tuple(reseeded(each, seed, "race", i).first() for i, each in enumerate(self.streams))
         require_one_problem("run", self.streams, [each.run for each in runs])
+        require_one_kind(runs)
         problems = [each.algorithm.problem for each in self.streams]
         known = runs[problems.index(self.problem)]
         everyone = tuple(range(len(runs)))

@@ -1,13 +1,12 @@
 """Stages that watch a run without changing it. Each returns a stage, made with `@observer`."""
 
-import math
 from collections.abc import Callable, Iterator
-from itertools import accumulate, count, islice
+from itertools import accumulate, chain, count, islice
 from typing import Any, TypeVar
 
 from streamopt.core.snapshot import RUNNING, S, Snapshot
 from streamopt.pipeline.flow import Flow, Stage, observer
-from streamopt.pipeline.rules import Predicate, Rule, any_of, snapshots_in
+from streamopt.pipeline.rules import NEVER, Predicate, Rule, any_of, snapshots_in
 from streamopt.support import checks
 from streamopt.support.values import brief
 
@@ -56,7 +55,7 @@ def noted(rule: Rule, items: Iterator[T]) -> Iterator[T]:
     def carried(before: Any, item: Any) -> Any:
         return rule.noted(item, before or item) if isinstance(item, Snapshot) else item
 
-    return islice(accumulate(items, carried, initial=None), 1, None) if rule.remembers else items
+    return islice(accumulate(chain([None], items), carried), 1, None) if rule.remembers else items
 
 
 def stopped(snapshot: S, rule: Rule) -> S:
@@ -89,10 +88,12 @@ def _every(n: int, flow: Flow[Any]) -> Iterator[Any]:
     seen, held, places = None, _NOTHING, count()
     for item in flow.items:
         if isinstance(item, Snapshot):
-            now, is_final = item.iteration // n, item.status != RUNNING or item.stopped_by != ()
+            is_due = (
+                (now := item.iteration // n) != seen or item.status != RUNNING or item.stopped_by
+            )
         else:
-            now, is_final = next(places) // n, False
-        if now != seen or is_final:
+            is_due = (now := next(places) // n) != seen
+        if is_due:
             seen, held = now, _NOTHING
             yield item
         else:
@@ -119,17 +120,16 @@ def improvements() -> Stage:
 
 @observer
 def _improvements(flow: Flow[S]) -> Iterator[S]:
-    later = any_of(flow.rules).holds if flow.rules else None
+    later = any_of(flow.rules)
     snapshots = flow.snapshots("improvements")
     silence = _LEAST_SILENCE if flow.stream else _LEAST_SILENCE_IF_FINITE
     silence_ends = not flow.rules
-    seen, held, due = None, None, math.inf
+    seen, held, due = None, None, 0
     for s in snapshots:
-        is_final = s.status != RUNNING or s.stopped_by or (later and later(s))
-        if s.best_iteration != seen or is_final or s.iteration >= due:
+        is_final = s.status != RUNNING or s.stopped_by or (later is not NEVER and later.holds(s))
+        if is_final or s.best_iteration != seen or (silence_ends and s.iteration >= due):
             seen, held = s.best_iteration, None
-            if silence_ends:
-                due = s.iteration + max(s.iteration, silence)
+            due = s.iteration + max(s.iteration, silence)
             yield s
         else:
             held = s

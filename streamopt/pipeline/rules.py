@@ -1,5 +1,6 @@
 """What a stop rule is: a frozen predicate that joins with `|`, `&` and `~`, and explains itself."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
@@ -119,8 +120,8 @@ class Rule(ABC):
 
 def any_of(predicates: Iterable[Predicate]) -> Rule:
     """The rule that fires when one of these does. With none, it never fires."""
-    rules = tuple(map(Rule.of, predicates))
-    return rules[0] if len(rules) == 1 else _Either(rules)
+    rules = [rule for rule in map(Rule.of, predicates) if rule is not NEVER]
+    return functools.reduce(lambda left, right: _Either((left, right)), rules) if rules else NEVER
 
 
 def snapshots_in(item: Any) -> list[Snapshot]:
@@ -142,6 +143,18 @@ class _Function(Rule):
 
     def __str__(self) -> str:
         return getattr(self.function, "__name__", None) or brief(self.function)
+
+
+@attrs.frozen
+class _Never(Rule):
+    def holds(self, snapshot: Any) -> bool:
+        return False
+
+    def for_item(self, item: Any) -> bool:
+        return False
+
+
+NEVER = _Never()
 
 
 @attrs.frozen
@@ -170,11 +183,9 @@ class _Joined(Rule):
 
 
 class _Either(_Joined):
-    def holds(self, snapshot: Any) -> bool:
-        for part in self.parts:  # noqa: SIM110  # `any` takes twice as long, in every step.
-            if part.holds(snapshot):
-                return True
-        return False
+    def holds(self, snapshot: Any) -> Any:
+        left, right = self.parts
+        return left.holds(snapshot) or right.holds(snapshot)
 
     def for_item(self, item: Any) -> bool:
         return any(part.for_item(item) for part in self.parts)
@@ -193,7 +204,8 @@ class _Either(_Joined):
 
 class _Both(_Joined):
     def holds(self, snapshot: Any) -> Any:
-        return self.parts[0].holds(snapshot) and self.parts[1].holds(snapshot)
+        left, right = self.parts
+        return left.holds(snapshot) and right.holds(snapshot)
 
     def for_item(self, item: Any) -> bool:
         return all(part.for_item(item) for part in self.parts)

@@ -13,9 +13,9 @@ import numpy as np
 
 from streamopt.core.snapshot import RUNNING, Failed, S, Snapshot
 from streamopt.core.stream import Stream, keep_snapshot
-from streamopt.pipeline.flow import Flow
+from streamopt.pipeline.flow import Flow, close
 from streamopt.pipeline.observers import noted, stopped
-from streamopt.pipeline.rules import Predicate, any_of
+from streamopt.pipeline.rules import NEVER, Predicate, any_of
 from streamopt.pipeline.stopping import DefaultRule, default_rule
 from streamopt.support import checks
 
@@ -60,42 +60,45 @@ def solve(snapshots: Iterable[S], *rules: Predicate) -> S:
     Raises:
         Failed: If the run failed, or its best is not to be trusted.
     """
-    given = any_of(rules).afresh() if rules else None
-    adds_default = given is None or given.may_never_fire
-    flow, snapshot = Flow.of(snapshots, "solve"), None
-    if flow.items is not flow.stream:
-        flow.rules += [] if given is None else [given]
-        flow.rules += [DefaultRule()] if adds_default else []
+    given = any_of(rules).afresh() if rules else NEVER
+    adds_default = given is NEVER or given.may_never_fire
+    flow, snapshot = None, None
+    if not isinstance(snapshots, Stream):
+        flow = Flow.of(snapshots, "solve")
+        flow.rules.append(given | DefaultRule() if adds_default else given)
+    run = iter(snapshots) if flow is None else _one_run(flow)
     try:
-        run = flow.items if flow.items is flow.stream else _one_run(flow.snapshots("solve"))
         if (first := next(run, None)) is None:
             raise ValueError(_CONSUMED)
-        rule = default_rule(first) if given is None else given
-        if adds_default and given is not None:
+        rule = default_rule(first) if given is NEVER else given
+        if given.may_never_fire:
             rule |= default_rule(first)
-        fires = rule.holds
-        for snapshot in noted(rule, chain([first], run)):
+        fires, run = rule.holds, chain([first], run)
+        for snapshot in noted(rule, run):
             if snapshot.status != RUNNING or fires(snapshot):
                 break
         else:
             return _trusted(snapshot or first, False)
     except BaseException as error:
-        _keep(error, flow, snapshot)
+        _keep(error, flow or Flow(snapshots), snapshot)
         raise
     finally:
-        flow.close()
-    by_default = adds_default and snapshot.status == RUNNING
-    return _trusted(stopped(snapshot, rule), by_default and (given is None or not given(snapshot)))
+        close(flow)
+    by_default = adds_default and snapshot.status == RUNNING and not given.holds(snapshot)
+    return _trusted(stopped(snapshot, rule), by_default)
 
 
-def _one_run(snapshots: Iterator[S]) -> Iterator[S]:
+def _one_run(flow: Flow[S]) -> Iterator[S]:
     """A foreign stage may have mixed runs, of which the one to end first need not be the best."""
     before = None
-    for snapshot in snapshots:
-        if before and snapshot.run is not before.run and snapshot.run != before.run:
+    for snapshot in flow.snapshots("solve"):
+        if before is not None and (
+            (snapshot.run is not before.run and snapshot.run != before.run)
+            or (snapshot.iteration <= before.iteration and snapshot != before)
+        ):
             raise ValueError(
-                f"solve got snapshots of two runs, {before.run} and {snapshot.run}: "
-                "join streams with so.race or so.then"
+                f"solve got snapshots of two runs, of {before.run.algorithm} and "
+                f"{snapshot.run.algorithm}: join streams with so.race or so.then"
             )
         yield (before := snapshot)
 
@@ -173,7 +176,7 @@ def _finite(sink: str, snapshots: Iterable[T]) -> Flow[T]:
     if isinstance(snapshots, Stream):
         raise ValueError(f"a Stream never ends: put so.until(...) before {sink}, or use so.solve")
     flow = Flow.of(snapshots, sink)
-    flow.rules.append(any_of([]))  # Tells the stages before that nothing waits to stop the run.
+    flow.rules.append(NEVER)  # Tells the stages before that nothing waits to stop the run.
     return flow
 
 

@@ -60,7 +60,8 @@ class stalled(Rule):
 
     def improved_at(self, snapshot: Any) -> Any:
         """The iteration of the last gain that counts."""
-        memory = snapshot.memory
+        if not (memory := snapshot.memory):
+            return snapshot.best_iteration
         if self.tolerance and self._key in memory:
             return memory[self._key][-1]
         return memory["watch"].iteration if "watch" in memory else snapshot.best_iteration
@@ -194,11 +195,11 @@ _FALLBACK = max_iterations(100_000)
 
 def default_rule(snapshot: Snapshot) -> Rule:
     """The rule that `solve` uses: the snapshot's own, unless a stage such as `restarts` has one."""
-    records = (each for each in snapshot.memory.values() if isinstance(each, StageRecord))
-    for source in reversed([snapshot, *records]):
-        if (rule := source.default_rule()) is not None:  # type: ignore[attr-defined]
-            return Rule.of(rule)
-    return _FALLBACK
+    rule = snapshot.default_rule()
+    for kept in snapshot.memory.values():
+        if isinstance(kept, StageRecord) and (own := kept.default_rule()) is not None:
+            rule = own
+    return _FALLBACK if rule is None else Rule.of(rule)
 
 
 class DefaultRule(Rule):

@@ -55,6 +55,27 @@ def stages(options):
             )
 
 
+def combinators(options):
+    steps = 50_000
+
+    def per_step(stream):
+        def run():
+            return so.solve(stream(), so.max_iterations(steps))
+
+        return least_seconds(run) / steps
+
+    def chain():
+        return so.then(lambda s: counting(), when=so.max_iterations(steps // 2))(counting())
+
+    bare = per_step(counting)
+    for name, stream in {
+        "then": chain,
+        "race of 2": lambda: so.race(counting(), counting()),
+        "race of 8": lambda: so.race([counting()] * 8),
+    }.items():
+        print(f"{name:<12}adds {duration(per_step(stream) - bare):>8} to a step (target 5 µs)")
+
+
 def memory(options):
     for steps in (10**4, 10**7):
         so.pipe(counting(), so.until(so.max_iterations(steps)), so.every(1000), so.last)
@@ -155,4 +176,4 @@ def driver(options):
 
 
 if __name__ == "__main__":
-    main(memory, stages, imports, first_results, checkpoints, processes, driver)
+    main(memory, stages, combinators, imports, first_results, checkpoints, processes, driver)

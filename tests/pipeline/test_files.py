@@ -6,6 +6,7 @@ import os
 import pickle
 import zipfile
 
+import attrs
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
@@ -151,3 +152,24 @@ def test_saving_keeps_a_link_and_private_permissions(path):
     link.symlink_to(path)
     so.save(so.Snapshot(iteration=9), link)
     assert (so.load(path).iteration, path.stat().st_mode & 0o777) == (9, 0o600)
+
+
+def test_a_field_may_be_added_or_renamed(tmp_path):
+    @attrs.frozen(kw_only=True)
+    class Old(so.Snapshot):
+        saved_as = "test record"
+        speed: float
+
+    so.save(Old(speed=2.0), tmp_path / "run")
+
+    @attrs.frozen(kw_only=True)
+    class New(so.Snapshot):
+        saved_as = "test record"
+        velocity: float
+        trail: list = attrs.Factory(list)
+
+        @classmethod
+        def migrated(cls, fields, version):
+            return {"velocity" if name == "speed" else name: each for name, each in fields.items()}
+
+    assert so.load(tmp_path / "run") == New(velocity=2.0)

@@ -137,3 +137,15 @@ def test_a_rule_after_improvements_ends_a_run_that_no_longer_improves():
 def test_a_stage_out_of_place_is_told_where_it_belongs(stages):
     with pytest.raises(TypeError, match=r"inside so\.until"):
         so.pipe(scripted(VALUES), *stages)
+
+
+def test_history_gives_the_elapsed_seconds(monkeypatch):
+    ticks = iter(range(100, 200))
+    monkeypatch.setattr("time.monotonic", lambda: next(ticks))
+    table = so.pipe(scripted([1]), so.until(so.max_iterations(2)), so.history("seconds"))
+    assert table == {"seconds": [1, 2, 3]}
+
+
+def test_progress_takes_its_total_from_a_budget(capsys):
+    so.solve(so.progress()(so.portfolio(sum, [(0, 1)] * 2, budget=77, seed=1)))
+    assert "77/77" in capsys.readouterr().err

@@ -143,3 +143,15 @@ def test_a_fork_may_change_between_schedules_that_remember():
     saved = so.solve(stream(so.adaptive(0.3)), so.max_iterations(3))
     fork = so.resume(saved)(stream(so.reheating(so.geometric(8, 0.5), patience=50)))
     assert so.solve(fork, so.max_iterations(6)).temperature == 2
+
+
+def test_a_sequence_is_a_schedule_that_holds_its_last_value():
+    cooled = so.cooling(range(3, 0, -1))(scripted([1]))
+    assert [next(cooled).temperature for _ in range(5)] == [3, 2, 1, 1, 1]
+    for bad, message in [
+        ([], "at least one"),
+        (iter([1]), "or sequence"),
+        ([-1], "-1"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            so.cooling(bad)

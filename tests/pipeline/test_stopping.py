@@ -116,3 +116,26 @@ def test_ctrl_c_leaves_the_last_snapshot_reachable(sink):
     with pytest.raises(KeyboardInterrupt) as raised:
         so.pipe(scripted([1]), so.tap(interrupt), so.every(5), so.until(so.max_iterations(9)), sink)
     assert raised.value.snapshot.iteration == 3
+
+
+def test_a_negated_rule():
+    final = so.solve(scripted(VALUES), ~so.stalled(1) & so.max_iterations(2))
+    assert (final.iteration, final.stopped_by[0]) == (3, "~stalled(1): iteration 3")
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_gains_within_the_tolerance_count_only_once_they_add_up(sign):
+    values = [sign * each for each in [9, 8.7, 8.4, 8.3, 8.2, 8.1, 8.0, 7.9]]
+    rule = so.stalled(3, tolerance=0.5)
+    final = so.solve(scripted(values, maximize=sign < 0), rule)
+    assert final.stopped_by == ("stalled(3, 0.5): no improvement since iteration 2",)
+    assert final == so.pipe(scripted(values, maximize=sign < 0), so.until(rule), so.last)
+    assert next(so.until(rule)(scripted(values))).iteration == 0
+    halfway = so.solve(scripted(values, maximize=sign < 0), rule, so.max_iterations(4))
+    assert so.solve(so.resume(halfway)(scripted(values, maximize=sign < 0)), rule) == final
+
+
+def test_rules_are_frozen_values():
+    assert so.stalled(3) == so.stalled(3.0) != so.stalled(4)
+    with pytest.raises(AttributeError):
+        so.stalled(3).patience = 4

@@ -1,6 +1,7 @@
 """Frozen data that may hold arrays, and yet compares, copies and prints as data should."""
 
 import functools
+import inspect
 from typing import Any, ClassVar, Self, TypeVar
 
 import attrs
@@ -55,7 +56,7 @@ class Record:
             return attrs.evolve(self, **changes)  # type: ignore[misc]
         fields = self.__dict__ | changes
         if len(fields) != len(self.__attrs_attrs__):
-            fields = self._without_cache(fields, changes)
+            _mend(type(self), fields, changes)
         for value in changes.values():
             if type(value) is _ndarray:
                 value.setflags(False)  # type: ignore[call-arg]  # A keyword costs twice as much.
@@ -71,14 +72,6 @@ class Record:
         has a default, needs nothing.
         """
         return fields
-
-    def _without_cache(self, fields: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-        """`fields`, less what cached properties have stored. A change of no field is refused."""
-        kind = type(self)
-        if unknown := changes.keys() - attrs.fields_dict(kind).keys():
-            raise TypeError(f"{kind.__name__} has no field {min(unknown)!r}")
-        cached = functools.cached_property
-        return {k: v for k, v in fields.items() if not isinstance(getattr(kind, k, None), cached)}
 
     def __attrs_post_init__(self) -> None:
         self.__setstate__(self.__getstate__())
@@ -103,6 +96,21 @@ class Record:
 
     def _shown(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in self.__attrs_attrs__ if each.repr}
+
+
+def _mend(kind: Any, fields: dict[str, Any], changes: dict[str, Any]) -> None:
+    """Refuse a change of no field, and drop what cached properties have stored in `fields`."""
+    names, cached = _names(kind)
+    if not names.issuperset(changes):
+        raise TypeError(f"{kind.__name__} has no field {min(changes.keys() - names)!r}")
+    for name in cached:
+        fields.pop(name, None)
+
+
+@functools.lru_cache(maxsize=256)
+def _names(kind: Any) -> tuple[frozenset[str], list[str]]:
+    cached = inspect.getmembers(kind, lambda each: isinstance(each, functools.cached_property))
+    return frozenset(attrs.fields_dict(kind)), [name for name, _ in cached]
 
 
 def assembled(cls: type[R], fields: dict[str, Any]) -> R:

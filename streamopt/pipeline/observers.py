@@ -88,12 +88,11 @@ def _every(n: int, flow: Flow[Any]) -> Iterator[Any]:
     seen, held, places = None, _NOTHING, count()
     for item in flow.items:
         if isinstance(item, Snapshot):
-            is_due = (
-                (now := item.iteration // n) != seen or item.status != RUNNING or item.stopped_by
-            )
+            now = item.iteration // n
+            is_held = now == seen and item.status == RUNNING and not item.stopped_by
         else:
-            is_due = (now := next(places) // n) != seen
-        if is_due:
+            is_held = (now := next(places) // n) == seen
+        if not is_held:
             seen, held = now, _NOTHING
             yield item
         else:

@@ -5,9 +5,10 @@ from streamopt.hybrids.islands import IslandsSnapshot, islands
 from streamopt.hybrids.minimizing import minimize, scipy_method
 from streamopt.hybrids.nesting import absorb
 from streamopt.hybrids.polish import polished
-from streamopt.hybrids.portfolio import Portfolio, PortfolioSnapshot, portfolio
+from streamopt.hybrids.portfolio import Portfolio, portfolio
 from streamopt.hybrids.racing import RaceSnapshot, race
 from streamopt.hybrids.restarts import restarts
+from streamopt.hybrids.turns import PortfolioSnapshot
 
 __all__ = [
     "ChainSnapshot",

@@ -1,145 +1,138 @@
-"""The members of a portfolio: when each takes a turn, what it starts from, and when it stops."""
+"""The members of a portfolio: when each takes a turn, what it starts from, and when it stops.
+
+n is the number of coordinates. "Tuned on BBOB" means on its instances 1 and 2 at n = 10, and that
+no better reason is known. BBOB has no constraints or integers: those numbers were found by trial.
+"""
 
 import math
-from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
-from streamopt.core.population import PopulationMethod
 from streamopt.core.randomness import drawing
-from streamopt.core.snapshot import RUNNING
+from streamopt.core.search import SearchSnapshot
+from streamopt.core.snapshot import RUNNING, Status
 from streamopt.evolution.surrogate import SurrogateCMAES
 from streamopt.genetic import GeneticAlgorithm
-from streamopt.hybrids.survey import Enumeration, anywhere, origin, radices
-from streamopt.local.lines import LineSearches
+from streamopt.hybrids.enumeration import MOST_CANDIDATES, Enumeration, radices
+from streamopt.hybrids.turns import Member, PortfolioSnapshot, Task
+from streamopt.local.coordinate_search import CoordinateSearch
 from streamopt.local.sqp import LocalSearch, LocalSnapshot, extents, real_coordinates
-from streamopt.objectives.problem import Problem
+from streamopt.pipeline.rules import Rule
+from streamopt.pipeline.stopping import stalled
 from streamopt.spaces.box import Box
+from streamopt.spaces.space import Space
 
-if TYPE_CHECKING:
-    from streamopt.hybrids.portfolio import PortfolioSnapshot
-
-_HOPELESS = 0.01
+HOPELESS = 0.01
 """A run ends once it has only this share of its distance from the best left to gain."""
 
-_GENERATIONS = 13
-"""How many, for each coordinate, CMA-ES with a large population needs to converge."""
-
-_LARGEST_LOCAL = 1000
-_LARGEST_COVARIANCE = 200
-
-
-class Member(ABC):
-    """A method and its tactics. A turn is one run of the method, from `begin` until `is_over`."""
-
-    method: PopulationMethod[Any]
-
-    def __init__(self, problem: Problem, x0: Any, budget: float) -> None:
-        self.problem, self.x0, self.budget = problem, x0, budget
-        self.space: Any = problem.space
-        self.origin = self.space.solution(origin(self.space, x0, 0))
-
-    def is_due(self, s: "PortfolioSnapshot") -> bool:
-        """Whether to take the next turn, whatever the shares say."""
-        return False
-
-    def share(self, s: "PortfolioSnapshot") -> float:
-        """Its claim on the evaluations, while it is not the leader."""
-        return 1.0
-
-    @abstractmethod
-    def begin(self, s: "PortfolioSnapshot", seed: int) -> Any:
-        """The start of a new run."""
-
-    def paced(self, run: Any, left: float) -> Any:
-        """`run`, adjusted after a step to the evaluations that are left."""
-        return run
-
-    def is_over(self, s: "PortfolioSnapshot") -> bool:
-        """Whether to end `s.current`, which is still running."""
-        return False
-
-    def _anywhere(self, seed: int) -> Any:
-        return self.space.solution(anywhere(self.space, self.x0, seed))
+PATIENCE = 21
+"""The generations that a population may go without a gain, before a term in n. Found by trial."""
 
 
 class Exhaustive(Member):
-    """All of a space that the budget covers."""
+    """All of a space that the budget covers. It needs no other member."""
 
-    def __init__(self, problem: Problem, x0: Any, budget: float) -> None:
-        self.method = Enumeration(problem)
+    name = "enumeration"
 
-    def begin(self, s: "PortfolioSnapshot", seed: int) -> Any:
-        return self.method.start(seed)
+    @staticmethod
+    def suits(task: Task) -> bool:
+        candidates = math.prod(map(float, radices(task.problem.space)))
+        return candidates <= min(task.planned, MOST_CANDIDATES)
+
+    def settings(self) -> Enumeration:
+        return Enumeration(self.problem)
+
+    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
+        return self.start(seed)
+
+    def verdict(self, run: SearchSnapshot) -> Status:
+        return run.status
 
 
 class Lines(Member):
-    """Line searches through the best point: first if the cost is a sum, else now and then."""
+    """Coordinate search through the best point: first if the cost is a sum, else now and then."""
 
-    method: LineSearches
+    name = "lines"
 
-    def __init__(self, problem: Problem, x0: Any, budget: float) -> None:
-        super().__init__(problem, x0, budget)
-        self.method = LineSearches(problem)
+    # Tuned on BBOB.
+    PATIENCE_ON_A_SUM = 50  # Rounds with no progress: enough to find a narrow well on each line.
+    PATIENCE_OTHERWISE = 4  # Only a quick look, in case the cost is nearly a sum,
+    SHARE_OTHERWISE = 0.03  # and a rare one.
+    LONGEST_TURN = 4  # In patiences: along a slanting valley the gains would trickle in for ever.
 
-    def is_due(self, s: "PortfolioSnapshot") -> bool:
-        return s.separable and not s.spent["lines"]
+    @staticmethod
+    def suits(task: Task) -> bool:
+        space = task.problem.space
+        return isinstance(space, Box) and space.bounded and not task.problem.constraints
 
-    def share(self, s: "PortfolioSnapshot") -> float:
-        return 0.0 if s.noisy else 1.0 if s.separable else 0.03
+    def settings(self) -> CoordinateSearch:
+        return CoordinateSearch(self.problem, x0=self.origin, patience=self.PATIENCE_ON_A_SUM)
 
-    def begin(self, s: "PortfolioSnapshot", seed: int) -> Any:
-        patience = (50 if s.separable else 4) + s.spent["lines"] // self.space.size
-        return attrs.evolve(self.method, x0=s.best, patience=patience).start(seed)
+    def is_due(self, s: PortfolioSnapshot) -> bool:
+        return s.separable and not s.spent[self.name]
 
-    def is_over(self, s: "PortfolioSnapshot") -> bool:
-        # Along a slanting valley the gains would trickle in for ever.
-        return not s.separable and s.current.iteration > 4 * s.current.patience
+    def share(self, s: PortfolioSnapshot) -> float:
+        return 0.0 if s.noisy else 1.0 if s.separable else self.SHARE_OTHERWISE
+
+    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
+        patience = self.PATIENCE_ON_A_SUM if s.separable else self.PATIENCE_OTHERWISE
+        earlier_rounds = s.spent[self.name] // self.space.size
+        return self.start(seed, x0=s.best, patience=patience + earlier_rounds)
+
+    def is_over(self, s: PortfolioSnapshot) -> bool:
+        return not s.separable and s.current.iteration > self.LONGEST_TURN * s.current.patience
 
 
 class Local(Member):
-    """Local search from `x0`, and later from random points."""
+    """SQP from `x0`, and later from random points."""
 
-    method: LocalSearch
+    name = "local"
 
-    def __init__(self, problem: Problem, x0: Any, budget: float) -> None:
-        super().__init__(problem, x0, budget)
-        self.method = LocalSearch(problem)
+    MOST_COORDINATES = 1000  # An iteration's arithmetic grows as their cube.
+    SHARE = 0.3  # With no constraints, CMA-ES is the better global search. Tuned on BBOB.
+    HEAD_START = 500  # Evaluations for each coordinate: under constraints no other comes close.
+    LEAP_CHANCE = 0.2  # In a mixed space, of a start anywhere and not beside the best.
+    LAST_MOVE_CHANCE = 0.6  # After each discrete gene that is moved: so mostly one or two are.
 
-    def is_due(self, s: "PortfolioSnapshot") -> bool:
-        # Under constraints no other member comes close, so it has a head start.
-        head_start = min(self.budget / 2, 500 * self.space.size) if self.problem.constraints else 0
-        return not s.noisy and (self._owes_x0(s) or (s.polished and s.spent["local"] < head_start))
+    @staticmethod
+    def suits(task: Task) -> bool:
+        return 0 < len(real_coordinates(task.problem.space)) <= Local.MOST_COORDINATES
 
-    def share(self, s: "PortfolioSnapshot") -> float:
-        return 0.0 if s.noisy else 1.0 if self.problem.constraints else 0.3
+    def settings(self) -> LocalSearch:
+        return LocalSearch(self.problem)
 
-    def begin(self, s: "PortfolioSnapshot", seed: int) -> Any:
-        x0 = self.origin if self._owes_x0(s) else self._elsewhere(s, seed)
-        return attrs.evolve(self.method, x0=x0).start(seed)
+    def is_due(self, s: PortfolioSnapshot) -> bool:
+        head_start = min(self.task.budget / 2, self.HEAD_START * self.space.size)
+        is_ahead = bool(self.problem.constraints) and s.spent[self.name] < head_start
+        return not s.noisy and (self._owes_x0(s) or (s.polished and is_ahead))
 
-    def is_over(self, s: "PortfolioSnapshot") -> bool:
-        run, size = s.current, len(self.method.free)
-        crawling = run.evaluations > (size + 2) * (40 + 5 * size)
-        restoring = run.trials is not None and not run.weights[0]
-        if restoring and not s.violation and -run.slope < run.violation / 2:
+    def share(self, s: PortfolioSnapshot) -> float:
+        return 0.0 if s.noisy else 1.0 if self.problem.constraints else self.SHARE
+
+    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
+        return self.start(seed, x0=self.origin if self._owes_x0(s) else self._elsewhere(s, seed))
+
+    def is_over(self, s: PortfolioSnapshot) -> bool:
+        run = s.current
+        if run.restoring and not s.violation and -run.slope < run.violation / 2:
             return True  # No feasible point is in its sight, and another run has one.
-        return bool(crawling or max(run.gain, -run.slope) < _HOPELESS * s.lag)
+        return crawling().holds(run) or bool(max(run.gain, -run.slope) < HOPELESS * s.lag)
 
-    def _owes_x0(self, s: "PortfolioSnapshot") -> bool:
-        return self.x0 is not None and not s.spent["local"]
+    def _owes_x0(self, s: PortfolioSnapshot) -> bool:
+        """Of several starts only the best deserves a search, and the polish sees to that."""
+        return len(self.task.starts) == 1 and not s.spent[self.name]
 
-    def _elsewhere(self, s: "PortfolioSnapshot", seed: int) -> Any:
-        """A random point; or in a mixed space, mostly the best with a few whole genes moved."""
+    def _elsewhere(self, s: PortfolioSnapshot, seed: int) -> Any:
+        """A random point; or in a mixed space, mostly the best with a few discrete genes moved."""
         box = self.space
-        whole = np.flatnonzero(box.discrete & (box.low < box.high))
+        movable = np.flatnonzero(box.discrete & (box.low < box.high))
         with drawing(seed, -1) as rng:
-            if not len(whole) or rng.random() < 0.2:
-                return self._anywhere(seed)
+            if not len(movable) or rng.random() < self.LEAP_CHANCE:
+                return box.solution(self.task.anywhere(seed))
             genes = box.encode(s.best)
-            for i in rng.permutation(whole)[: rng.geometric(0.6)]:
+            for i in rng.permutation(movable)[: rng.geometric(self.LAST_MOVE_CHANCE)]:
                 count = box.high[i] - box.low[i] + 1
                 share = rng.random()
                 # Integers take steps of every scale, and short ones most.
@@ -149,72 +142,103 @@ class Local(Member):
         return box.solution(genes)
 
 
-class Polish(Local):
-    """Local search from each new best that another member finds."""
+class crawling(Rule):
+    """Fires when SQP has had more iterations than it needs on a smooth cost. Tuned on BBOB."""
 
-    def is_due(self, s: "PortfolioSnapshot") -> bool:
+    ITERATIONS, ITERATIONS_PER_COORDINATE = 40, 5
+    TRIALS = 2  # What a line search usually takes, beside the n differences.
+
+    def holds(self, snapshot: LocalSnapshot) -> bool:
+        n = len(snapshot.units)
+        iterations = self.ITERATIONS + self.ITERATIONS_PER_COORDINATE * n
+        return snapshot.evaluations > (n + self.TRIALS) * iterations
+
+
+class Polish(Local):
+    """SQP from each new best that it has not found itself."""
+
+    name = "polish"
+
+    def is_due(self, s: PortfolioSnapshot) -> bool:
         return not s.polished and not s.noisy
 
-    def share(self, s: "PortfolioSnapshot") -> float:
+    def share(self, s: PortfolioSnapshot) -> float:
         return 0.0
 
-    def begin(self, s: "PortfolioSnapshot", seed: int) -> Any:
-        return attrs.evolve(self.method, x0=s.best).start(seed)
+    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
+        return self.start(seed, x0=s.best)
 
 
 class Gaussian(Member):
     """CMA-ES with a surrogate, and as large a population as the budget lets converge."""
 
-    method: SurrogateCMAES
+    name = "cma_es"
 
-    def __init__(self, problem: Problem, x0: Any, budget: float) -> None:
-        super().__init__(problem, x0, budget)
+    SIGMA = 0.4  # Of half the range: the usual fifth of the box.
+    MOST_FOR_COVARIANCE = 200  # Coordinates. Beyond, a full matrix is too slow to learn.
+    GENERATIONS = 13  # For each coordinate, until a large population converges. Tuned on BBOB.
+    ROUGH_GENERATIONS = 100  # The same where the surrogate cannot be right.
+    LEAST_ALLOWANCE = 1000  # Evaluations for each coordinate to plan a run for: the default budget.
+    GROWTH = 2  # A later run plans for this many times what all before it spent, much as in IPOP.
+    LARGEST_POPULATION = 4096  # Bounds a step's memory and time.
+    ROUNDING = 1e-13  # Costs that agree to this share of their size leave nothing to rank.
+    CHECK_EVERY = 10  # Generations between two uses of CMA-ES's own rule, which is slow.
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
         # Only then can the surrogate be right, and a run converge.
-        self.smooth = not problem.constraints and not self.space.discrete.any()
+        self.smooth = not self.problem.constraints and not self.space.discrete.any()
+        self.stalled = stalled(PATIENCE + 2 * self.space.size)
+
+    @staticmethod
+    def suits(task: Task) -> bool:
+        return _has_ordered_genes(task.problem.space)
+
+    def settings(self) -> SurrogateCMAES:
         radii = extents(self.space, self.space.encode(self.origin))
-        self.method = SurrogateCMAES(
-            problem,
+        return SurrogateCMAES(
+            self.problem,
             x0=self.origin,
-            sigma=np.where(radii > 0, 0.4 * (radii + self.space.discrete / 2), 1.0),
-            diagonal=self.space.size > _LARGEST_COVARIANCE,
+            sigma=np.where(radii > 0, self.SIGMA * (radii + self.space.discrete / 2), 1.0),
+            diagonal=self.space.size > self.MOST_FOR_COVARIANCE,
         )
 
-    def is_due(self, s: "PortfolioSnapshot") -> bool:
+    def is_due(self, s: PortfolioSnapshot) -> bool:
         """Whether a local search that holds the best was cut off while it still gained."""
         run = s.current
-        crawled = isinstance(run, LocalSnapshot) and run.status == RUNNING and run.gain < math.inf
+        crawled = s.searching_locally and run.status == RUNNING and run.gain < math.inf
         return crawled and run.best_value == s.best_value
 
-    def begin(self, s: "PortfolioSnapshot", seed: int) -> Any:
+    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
         if self.is_due(s):
             return self._taking_over(s.current, seed)
-        size, spent = self.space.size, s.spent["cma_es"]
-        allowance = min(self.budget - s.evaluations, max(1000 * size, 2 * spent))
-        generations = (_GENERATIONS if self.smooth else 100) * size
-        population = max(self.method.offspring, min(int(allowance / generations), 4096))
-        x0 = self._anywhere(seed) if spent else self.origin if s.noisy else s.best
-        return attrs.evolve(self.method, x0=x0, population=population).start(seed)
+        n, spent = self.space.size, s.spent[self.name]
+        wanted = max(self.LEAST_ALLOWANCE * n, self.GROWTH * spent)
+        allowance = min(self.task.budget - s.evaluations, wanted)
+        generations = (self.GENERATIONS if self.smooth else self.ROUGH_GENERATIONS) * n
+        affordable = min(int(allowance / generations), self.LARGEST_POPULATION)
+        if spent:
+            x0 = self.space.solution(self.task.anywhere(seed))
+        else:
+            x0 = self.origin if s.noisy else s.best
+        return self.start(seed, x0=x0, population=max(self.method.offspring, affordable))
 
     def paced(self, run: Any, left: float) -> Any:
         """Shrink the population towards the end, so that the run still converges."""
-        most = max(self.method.offspring, left / (_GENERATIONS * self.space.size))
+        most = max(self.method.offspring, left / (self.GENERATIONS * self.space.size))
         return run.changed(offspring=int(most)) if most < run.offspring else run
 
-    def is_over(self, s: "PortfolioSnapshot") -> bool:
+    def is_over(self, s: PortfolioSnapshot) -> bool:
         run = s.current
-        idle = run.iteration - run.best_iteration
-        if not (self.smooth or s.noisy) and idle > 20 + 2 * self.space.size:
-            return True
-        costs = run.archive[-2 * run.offspring :, -1].tolist()
-        if len(costs) == 2 * run.offspring and not s.noisy and run.violation == 0:
-            spread = max(costs) - min(costs)
-            if spread < max(_HOPELESS * s.lag, 1e-13 * abs(run.best_value)):
+        if not s.noisy:
+            spread = max(HOPELESS * s.lag, self.ROUNDING * abs(run.best_value))
+            if levelled(spread).holds(run) or (not self.smooth and self.stalled.holds(run)):
                 return True
-        return bool(run.iteration % 10 == 0 and run.default_rule()(run))
+        return bool(run.iteration % self.CHECK_EVERY == 0 and run.default_rule()(run))
 
     def _taking_over(self, local: LocalSnapshot, seed: int) -> Any:
         """A run from the local search's best, in the shape of its inverse Hessian."""
-        run = attrs.evolve(self.method, x0=local.best).start(seed)
+        run = self.start(seed, x0=local.best)
         if run.factor.shape != local.factor.shape or not np.isfinite(local.factor).all():
             return run
         root = np.linalg.qr(local.factor.T).R.T * math.sqrt(local.gain)
@@ -229,40 +253,67 @@ class Gaussian(Member):
         )
 
 
+@attrs.frozen
+class levelled(Rule):
+    """Fires when the latest costs in a surrogate's archive lie within `spread` of each other."""
+
+    GENERATIONS: ClassVar[int] = 2  # One may be level by chance.
+
+    spread: float
+
+    def holds(self, snapshot: Any) -> bool:
+        count = self.GENERATIONS * snapshot.offspring
+        costs = snapshot.archive[-count:, -1].tolist()
+        is_known = len(costs) == count and snapshot.violation == 0
+        return bool(is_known and max(costs) - min(costs) < self.spread)
+
+
 class Genetic(Member):
     """The genetic algorithm, with a population small enough to converge within the budget."""
 
-    method: GeneticAlgorithm
+    name = "genetic"
 
-    def __init__(self, problem: Problem, x0: Any, budget: float) -> None:
-        super().__init__(problem, x0, budget)
-        population = max(8, int(min(budget / self.space.size**2, 30)))
-        self.method = GeneticAlgorithm(problem, population=population)
+    # Found by trial. Between them, the population is what leaves n * n generations.
+    LEAST_POPULATION, LARGEST_POPULATION = 8, 30
 
-    def begin(self, s: "PortfolioSnapshot", seed: int) -> Any:
-        return attrs.evolve(self.method, x0=None if s.spent["genetic"] else s.best).start(seed)
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.stalled = stalled_as_long_again(PATIENCE + self.space.size)
 
-    def is_over(self, s: "PortfolioSnapshot") -> bool:
-        # A run that took long to find its best may take as long to find a better one.
-        run = s.current
-        return bool(run.iteration > 2 * run.best_iteration + 20 + self.space.size)
+    @staticmethod
+    def suits(task: Task) -> bool:
+        return not _has_ordered_genes(task.problem.space)
+
+    def settings(self) -> GeneticAlgorithm:
+        affordable = int(min(self.task.budget / self.space.size**2, self.LARGEST_POPULATION))
+        return GeneticAlgorithm(self.problem, population=max(self.LEAST_POPULATION, affordable))
+
+    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
+        return self.start(seed, x0=None if s.spent[self.name] else s.best)
+
+    def is_over(self, s: PortfolioSnapshot) -> bool:
+        return bool(self.stalled.holds(s.current))
 
 
-def members_for(problem: Problem, x0: Any, budget: float, small: int) -> dict[str, Member]:
-    """The members that suit the space, in order of precedence. A `small` one is enumerated."""
-    space, counts = problem.space, radices(problem.space)
-    if math.prod(map(float, counts)) <= min(small, 2**31):
-        return {"enumeration": Exhaustive(problem, x0, budget)}
-    kinds: dict[str, type[Member]] = {"genetic": Genetic}
-    if isinstance(space, Box):
-        reals = len(real_coordinates(space))
-        ordered = np.any((np.array(counts) > 2) & ~space.categorical)
-        candidates: list[tuple[str, type[Member], Any]] = [
-            ("lines", Lines, space.bounded and not problem.constraints),
-            ("local", Local, 0 < reals <= _LARGEST_LOCAL),
-            ("polish", Polish, 0 < reals <= _LARGEST_LOCAL),
-            ("cma_es", Gaussian, ordered),
-            ("genetic", Genetic, not ordered),
-        ]
-        kinds = {name: kind for name, kind, suits in candidates if suits}
-    return {name: kind(problem, x0, budget) for name, kind in kinds.items()}
+class stalled_as_long_again(stalled):
+    """A run that took long to find its best may take as long to find a better one."""
+
+    def allowance(self, snapshot: SearchSnapshot) -> int:
+        return self.patience + snapshot.best_iteration
+
+
+KINDS: tuple[type[Member], ...] = (Lines, Local, Polish, Gaussian, Genetic)
+"""In order of precedence, for when several are due."""
+
+
+def team_for(task: Task) -> dict[str, Member]:
+    """The members that suit the task, by name."""
+    kinds = [Exhaustive] if Exhaustive.suits(task) else [k for k in KINDS if k.suits(task)]
+    return {kind.name: kind(task) for kind in kinds}
+
+
+def _has_ordered_genes(space: Space) -> bool:
+    """Whether some gene has near and far values, as bits, choices and permutations do not."""
+    return isinstance(space, Box) and bool(
+        ((np.array(radices(space)) > 2) & ~space.categorical).any()
+    )

@@ -3,39 +3,44 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamopt.core.randomness import Seed
 from streamopt.core.snapshot import RUNNING
 from streamopt.core.stream import Stream
-from streamopt.hybrids.portfolio import PortfolioSnapshot, portfolio
+from streamopt.hybrids.portfolio import portfolio
+from streamopt.hybrids.turns import PortfolioSnapshot
+from streamopt.objectives.constraints import Constraints
+from streamopt.objectives.problem import ObjectiveLike
 from streamopt.pipeline.sinks import solve
-from streamopt.spaces.reading import as_space
+from streamopt.spaces.reading import SpaceLike, as_space
+from streamopt.support import docstrings
+
+if TYPE_CHECKING:
+    from scipy.optimize import OptimizeResult
+
+_HALTED = 99
+"""SciPy's status for a run that its callback has stopped."""
 
 
 def minimize(
-    objective: Any,
-    space: Any = None,
+    objective: ObjectiveLike,
+    space: SpaceLike | None = None,
     *,
     budget: int | None = None,
     x0: Any = None,
     seed: Seed = None,
     maximize: bool | None = None,
-    constraints: Any = None,
+    constraints: Constraints = None,
 ) -> PortfolioSnapshot:
     """Search for the global optimum in at most `budget` evaluations, with nothing to tune.
 
     Args:
-        objective: A function of one candidate, or a `Problem`.
-        space: Any space. It may be unbounded, or left out, if `x0` is given.
         budget: The evaluations to spend; by default 1000 for each coordinate.
-        x0: The first point to evaluate. By default the centre of the box.
-        seed: Fixes the run.
-        maximize: Whether higher values are better.
-        constraints: Functions with g(x) <= 0 where feasible, or SciPy's constraints.
 
     Returns:
         The final snapshot of `portfolio`.
@@ -46,26 +51,49 @@ def minimize(
     >>> minimize(lambda x: sum((x - 1) ** 2), [(-5, 5)] * 2, budget=50).best.round(6)
     array([1., 1.])
     """
-    options: Any = {"x0": x0, "seed": seed, "maximize": maximize, "constraints": constraints}
-    return solve(_budgeted(portfolio(objective, space, budget=budget, **options)))
+    stream = portfolio(
+        objective,
+        space,
+        budget=budget,
+        x0=x0,
+        seed=seed,
+        maximize=maximize,
+        constraints=constraints,
+    )
+    return solve(_budgeted(stream))
+
+
+minimize.__doc__ = docstrings.with_arguments(
+    minimize, docstrings.arguments(minimize, portfolio), inspect.signature(minimize).parameters
+)
 
 
 def scipy_method(
     fun: Callable[..., Any],
-    x0: Any,
+    x0: ArrayLike,
     args: tuple[Any, ...] = (),
     bounds: Any = None,
-    constraints: Any = (),
+    constraints: Constraints = (),
     callback: Callable[..., Any] | None = None,
     maxfev: int | None = None,
     seed: Seed = None,
-    **unused: Any,
-) -> Any:
+    **unused: object,
+) -> "OptimizeResult":
     """`minimize` as the `method=` of `scipy.optimize.minimize`, with options `maxfev` and `seed`.
 
-    As in SciPy, a failure is reported in the result, and `x0` is clipped to the bounds.
-    `callback` is called at each new best, and may raise `StopIteration`. The result's
-    `snapshot` is the final one.
+    Args:
+        fun: The objective, called as `fun(x, *args)`.
+        x0: The first point to evaluate. As in SciPy, it is clipped to the bounds.
+        args: Further arguments of `fun`.
+        bounds: SciPy's `Bounds`, or pairs. One pair serves every coordinate.
+        constraints: SciPy's constraints.
+        callback: Called at each new best. It may raise `StopIteration`.
+        maxfev: The budget.
+        seed: Fixes the run.
+        **unused: SciPy's other arguments. Any that is given draws a warning.
+
+    Returns:
+        SciPy's result, which reports any failure. Its `snapshot` is the final one.
 
     >>> from scipy.optimize import minimize, rosen
     >>> minimize(rosen, [-1.2, 1], method=scipy_method, options={"maxfev": 500}).x.round(4)
@@ -104,7 +132,9 @@ def scipy_method(
     by_name = callback and set(inspect.signature(callback).parameters) == {"intermediate_result"}
     for final in stream:
         if halts(final):
-            return result(final, success=False, status=99, message="`callback` stopped the run")
+            return result(
+                final, success=False, status=_HALTED, message="`callback` stopped the run"
+            )
         if final.status != RUNNING:
             break
     failure = final.failure(False)
@@ -117,4 +147,4 @@ def _budgeted(stream: Stream[PortfolioSnapshot]) -> Stream[PortfolioSnapshot]:
     settings = stream.algorithm
     if settings.budget is not None:
         return stream
-    return stream.rebuilt(attrs.evolve(settings, budget=settings.planned), stream.seed)
+    return stream.rebuilt(attrs.evolve(settings, budget=settings.task.planned), stream.seed)

@@ -1,162 +1,145 @@
 """Several methods take turns on one problem, and each starts from what the others have found.
 
-Huberman, Lukose and Hogg (1997), "An economics approach to hard computational problems".
+Huberman, Lukose and Hogg (1997), "An economics approach to hard computational problems". The
+first step is the `survey`. Each later one steps the run of the member whose turn it is. The
+snapshot is in `turns`, and each member's tactics are in `members`.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple
 
 import attrs
+import numpy as np
 
+from streamopt.core.constructor import optimiser, posed_from_x0
 from streamopt.core.population import PopulationMethod
-from streamopt.core.randomness import Seed, child_seed, resolve_seed
-from streamopt.core.search import SearchSnapshot, record_best
-from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Status
-from streamopt.core.stream import Stream
-from streamopt.hybrids.members import Member, members_for
+from streamopt.core.randomness import child_seed
+from streamopt.core.snapshot import CONVERGED, RUNNING, Run
+from streamopt.hybrids.members import Exhaustive, Local, Polish, team_for
+from streamopt.hybrids.nesting import absorb
 from streamopt.hybrids.survey import findings, survey
-from streamopt.local.sqp import LocalSnapshot
-from streamopt.objectives.problem import box_problem, total_violation
-from streamopt.pipeline.stopping import max_evaluations
+from streamopt.hybrids.turns import Member, PortfolioSnapshot, Task
+from streamopt.objectives.problem import total_violation
 from streamopt.spaces.box import Box
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats
 from streamopt.support.values import FrozenDict
 
 _LEAD = 4
-"""The leader's share is multiplied by this."""
+"""The leader's share is multiplied by this. Tuned on BBOB."""
 
 _NOTABLE = 1e-9
 """A gain below this share of the best value is only the same optimum, found again."""
 
+_RESERVED_GRADIENTS, _BUDGET_PER_RESERVE = 10, 5
+"""The last polish gets enough to finish a smooth optimum, but at most a fifth of the budget."""
 
-@attrs.frozen(slots=False, kw_only=True)
-class PortfolioSnapshot(SearchSnapshot):
-    """The state of a portfolio.
 
-    Attributes:
-        member: The member whose turn it is.
-        leader: The member whose turn last improved the best, polish aside.
-        spent: The evaluations of each member.
-        noisy: Whether the first point gave two different values.
-        separable: Whether the objective looked like a sum with a term for each coordinate.
-        budget: The evaluations at which `solve` stops.
-        current: The snapshot of the member's own run.
-        to_beat: The best feasible cost when this turn began.
-        polished: Whether a local search has been at the best point.
-    """
+class Proposal(NamedTuple):
+    """What goes with a batch: the member's own `extra`, and whether the budget left it uncut."""
 
-    saved_as: ClassVar[str] = "portfolio"
-
-    member: str = "survey"
-    leader: str = ""
-    spent: FrozenDict
-    noisy: bool = False
-    separable: bool = False
-    budget: int
-    current: Any = attrs.field(default=None, repr=False)
-    to_beat: float = attrs.field(default=math.inf, repr=False)
-    polished: bool = attrs.field(default=False, repr=False)
-
-    @property
-    def lag(self) -> float:
-        """How far the cost of the member's run is above the best; 0 until it is feasible."""
-        return 0.0 if self.current.violation else float(self.current.best_cost - self.best_cost)
-
-    def default_rule(self) -> Callable[[Self], bool]:
-        return max_evaluations(self.budget)
+    extra: Any
+    complete: bool
 
 
 @attrs.frozen(slots=False, eq=False)
 class Portfolio(PopulationMethod[PortfolioSnapshot]):
-    """The settings of `portfolio`, with `start`, `ask` and `tell`. Batches vary in size."""
+    """The search behind `minimize`: methods that suit the space share its evaluations.
+
+    They are local search, coordinate search, CMA-ES with a surrogate and the genetic algorithm.
+    The one that last improved the best gets more. One step is one batch, and batches vary in size.
+
+    Args:
+        space: Any space. It may be unbounded, or left out, if `x0` is given.
+        budget: The evaluations to plan for. The last batch is cut to fit, and the status is
+            then "converged". With None the search goes on for as long as it is read.
+        x0: The first point to evaluate. By default the centre of the box.
+    """
 
     name: ClassVar[str] = "portfolio"
     snapshot_type: ClassVar[type[PortfolioSnapshot]] = PortfolioSnapshot
 
-    x0: Any = attrs.field(default=None, kw_only=True)
     budget: int | None = attrs.field(default=None, kw_only=True)
+    x0: Any = attrs.field(default=None, kw_only=True)
+    task: Task = attrs.field(init=False, repr=False)
     team: dict[str, Member] = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
-        space, settings = self.problem.space, vars(self)
-        if self.x0 is not None:
-            settings["x0"] = space.solution(space.encode(self.x0))
+        space, x0 = self.problem.space, self.x0
+        if x0 is not None:
+            x0 = space.solution(space.encode(x0))
         elif isinstance(space, Box):
             space.require_bounds("give finite bounds, or x0")
-        if self.budget is not None:
-            settings["budget"] = checks.whole("budget", self.budget, least=1)
-        settings["team"] = members_for(self.problem, self.x0, self.budget or math.inf, self.planned)
-
-    @property
-    def planned(self) -> int:
-        """The budget, or the default one."""
-        return self.budget or 1000 * self.problem.space.size
+        starts = np.empty((0, space.size)) if x0 is None else space.genes_of(x0)
+        budget = None if self.budget is None else checks.whole("budget", self.budget, least=1)
+        task = Task(self.problem, starts, budget or math.inf)
+        vars(self).update(budget=budget, x0=x0, task=task, team=team_for(task))
 
     def initial(self, run: Run) -> PortfolioSnapshot:
         spent = FrozenDict(dict.fromkeys(self.team, 0))
-        s = PortfolioSnapshot(iteration=-1, run=run, spent=spent, budget=self.planned)
-        return self._next_turn(s) if "enumeration" in spent else s
+        s = PortfolioSnapshot(iteration=-1, run=run, spent=spent, budget=self.task.planned)
+        return self._next_turn(s) if Exhaustive.name in self.team else s
 
-    def propose(self, snapshot: PortfolioSnapshot) -> tuple[Array, Any]:
+    def propose(self, snapshot: PortfolioSnapshot) -> tuple[Array, Proposal]:
         s = snapshot
         if s.current is None:
-            genes, extra = survey(self.problem.space, self.x0, s.run.seed), None
+            genes, extra = survey(self.task, s.run.seed), None
         else:
             genes, extra = self._member(s).method.propose(s.current)
-        room = len(genes) if self.budget is None else max(self.budget - s.evaluations, 0)
-        return genes[:room], (extra, len(genes) <= room)
+        affordable = self._affordable(s, genes)
+        return affordable, Proposal(extra, complete=len(affordable) == len(genes))
 
     def step(self, snapshot: PortfolioSnapshot) -> PortfolioSnapshot:
-        genes, (extra, whole) = self.propose(snapshot)
+        genes, proposal = self.propose(snapshot)
         values = self.problem.values(genes)
-        if isinstance(snapshot.current, LocalSnapshot) and self.problem.constraints and whole:
-            extra = self.problem.excesses(genes)
-            violations = total_violation(extra)
+        if self.problem.constraints and snapshot.searching_locally and proposal.complete:
+            # SQP needs each constraint's own value, and must not pay for them twice.
+            excesses = self.problem.excesses(genes)
+            proposal, violations = proposal._replace(extra=excesses), total_violation(excesses)
         else:
             violations = self.problem.violations(genes)
-        return self.advance(snapshot, genes, (extra, whole), values, violations)
+        return self.advance(snapshot, genes, proposal, values, violations)
 
     def advance(
         self,
         snapshot: PortfolioSnapshot,
         genes: Array,
-        extra: Any,
+        extra: Proposal,
         values: Floats,
         violations: Floats,
     ) -> PortfolioSnapshot:
-        s = snapshot.changed(**self.select(snapshot, genes, extra, values, violations))
-        return record_best(s, None, math.nan, evaluations=0, iteration=s.iteration)
+        changes = self.select(snapshot, genes, extra, values, violations)
+        if snapshot.current is not None and extra.complete:
+            s = absorb(snapshot, snapshot.current, changes["current"], **changes)
+        else:  # No run has seen the survey, or a batch that was cut.
+            s = self.recorded(snapshot, genes, values, violations, changes)
+        if s.best_iteration == s.iteration:
+            s = s.changed(polished=s.searching_locally)
+        return self._next_turn(s) if extra.complete and self._turn_is_over(s) else s
 
     def select(
         self,
         snapshot: PortfolioSnapshot,
         genes: Array,
-        extra: Any,
+        extra: Proposal,
         values: Floats,
         violations: Floats,
     ) -> dict[str, Any]:
-        s = self.recorded(snapshot, genes, values, violations, {})
-        (extra, whole), run = extra, s.current
-        left = (self.budget or math.inf) - s.evaluations
-        if run is not None:
-            member, local = self._member(s), isinstance(run, LocalSnapshot)
-            if whole:
-                # Copies, as the member locks what it keeps and Numba would compile for both kinds.
-                run = member.method.advance(run, genes, extra, values.copy(), violations.copy())
-            s = s.changed(
-                current=member.paced(run, left),
-                spent=s.spent.set(s.member, s.spent[s.member] + len(genes)),
-                polished=local if s.best_iteration == s.iteration else s.polished,
-                budget=self.planned,
-            )
-        elif whole:
-            s = s.changed(**findings(values))
-        if whole and (run is None or self._is_over(s)):
-            s = self._next_turn(s)
-        used_up = s.status == RUNNING and left <= 0
-        return vars(s) | ({"status": CONVERGED} if used_up else {})
+        s, left = snapshot, self.task.budget - snapshot.evaluations - len(genes)
+        changes = {"budget": self.task.planned, "status": RUNNING if left > 0 else CONVERGED}
+        if s.current is None:
+            return changes | (findings(values) if extra.complete else {})
+        member, run = self._member(s), s.current
+        if extra.complete:
+            # Copies, as the member locks what it keeps and Numba would compile for both kinds.
+            run = member.method.advance(run, genes, extra.extra, values.copy(), violations.copy())
+        if (verdict := member.verdict(run)) != RUNNING:
+            changes["status"] = verdict
+        spent = s.spent.set(s.member, s.spent[s.member] + len(genes))
+        return changes | {"current": member.paced(run, left), "spent": spent}
+
+    def _affordable(self, s: PortfolioSnapshot, genes: Array) -> Array:
+        return genes if self.budget is None else genes[: max(self.budget - s.evaluations, 0)]
 
     def _member(self, s: PortfolioSnapshot) -> Member:
         if s.spent.keys() != self.team.keys():
@@ -166,63 +149,45 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
             )
         return self.team[s.member]
 
-    def _is_over(self, s: PortfolioSnapshot) -> bool:
-        if s.current.status != RUNNING or self.team[s.member].is_over(s):
+    # Whose turn it is
+
+    def _turn_is_over(self, s: PortfolioSnapshot) -> bool:
+        if s.current is None:
             return True
-        # Keep the last evaluations for a polish.
-        reserve = min(10 * self.problem.space.size, self.planned // 5)
-        ending = self.budget is not None and self.budget - s.evaluations < reserve
-        waiting = ending and "polish" in self.team and self.team["polish"].is_due(s)
-        return waiting and not isinstance(s.current, LocalSnapshot)
+        member = self.team[s.member]
+        if s.current.status != RUNNING:
+            return member.verdict(s.current) == RUNNING  # Or else no turn follows.
+        return member.is_over(s) or self._last_polish_is_due(s)
+
+    def _last_polish_is_due(self, s: PortfolioSnapshot) -> bool:
+        most = self.task.planned // _BUDGET_PER_RESERVE
+        reserve = min(_RESERVED_GRADIENTS * self.problem.space.size, most)
+        if self.task.budget - s.evaluations >= reserve or s.searching_locally:
+            return False
+        return Polish.name in self.team and self.team[Polish.name].is_due(s)
 
     def _next_turn(self, s: PortfolioSnapshot) -> PortfolioSnapshot:
-        """Give the turn to a member that is due, or else to the one furthest below its share."""
-        if s.member == "enumeration" or (s.current and s.current.status == Status.DIVERGED):
-            return s.changed(status=s.current.status)
-        cost = math.inf if s.violation else s.best_cost
-        if s.member in s.spent and s.member != "polish" and s.to_beat - cost > _NOTABLE * abs(cost):
+        """Credit the turn that has ended, and begin the next."""
+        cost = s.feasible_cost
+        gained = s.to_beat - cost > _NOTABLE * abs(cost)
+        if gained and s.member in self.team and s.member != Polish.name:
             s = s.changed(leader=s.member)
-        name = next((name for name, each in self.team.items() if each.is_due(s)), None)
-        if name is None:
-            shares = {
-                name: share * (_LEAD if name == s.leader else 1)
-                for name, each in self.team.items()
-                if (share := each.share(s))
-            }
-            name = min(shares, key=lambda each: (s.spent[each] / shares[each], each == "local"))
-        seed: Any = s.run.seed
+        due = (member for member in self.team.values() if member.is_due(s))
+        member = next(due, None) or self._furthest_below_share(s)
         return s.changed(
-            member=name,
-            current=self.team[name].begin(s, child_seed(seed, s.iteration)),
+            member=member.name,
+            current=member.begin(s, child_seed(s.run.seed or 0, s.iteration)),
             to_beat=cost,
-            polished=s.polished or name == "polish",
+            polished=s.polished or member.name == Polish.name,
         )
 
+    def _furthest_below_share(self, s: PortfolioSnapshot) -> Member:
+        def standing(member: Member) -> tuple[float, bool]:
+            share = member.share(s) * (_LEAD if member.name == s.leader else 1)
+            # A local search from a random point is the longest shot, so it loses a tie.
+            return s.spent[member.name] / share, member.name == Local.name
 
-def portfolio(
-    objective: Any,
-    space: Any = None,
-    *,
-    budget: int | None = None,
-    x0: Any = None,
-    seed: Seed = None,
-    maximize: bool | None = None,
-    constraints: Any = None,
-) -> Stream[PortfolioSnapshot]:
-    """The stream behind `minimize`: methods that suit the space share its evaluations.
+        return min((member for member in self.team.values() if member.share(s)), key=standing)
 
-    They are local search, coordinate line searches, CMA-ES with a surrogate and the genetic
-    algorithm. The one that last improved the best gets more. One step is one batch.
 
-    Args:
-        objective: A function of one candidate, or a `Problem`.
-        space: Any space. It may be unbounded, or left out, if `x0` is given.
-        budget: The evaluations to plan for. The last batch is cut to fit, and the status is
-            then "converged". With None the search goes on for as long as it is read.
-        x0: The first point to evaluate. By default the centre of the box.
-        seed: Fixes the run.
-        maximize: Whether higher values are better.
-        constraints: Functions with g(x) <= 0 where feasible, or SciPy's constraints.
-    """
-    problem = box_problem(objective, space, maximize, constraints, x0)
-    return Portfolio(problem, x0=x0, budget=budget).stream(resolve_seed(seed))
+portfolio = optimiser(Portfolio, pose=posed_from_x0)

@@ -1,8 +1,10 @@
-"""A quasi-Newton local search on finite differences, within bounds and constraints.
+"""Sequential quadratic programming (SQP), which is BFGS where nothing binds.
 
-It is sequential quadratic programming (Powell 1978), which is BFGS where nothing binds. A step
-evaluates either all the differences of one gradient, or one point of a line search. Differences
-are taken along conjugate directions, so that ill-conditioning costs them no accuracy.
+Powell (1978), "A fast algorithm for nonlinearly constrained optimization calculations". An
+iteration measures the gradients, updates the quadratic model, solves the subproblem for a
+direction, and searches that line for a lower merit. Where the linearised constraints contradict
+each other, restoration gives the direction. A step evaluates one batch: either all the
+differences of one gradient, or one trial on the line.
 """
 
 import math
@@ -14,25 +16,60 @@ import numpy as np
 from streamopt.core.population import PopulationMethod
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Status
-from streamopt.local.quasi_newton import descent, next_length, updated
+from streamopt.local.finite_differences import (
+    EPSILON,
+    axis_steps,
+    conjugate_steps,
+    difference_widths,
+    jacobian_from,
+)
+from streamopt.local.line_search import next_length
+from streamopt.local.quadratic_model import Solution, bfgs_update, solve_subproblem
 from streamopt.objectives.problem import total_violation
 from streamopt.spaces.box import Box
+from streamopt.spaces.space import Space
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, Ints
 
-_EPSILON = 2.0**-52
+_BOLDNESS, _MOST_BOLD_COORDINATES = 1e3, 30
+"""The first model's step, in units: BFGS soon mends too low a curvature, but not too high. The
+mending takes a step for each coordinate, so it pays only where they are few. Tuned on BBOB."""
+
+_FIRST_REACH = 0.1
+"""How far to step, in units, while no earlier step tells the scale. Tuned on BBOB."""
+
+_CREDIBLE_GAIN = 2.5
+"""A step's slope may promise this many times what the last step gained. Tuned on BBOB."""
+
+_PENALTY = 1.5
+"""The merit is exact if each constraint's weight exceeds its multiplier: by this factor."""
+
+_MARGIN = 256 * EPSILON
+"""How far inside a constraint to aim: well clear of its rounding, and too little to cost."""
+
+_MOST_TRIALS = 12
+"""On one line. So many deep backtracks shorten a step to below rounding."""
+
+_ARRIVED = 1e-10
+"""A direction this short, in units, that gains nothing marks the optimum and is no setback."""
+
 _COARSE = 2.0**-22
 """The precision to assume once differences at full precision have misled: that of float32."""
 
-_BOLDNESS = 1e3
-"""The first model's step, in units. BFGS soon mends too low a curvature, but not too high."""
-
-_FIRST_REACH = 0.1
 _MISFIT = 1e3
 """Units this many times off the size of the point are not trusted to end a search."""
 
 _RUNAWAY = 1e18
-_MOST_TRIALS = 12
+"""A step of this many units leaves no digit of where the search began."""
+
+_LEASH = 10
+"""After a setback with no bounds, a trial may stray from the constraints by a unit over this."""
+
+_LEAST_EXTENT = 1e-3
+"""As a share of the largest coordinate: one that starts smaller says nothing of its own scale."""
+
+_BYTES_PER_ENTRY = 80
+"""A step holds about ten square matrices."""
 
 
 def _nothing() -> Floats:
@@ -45,7 +82,7 @@ class LocalSnapshot(SearchSnapshot):
 
     Attributes:
         point: The genes from which the search goes on. They may break the constraints.
-        outputs: The cost at `point`, then each constraint's excess.
+        outputs: The cost at `point`, then each constraint's excess. Empty until it is evaluated.
         batch: The genes to evaluate next.
         units: A typical length for each coordinate.
         setbacks: How often the search has had to start afresh.
@@ -53,7 +90,7 @@ class LocalSnapshot(SearchSnapshot):
         factor: A square root of the inverse Hessian; empty if there is no model yet.
         direction: The line being searched, or else the step last taken.
         slope: The derivative of the merit along that line.
-        gain: How far the merit fell in the model's last step.
+        gain: How far the merit fell in the model's last step; infinite before its first.
         trials: For each point tried on the line, its length along it and its outputs.
             None while `batch` holds differences.
         multipliers: The constraints' Lagrange multipliers.
@@ -77,25 +114,41 @@ class LocalSnapshot(SearchSnapshot):
     weights: Floats = attrs.field(factory=_nothing, repr=False)
 
     @property
+    def excesses(self) -> Floats:
+        """Each constraint at `point`: at most 0 where it holds."""
+        return self.outputs[1:]
+
+    @property
     def feasible(self) -> bool:
         """Whether `point` keeps to the constraints."""
-        return not (self.outputs[1:] > 0).any()
+        return not (self.excesses > 0).any()
+
+    @property
+    def restoring(self) -> bool:
+        """Whether the line being searched leads to the feasible region, whatever the cost."""
+        return self.trials is not None and not self.weights[0]
 
     @property
     def precision(self) -> float:
         """The relative error that the outputs are taken to have."""
-        return _COARSE if self.setbacks else _EPSILON
+        return _COARSE if self.setbacks else EPSILON
 
     def merit_change(self, changes: Floats) -> Any:
-        """The change in merit if the outputs change so, or by each row of `changes`."""
-        excesses = self.outputs[1:]
+        """The change in the L1 merit if the outputs change so, or by each row of `changes`."""
+        excesses = self.excesses
         worse = np.maximum(excesses + changes[..., 1:], 0.0) - np.maximum(excesses, 0.0)
         return self.weights[0] * changes[..., 0] + worse @ self.weights[1:]
 
 
+_OWN_FIELDS = {
+    "status",
+    *attrs.fields_dict(LocalSnapshot).keys() - attrs.fields_dict(SearchSnapshot),
+}
+
+
 @attrs.frozen(slots=False, eq=False)
 class LocalSearch(PopulationMethod[LocalSnapshot]):
-    """The search from `x0`, which moves real coordinates and leaves the others as they are."""
+    """SQP from `x0`. It moves real coordinates, and leaves the others as they are."""
 
     name: ClassVar[str] = "local_search"
     snapshot_type: ClassVar[type[LocalSnapshot]] = LocalSnapshot
@@ -106,14 +159,20 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
 
     def __attrs_post_init__(self) -> None:
         free = real_coordinates(self.problem.space)
-        checks.fits_in_memory("a local search", 80 * len(free) ** 2, "search fewer coordinates")
+        size_in_bytes = _BYTES_PER_ENTRY * len(free) ** 2
+        checks.fits_in_memory("a local search", size_in_bytes, "search fewer coordinates")
         vars(self).update(box=self.problem.space, free=free)
+
+    @property
+    def evaluation_limit(self) -> int:
+        """A last resort: 100 gradients for each coordinate, with five more of both to spare."""
+        return 100 * (len(self.free) + 5) ** 2
 
     def initial(self, run: Run) -> LocalSnapshot:
         point = self.box.snapped(self.box.encode(self.x0))
         units = extents(self.box, point)[self.free]
         s = LocalSnapshot(iteration=-1, run=run, point=point, batch=point[None], units=units)
-        return self._begun(s)
+        return self._ask_for_point_and_gradient(s)
 
     def propose(self, snapshot: LocalSnapshot) -> tuple[Array, Any]:
         return snapshot.batch, None
@@ -131,26 +190,208 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         s, outputs = snapshot, np.hstack([self.problem.sign * values[:, None], excesses])
         if self.problem.constraints and not s.best_cost < math.inf:
             # An objective is often undefined outside its constraints, so follow those alone.
-            valid = outputs[:, 0] < math.inf
-            if not valid.any():
+            if not (outputs[:, 0] < math.inf).any():
                 outputs[:, 0] = 0.0
             elif len(s.outputs):
                 return {"status": CONVERGED}
         if not len(s.outputs):
             s, genes, outputs = s.changed(outputs=outputs[0]), genes[1:], outputs[1:]
-        if not np.isfinite(s.outputs).all() or s.evaluations > 100 * (len(self.free) + 5) ** 2:
+        if not np.isfinite(s.outputs).all() or s.evaluations > self.evaluation_limit:
             return {"status": CONVERGED}
         with np.errstate(all="ignore"):
-            try:
-                if s.trials is None:
-                    s = self._aimed(self._with_gradient(s, genes, outputs))
-                else:
-                    s = self._tried(s, np.vstack([s.trials[:-1], [s.trials[-1, 0], *outputs[0]]]))
-            except np.linalg.LinAlgError:
-                s = self._set_back(s)
-        return vars(self._rescaled(s) if s.status == CONVERGED else s).copy()
+            s = self._iterate(s, genes, outputs)
+        if s.status == CONVERGED:
+            s = self._reopen_if_misscaled(s)
+        return {name: getattr(s, name) for name in _OWN_FIELDS}
 
-    def _rescaled(self, s: LocalSnapshot) -> LocalSnapshot:
+    def _iterate(self, s: LocalSnapshot, genes: Floats, outputs: Floats) -> LocalSnapshot:
+        """Carry the iteration on until it needs another batch."""
+        try:
+            if s.trials is not None:
+                trials = s.trials.copy()
+                trials[-1, 1:] = outputs[0]
+                return self._continue_line_search(s, trials)
+            jacobian = jacobian_from((genes - s.point)[:, self.free], outputs - s.outputs, s.units)
+            s = self._update_model(s, jacobian) if len(s.factor) else self._first_model(s, jacobian)
+            return self._choose_direction(s)
+        except np.linalg.LinAlgError:
+            return self._set_back(s)
+
+    # 1. Finite differences
+
+    def _ask_for_point_and_gradient(self, s: LocalSnapshot) -> LocalSnapshot:
+        return s.changed(batch=np.vstack([s.point, self._ask_for_gradient(s).batch]))
+
+    def _ask_for_gradient(self, s: LocalSnapshot) -> LocalSnapshot:
+        """Propose points close to `point`, one along each of a full set of directions."""
+        x, low, high = s.point[self.free], self.box.low[self.free], self.box.high[self.free]
+        widths = difference_widths(x, low, high, s.units, s.precision)
+        steps = axis_steps(x, high, widths)
+        if len(s.factor) and not (s.setbacks or self.problem.constraints):
+            conjugate = conjugate_steps(s.factor, self._cost_error(s), widths)
+            if (abs(conjugate) <= np.minimum(high - x, x - low)).all():
+                steps = conjugate
+        probes = np.tile(s.point, (len(x), 1))
+        probes[:, self.free] = np.clip(x + steps, low, high)
+        return s.changed(batch=probes, trials=None)
+
+    def _cost_error(self, s: LocalSnapshot) -> float:
+        """The likely error in the cost, from its own rounding and from that of the point."""
+        from_point = EPSILON * (abs(s.jacobian) @ abs(s.point[self.free]))
+        return float(from_point[0] + s.precision * abs(s.outputs[0]))
+
+    # 2. The BFGS model
+
+    def _first_model(self, s: LocalSnapshot, jacobian: Floats) -> LocalSnapshot:
+        """A Hessian that is a multiple of the identity, in units."""
+        steepness = math.hypot(*jacobian[0] * s.units) or abs(s.outputs[0]) or 1.0
+        # A bold model oversteps curved constraints.
+        bold = not self.problem.constraints and len(self.free) <= _MOST_BOLD_COORDINATES
+        factor = np.diag(s.units * math.sqrt((_BOLDNESS if bold else 1.0) / steepness))
+        weights = np.zeros(len(jacobian))
+        return s.changed(jacobian=jacobian, factor=factor, gain=math.inf, weights=weights)
+
+    def _update_model(self, s: LocalSnapshot, jacobian: Floats) -> LocalSnapshot:
+        change = np.append(1.0, s.multipliers) @ (jacobian - s.jacobian)  # In the Lagrangian's.
+        factor = bfgs_update(s.factor, s.direction, change, self_scaling=not s.multipliers.any())
+        return s.changed(jacobian=jacobian, factor=factor)
+
+    def _credible_share(self, s: LocalSnapshot) -> float:
+        """The share of the model's step that the last step's length and gain make credible."""
+        gradient = s.jacobian[0] @ s.factor
+        if self.problem.constraints or not gradient.any():
+            return 1.0
+        reach = max(1.0, math.hypot(*s.direction / s.units)) if s.gain < math.inf else _FIRST_REACH
+        length = np.hypot.reduce(s.factor @ gradient / s.units)
+        return float(min(1.0, _CREDIBLE_GAIN * s.gain / (gradient @ gradient), reach / length))
+
+    # 3. The quadratic subproblem
+
+    def _choose_direction(self, s: LocalSnapshot) -> LocalSnapshot:
+        """Head for the optimum of the model, or else for the feasible region."""
+        if s.setbacks and s.gain == math.inf and not s.feasible:
+            return self._restore(s)
+        if s.setbacks > 1:
+            return s.changed(status=CONVERGED)
+        factor = s.factor * math.sqrt(self._credible_share(s))
+        found = self._subproblem(s, s.jacobian[0], factor, s.excesses)
+        if found is None:
+            return self._set_back(s) if s.feasible else self._restore(s)
+        # Powell's rule: a weight rises at once, and falls by halves.
+        needed = _PENALTY * found.multipliers
+        weights = np.append(1.0, np.maximum(needed, (needed + s.weights[1:]) / 2))
+        s = s.changed(multipliers=found.multipliers, weights=weights)
+        return self._begin_line_search(s, found.direction)
+
+    def _subproblem(
+        self, s: LocalSnapshot, gradient: Floats, factor: Floats, excesses: Floats
+    ) -> Solution | None:
+        """A model's best step within the bounds and the linearised constraints."""
+        x = s.point[self.free]
+        to_bounds = np.append(self.box.high[self.free] - x, x - self.box.low[self.free])
+        normals = np.concatenate([s.jacobian[1:] @ factor, factor, -factor])
+        # Aim just inside, since points that close in from outside are never feasible. Where
+        # limits face each other there is no inside, and rounding may even leave no edge.
+        for side in (1, 0, -1) if len(excesses) else (1,):
+            slack = np.append(-excesses - side * self._margins(s), to_bounds)
+            if found := solve_subproblem(gradient @ factor, normals, slack):
+                return Solution(factor @ found.direction, found.multipliers[: len(excesses)])
+        return None
+
+    def _margins(self, s: LocalSnapshot) -> Floats:
+        sizes: Floats = abs(s.jacobian[1:]) @ (abs(s.point[self.free]) + s.units)
+        return _MARGIN * sizes
+
+    # 4. The line search
+
+    def _begin_line_search(self, s: LocalSnapshot, direction: Floats) -> LocalSnapshot:
+        slope = float(s.merit_change(s.jacobian @ direction))
+        noise = self._cost_error(s) + s.weights[1:] @ self._margins(s)
+        if s.feasible and s.jacobian[0].any() and abs(slope) <= noise:
+            return s.changed(status=CONVERGED)
+        s = s.changed(direction=direction, slope=slope)
+        if not -math.inf < slope < 0:
+            return self._set_back(s)
+        return self._ask_for_trial(s, np.empty((0, 1 + len(s.outputs))), 1.0)
+
+    def _ask_for_trial(self, s: LocalSnapshot, trials: Floats, length: float) -> LocalSnapshot:
+        trials = np.vstack([trials, np.full(trials.shape[1], length)])
+        return s.changed(trials=trials, batch=self._along(s, length)[None])
+
+    def _continue_line_search(self, s: LocalSnapshot, trials: Floats) -> LocalSnapshot:
+        """Try another point on the line, or move to the best so far."""
+        lengths, outputs = trials[:, 0], trials[:, 1:]
+        changes = self._merit_changes(s, outputs)
+        # A step that ends on a constraint is as long as it should be.
+        refine = (outputs[-1, 1:] > 0).any() if s.restoring else not s.multipliers.any()
+        length = next_length(lengths, changes, s.slope, bool(refine))
+        if length is not None and len(trials) < _MOST_TRIALS:
+            following = self._ask_for_trial(s, trials, length)
+            measurable = -s.slope * length > s.weights[0] * self._cost_error(s)
+            if measurable and (following.batch != s.batch).any():
+                return following
+        best = changes.argmin()
+        return self._move(s, lengths[best], outputs[best].copy(), gain=-float(changes[best]))
+
+    def _merit_changes(self, s: LocalSnapshot, outputs: Floats) -> Floats:
+        """The change in merit at each trial; infinite at those that must not be taken."""
+        changes: Floats = s.merit_change(outputs - s.outputs)
+        changes[~np.isfinite(changes)] = math.inf
+        if s.setbacks and not self.box.bounded:
+            # With no bounds to hold it, the merit may fall for ever outside the constraints.
+            leeway = abs(s.jacobian[1:]) @ s.units / _LEASH
+            changes[(outputs[:, 1:] > np.maximum(s.excesses, leeway)).any(axis=1)] = math.inf
+        return changes
+
+    def _move(self, s: LocalSnapshot, length: float, outputs: Floats, gain: float) -> LocalSnapshot:
+        """End the iteration at the line's best trial, if that is a gain."""
+        point = self._along(s, length)
+        step = (point - s.point)[self.free]
+        if not (gain > 0 and step.any()):
+            arrived = s.feasible and (abs(s.direction) < _ARRIVED * s.units).all()
+            return s.changed(status=CONVERGED) if arrived else self._set_back(s)
+        if not self.box.bounded and (abs(step) > _RUNAWAY * np.maximum(s.units, 1.0)).any():
+            return self._after_runaway(s)
+        gain = math.inf if s.restoring else gain
+        s = s.changed(point=point, outputs=outputs, direction=step, gain=gain)
+        return self._ask_for_gradient(s)
+
+    def _along(self, s: LocalSnapshot, length: float) -> Floats:
+        genes = s.point.copy()
+        genes[self.free] += length * s.direction
+        return self.box.snapped(genes)
+
+    # Restoration, and other ways out of trouble
+
+    def _restore(self, s: LocalSnapshot) -> LocalSnapshot:
+        """Drop the model and the cost, and begin a line search towards the feasible region."""
+        axes, broken = np.diag(s.units), s.excesses > 0
+        found = self._subproblem(s, 0 * s.units, axes, s.excesses)
+        if found is None:
+            # The linearised constraints contradict each other, so go down their total violation.
+            uphill = s.jacobian[1:][broken].sum(axis=0)
+            uphill *= _FIRST_REACH / np.hypot.reduce(uphill * s.units)
+            found = self._subproblem(s, uphill, axes, np.where(broken, -math.inf, s.excesses))
+        s = s.changed(factor=_nothing(), weights=np.append(0.0, np.ones(len(broken))))
+        return self._set_back(s) if found is None else self._begin_line_search(s, found.direction)
+
+    def _set_back(self, s: LocalSnapshot) -> LocalSnapshot:
+        """Start afresh with wider differences; the second time, only to regain feasibility."""
+        if s.setbacks >= (1 if s.feasible else 2):
+            return s.changed(status=CONVERGED)
+        return self._ask_for_gradient(s.changed(setbacks=s.setbacks + 1, factor=_nothing()))
+
+    def _after_runaway(self, s: LocalSnapshot) -> LocalSnapshot:
+        """Diverge, unless the cost only fell by leaving the constraints far behind."""
+        if (s.excesses <= self._margins(s) / math.sqrt(EPSILON)).all():
+            return s.changed(status=Status.DIVERGED)
+        if s.setbacks:
+            return s.changed(status=CONVERGED)
+        point = self.box.encode(s.best)
+        s = s.changed(point=point, outputs=_nothing(), factor=_nothing(), setbacks=1, trials=None)
+        return self._ask_for_point_and_gradient(s)
+
+    def _reopen_if_misscaled(self, s: LocalSnapshot) -> LocalSnapshot:
         """Start afresh if the units were far off, as they are where 1e10 stands for no bound."""
         sizes = np.minimum(np.maximum(abs(s.point), 1.0), self.box.high / 2 - self.box.low / 2)
         sizes = sizes[self.free]
@@ -158,174 +399,11 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         if not misfits.any():
             return s
         units = np.where(misfits, sizes, s.units)
-        return self._differencing(
-            s.changed(status=RUNNING, units=units, setbacks=0, factor=_nothing())
-        )
-
-    def _begun(self, s: LocalSnapshot) -> LocalSnapshot:
-        """Propose `point` itself, and its differences."""
-        return s.changed(batch=np.vstack([s.point, self._differencing(s).batch]))
-
-    def _differencing(self, s: LocalSnapshot) -> LocalSnapshot:
-        """Propose points close to `point`, one along each of a full set of directions."""
-        x, low, high = s.point[self.free], self.box.low[self.free], self.box.high[self.free]
-        widths = np.sqrt(s.precision + _EPSILON * abs(x) / s.units) * s.units
-        widths = np.minimum(np.maximum(widths, 1e3 * _EPSILON * abs(x)), high / 4 - low / 4)
-        steps = np.diag(np.where(x + widths <= high, widths, -widths))
-        if len(s.factor) and not (s.setbacks or self.problem.constraints):
-            # This length balances the error of rounding against that of curvature.
-            conjugate = s.factor.T * (4 * math.sqrt(self._errors(s)[0]))
-            reach = (abs(conjugate) / widths).max(axis=1, keepdims=True)
-            conjugate *= np.clip(reach, 1e-5, 10) / reach
-            if (abs(conjugate) <= np.minimum(high - x, x - low)).all():
-                steps = conjugate
-        probes = np.tile(s.point, (len(x), 1))
-        probes[:, self.free] = np.clip(x + steps, low, high)
-        return s.changed(batch=probes, trials=None)
-
-    def _with_gradient(self, s: LocalSnapshot, probes: Floats, outputs: Floats) -> LocalSnapshot:
-        steps, differences = (probes - s.point)[:, self.free], outputs - s.outputs
-        differences[~np.isfinite(differences)] = 0.0
-        jacobian = np.linalg.solve(steps / s.units, differences).T / s.units
-        if len(s.factor):
-            change = np.append(1.0, s.multipliers) @ (jacobian - s.jacobian)
-            factor = updated(s.factor, s.direction, change, rescale=not s.multipliers.any())
-            return s.changed(jacobian=jacobian, factor=factor)
-        steepness = math.hypot(*jacobian[0] * s.units) or abs(s.outputs[0]) or 1.0
-        # A bold model takes a step for each coordinate to mend, and oversteps curved constraints.
-        boldness = 1.0 if self.problem.constraints or len(self.free) > 30 else _BOLDNESS
-        factor = np.diag(s.units * math.sqrt(boldness / steepness))
-        weights = np.zeros(len(jacobian))
-        return s.changed(jacobian=jacobian, factor=factor, gain=math.inf, weights=weights)
-
-    def _aimed(self, s: LocalSnapshot) -> LocalSnapshot:
-        """Begin a line search towards the optimum of the quadratic model."""
-        if s.setbacks and s.gain == math.inf and not s.feasible:
-            return self._restoring(s)
-        if s.setbacks > 1:
-            return s.changed(status=CONVERGED)
-        factor = s.factor * math.sqrt(1.0 if self.problem.constraints else self._caution(s))
-        found = self._descent(s, s.jacobian[0], factor, s.outputs[1:])
-        if found is None:
-            return self._set_back(s) if s.feasible else self._restoring(s)
-        direction, multipliers = found
-        needed = 1.5 * multipliers
-        penalties = np.maximum(needed, (needed + s.weights[1:]) / 2)
-        s = s.changed(multipliers=multipliers, weights=np.append(1.0, penalties))
-        return self._searching(s, direction)
-
-    def _caution(self, s: LocalSnapshot) -> float:
-        """The share of the model's step that the last step's length and gain make credible."""
-        whitened = s.jacobian[0] @ s.factor
-        if not whitened.any():
-            return 1.0
-        reach = max(1.0, math.hypot(*s.direction / s.units)) if s.gain < math.inf else _FIRST_REACH
-        length = np.hypot.reduce(s.factor @ whitened / s.units)
-        return float(min(1.0, 2.5 * s.gain / (whitened @ whitened), reach / length))
-
-    def _restoring(self, s: LocalSnapshot) -> LocalSnapshot:
-        """Drop the model and the cost, and begin a line search towards the feasible region."""
-        axes, excesses = np.diag(s.units), s.outputs[1:]
-        found = self._descent(s, 0 * s.units, axes, excesses)
-        if found is None:
-            # The linearised constraints contradict each other, so go down their total violation.
-            uphill = s.jacobian[1:][excesses > 0].sum(axis=0)
-            uphill *= _FIRST_REACH / np.hypot.reduce(uphill * s.units)
-            found = self._descent(s, uphill, axes, np.where(excesses > 0, -math.inf, excesses))
-        s = s.changed(factor=_nothing(), weights=np.append(0.0, np.ones(len(excesses))))
-        return self._set_back(s) if found is None else self._searching(s, found[0])
-
-    def _descent(
-        self, s: LocalSnapshot, gradient: Floats, factor: Floats, excesses: Floats
-    ) -> tuple[Floats, Floats] | None:
-        """A model's best step within bounds and linearised constraints, and their multipliers."""
-        x = s.point[self.free]
-        to_bounds = np.append(self.box.high[self.free] - x, x - self.box.low[self.free])
-        normals = np.concatenate([s.jacobian[1:] @ factor, factor, -factor])
-        # Aim just inside, since points that close in from outside are never feasible. Where
-        # limits face each other there is no inside, and rounding may even leave no edge.
-        for side in (1, 0, -1) if len(excesses) else (1,):
-            room = np.append(-excesses - side * self._margins(s), to_bounds)
-            if found := descent(gradient @ factor, normals, room):
-                return factor @ found[0], found[1][: len(excesses)]
-        return None
-
-    def _searching(self, s: LocalSnapshot, direction: Floats) -> LocalSnapshot:
-        slope = float(s.merit_change(s.jacobian @ direction))
-        noise = self._errors(s)[0] + s.weights[1:] @ self._margins(s)
-        if s.feasible and s.jacobian[0].any() and abs(slope) <= noise:
-            return s.changed(status=CONVERGED)
-        s = s.changed(direction=direction, slope=slope)
-        if not -math.inf < slope < 0:
-            return self._set_back(s)
-        return self._trying(s, np.empty((0, 1 + len(s.outputs))), 1.0)
-
-    def _trying(self, s: LocalSnapshot, trials: Floats, length: float) -> LocalSnapshot:
-        trials = np.vstack([trials, np.full(trials.shape[1], length)])
-        return s.changed(trials=trials, batch=self._along(s, length)[None])
-
-    def _tried(self, s: LocalSnapshot, trials: Floats) -> LocalSnapshot:
-        """Try another point on the line, or move to the best so far."""
-        changes = s.merit_change(trials[:, 1:] - s.outputs)
-        changes[~np.isfinite(changes)] = math.inf
-        if s.setbacks and not self.box.bounded:
-            # With no bounds to hold it, the merit may fall for ever outside the constraints.
-            strayed = trials[:, 2:] > np.maximum(s.outputs[1:], abs(s.jacobian[1:]) @ s.units / 10)
-            changes[strayed.any(axis=1)] = math.inf
-        # A step that ends on a constraint is as long as it should be.
-        refine = not s.multipliers.any() if s.weights[0] else bool((trials[-1, 2:] > 0).any())
-        length = next_length(trials[:, 0], changes, s.slope, refine)
-        if length is not None and len(trials) < _MOST_TRIALS:
-            following = self._trying(s, trials, length)
-            measurable = -s.slope * length > s.weights[0] * self._errors(s)[0]
-            if measurable and (following.batch != s.batch).any():
-                return following
-        best = changes.argmin()
-        point = self._along(s, trials[best, 0])
-        step = (point - s.point)[self.free]
-        if not (changes[best] < 0 and step.any()):
-            arrived = s.feasible and (abs(s.direction) < 1e-10 * s.units).all()
-            return s.changed(status=CONVERGED) if arrived else self._set_back(s)
-        if not self.box.bounded and (abs(step) > _RUNAWAY * np.maximum(s.units, 1.0)).any():
-            return self._ran_away(s)
-        outputs, gain = trials[best, 1:].copy(), -float(changes[best])
-        gain = gain if s.weights[0] else math.inf
-        return self._differencing(
-            s.changed(point=point, outputs=outputs, direction=step, gain=gain)
-        )
-
-    def _ran_away(self, s: LocalSnapshot) -> LocalSnapshot:
-        """Diverge, unless the cost only fell by leaving the constraints far behind."""
-        if (s.outputs[1:] <= self._margins(s) / math.sqrt(_EPSILON)).all():
-            return s.changed(status=Status.DIVERGED)
-        if s.setbacks:
-            return s.changed(status=CONVERGED)
-        point = self.box.encode(s.best)
-        s = s.changed(point=point, outputs=_nothing(), factor=_nothing(), setbacks=1, trials=None)
-        return self._begun(s)
-
-    def _set_back(self, s: LocalSnapshot) -> LocalSnapshot:
-        """Start afresh with wider differences; the second time, only to regain feasibility."""
-        if s.setbacks > (not s.feasible):
-            return s.changed(status=CONVERGED)
-        return self._differencing(s.changed(setbacks=s.setbacks + 1, factor=_nothing()))
-
-    def _along(self, s: LocalSnapshot, length: float) -> Floats:
-        genes = s.point.copy()
-        genes[self.free] += length * s.direction
-        return self.box.snapped(genes)
-
-    def _errors(self, s: LocalSnapshot) -> Floats:
-        """The likely error in each output, from its own rounding and from that of the point."""
-        errors: Floats = _EPSILON * (abs(s.jacobian) @ abs(s.point[self.free]))
-        return errors + s.precision * abs(s.outputs)
-
-    def _margins(self, s: LocalSnapshot) -> Floats:
-        margins: Floats = abs(s.jacobian[1:]) @ (abs(s.point[self.free]) + s.units)
-        return 256 * _EPSILON * margins
+        s = s.changed(status=RUNNING, units=units, setbacks=0, factor=_nothing())
+        return self._ask_for_gradient(s)
 
 
-def real_coordinates(space: Any) -> Ints:
+def real_coordinates(space: Space) -> Ints:
     """The indices of the genes that a local search can move."""
     if not isinstance(space, Box):
         return np.empty(0, np.int64)
@@ -336,5 +414,5 @@ def extents(box: Box, genes: Floats) -> Floats:
     """A length for each coordinate: half its range, or if it has no bounds, the size of `genes`."""
     radii = box.high / 2 - box.low / 2
     largest = abs(genes).max() or 1.0
-    sizes = np.where(genes == 0, largest, np.maximum(abs(genes), 1e-3 * largest))
+    sizes = np.where(genes == 0, largest, np.maximum(abs(genes), _LEAST_EXTENT * largest))
     return np.where(radii < math.inf, radii, sizes)

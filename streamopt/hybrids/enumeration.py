@@ -1,0 +1,64 @@
+"""Try every candidate of a finite space, once."""
+
+import math
+from itertools import count
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+from streamopt.core.population import PopulationMethod
+from streamopt.core.search import SearchSnapshot
+from streamopt.core.snapshot import CONVERGED, Run
+from streamopt.spaces.box import Box
+from streamopt.spaces.space import Space
+from streamopt.support.arrays import Array, Floats
+
+MOST_CANDIDATES = 2**31
+"""A candidate's number times the stride must fit in 64 bits."""
+
+_BATCH = 64
+"""Enough to keep workers busy, and few enough for a stop rule to act soon."""
+
+_GOLDEN = 0.618
+"""A stride of this share spreads each batch over the space, lest it lie where nothing is valid."""
+
+
+@attrs.frozen(slots=False, eq=False)
+class Enumeration(PopulationMethod[SearchSnapshot]):
+    """Candidates are numbered, and the digits of a number are the genes."""
+
+    name: ClassVar[str] = "enumeration"
+    snapshot_type: ClassVar[type[SearchSnapshot]] = SearchSnapshot
+
+    def initial(self, run: Run) -> SearchSnapshot:
+        return SearchSnapshot(iteration=-1, run=run)
+
+    def propose(self, snapshot: SearchSnapshot) -> tuple[Array, bool]:
+        space, done = self.problem.space, snapshot.evaluations
+        bases = np.array(radices(space), np.int64)
+        total = int(bases.prod())
+        stride = next(k for k in count(int(_GOLDEN * total)) if math.gcd(k, total) == 1)
+        numbers = np.arange(done, min(done + _BATCH, total)) * stride % total
+        digits = numbers[:, None] // (bases.cumprod() // bases) % bases
+        last = done + _BATCH >= total
+        if isinstance(space, Box):
+            return space.low + digits, last
+        # Each digit counts the later genes that are smaller: a Lehmer code.
+        for i in reversed(range(space.size)):
+            digits[:, i + 1 :] += digits[:, i + 1 :] >= digits[:, i, None]
+        return digits, last
+
+    def select(
+        self, snapshot: SearchSnapshot, genes: Array, extra: Any, values: Floats, violations: Floats
+    ) -> dict[str, Any]:
+        return {"status": CONVERGED} if extra else {}
+
+
+def radices(space: Space) -> list[float]:
+    """How many values each gene can take, given those before it."""
+    if not isinstance(space, Box):
+        return list(range(space.size, 0, -1))
+    finite = space.discrete | (space.low == space.high)
+    ranges = zip(space.low.tolist(), space.high.tolist(), finite, strict=True)
+    return [high - low + 1 if is_finite else math.inf for low, high, is_finite in ranges]

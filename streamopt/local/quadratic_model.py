@@ -1,0 +1,79 @@
+"""SQP's model of the cost: its damped BFGS update, and the subproblem that gives a direction.
+
+Powell (1978), "A fast algorithm for nonlinearly constrained optimization calculations". The
+inverse Hessian is kept as `factor @ factor.T`, so the columns of `factor` are conjugate
+directions. With them as axes the Hessian is the identity, which is how both parts see it.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamopt.support.arrays import Floats
+
+_DAMPING = 0.2
+"""Powell's: an update keeps at least this share of the curvature along its step."""
+
+_LIGHT_DAMPING = 1e-4
+"""The same where nothing binds, so that a positive curvature can be trusted. Tuned on BBOB."""
+
+_MOST_RESCALING = 4.0
+"""One step may lower the curvature in all directions by this factor. Tuned on BBOB."""
+
+_CONTRADICTION = 1e-7
+"""The dual's residual is 0 if the limits contradict each other, and below this is taken for 0."""
+
+_PIVOTS_PER_LIMIT = 30
+"""A generous cap, since NNLS raises an error if it runs out."""
+
+
+def bfgs_update(factor: Floats, step: Floats, change: Floats, self_scaling: bool) -> Floats:
+    """The new factor, after a `step` over which the Lagrangian's gradient changed by `change`."""
+    s, y = np.linalg.solve(factor, step), change @ factor
+    ss, sy = np.sum(s * s), np.sum(s * y)  # The curvature expected along the step, and that found.
+    if self_scaling and 0 < sy < ss:
+        # BFGS is slow to unlearn too high a curvature, so lower it all round (Al-Baali 1998).
+        growth = math.sqrt(min(ss / sy, _MOST_RESCALING))
+        factor, s, y, ss = factor * growth, s / growth, y * growth, ss / growth**2
+    least = (_LIGHT_DAMPING if self_scaling and sy > 0 else _DAMPING) * ss
+    if sy < least:
+        y, sy = s + (y - s) * (ss - least) / (ss - sy), least
+    correction: Floats = np.outer(step, s / (np.sqrt(ss) * np.sqrt(sy)) - y / sy)
+    return factor + correction
+
+
+class Solution(NamedTuple):
+    """A subproblem's best step, and the Lagrange multipliers of its limits."""
+
+    direction: Floats
+    multipliers: Floats
+
+
+def solve_subproblem(gradient: Floats, normals: Floats, slack: Floats) -> Solution | None:
+    """Minimise gradient @ z + z @ z / 2 with normals @ z <= slack. None if no z keeps to that.
+
+    It is a least distance problem, whose dual is non-negative least squares: Lawson and Hanson
+    (1974), "Solving least squares problems".
+    """
+    multipliers, excess = np.zeros(len(slack)), -(normals @ gradient) - slack
+    lengths = np.sqrt((normals * normals).sum(axis=1))
+    z, working = -gradient, np.zeros(len(slack), bool)
+    # Most limits are far away, so the working set takes in only those that a solution breaks.
+    while (broken := ~working & (normals @ z > slack)).any():
+        from scipy.optimize import nnls
+
+        working |= broken
+        distances = excess[working] / lengths[working]
+        scale = distances.max()
+        dual = np.vstack([-normals[working].T / lengths[working], distances / scale])
+        if not np.isfinite(dual).all():  # A broken limit that no step affects.
+            return None
+        weights, residual = nnls(
+            dual, np.append(0 * z, 1.0), maxiter=_PIVOTS_PER_LIMIT * len(slack)
+        )
+        if residual < _CONTRADICTION:
+            return None
+        multipliers[working] = weights * (scale / residual**2) / lengths[working]
+        z = -gradient - multipliers @ normals
+    return Solution(z, multipliers)

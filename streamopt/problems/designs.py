@@ -15,7 +15,11 @@ _GAUGE = 0.0625
 
 
 def spring() -> Problem:
-    """The lightest spring: wire diameter, coil diameter and coils. The optimum is 0.012665."""
+    """The lightest spring: wire diameter, coil diameter and coils.
+
+    Returns:
+        The problem, whose optimum is 0.012665.
+    """
     return Problem(_spring_weight, [(0.05, 2), (0.25, 1.3), (2, 15)], constraints=_spring_limits)
 
 
@@ -37,7 +41,11 @@ def _spring_limits(x: Floats) -> list[float]:
 
 
 def welded_beam() -> Problem:
-    """The cheapest beam: weld size and length, bar height and width. The optimum is 1.724852."""
+    """The cheapest beam: weld size and length, bar height and width.
+
+    Returns:
+        The problem, whose optimum is 1.724852.
+    """
     space = [(0.1, 2), (0.1, 10), (0.1, 10), (0.1, 2)]
     return Problem(_beam_cost, space, constraints=_beam_limits)
 
@@ -69,7 +77,11 @@ def _beam_limits(x: Floats) -> list[float]:
 
 
 def pressure_vessel() -> Problem:
-    """The cheapest vessel: whole gauges of shell and head, radius and length. Optimum 6059.714."""
+    """The cheapest vessel: whole gauges of shell and head, radius and length.
+
+    Returns:
+        The problem, whose optimum is 6059.714.
+    """
     gauge, size = Integer(1, 99), (10, 200)
     return Problem(_vessel_cost, [gauge, gauge, size, size], constraints=_vessel_limits)
 

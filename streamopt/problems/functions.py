@@ -13,15 +13,32 @@ from streamopt.support import checks
 from streamopt.support.arrays import Floats
 
 _SCHWEFEL_PEAK = 420.9687463599821
+"""Where x sin(sqrt(x)) is greatest within the box."""
 
 
 def sphere(n: int) -> Problem:
-    """The sum of squares."""
+    """The sum of squares.
+
+    Args:
+        n: The number of coordinates.
+
+    Returns:
+        The problem, with each coordinate in [-5, 5].
+    """
     return _problem("sphere", _sphere, n, 5.0)
 
 
 def ellipsoid(n: int, condition: float = 1e6, rotated: bool = False) -> Problem:
-    """Squares with weights from 1 to `condition`, along the coordinates or a fixed rotation."""
+    """Squares with weights from 1 to `condition`, along the coordinates or a fixed rotation.
+
+    Args:
+        n: The number of coordinates.
+        condition: The ratio of the largest weight to the smallest.
+        rotated: Whether the axes differ from the coordinates.
+
+    Returns:
+        The problem, with each coordinate in [-5, 5].
+    """
     n, condition = checks.whole("n", n, least=1), checks.positive("condition", condition)
     weights, axes = condition ** np.linspace(0, 1, n), None
     if rotated:
@@ -33,27 +50,62 @@ def ellipsoid(n: int, condition: float = 1e6, rotated: bool = False) -> Problem:
 
 
 def rosenbrock(n: int) -> Problem:
-    """A narrow, bent valley that leads to (1, ..., 1)."""
+    """A narrow, bent valley that leads to (1, ..., 1).
+
+    Args:
+        n: The number of coordinates.
+
+    Returns:
+        The problem, with each coordinate in [-5, 5].
+    """
     return _problem("rosenbrock", _rosenbrock, checks.whole("n", n, least=2), 5.0)
 
 
 def rastrigin(n: int) -> Problem:
-    """A bowl with a local minimum near every whole point."""
+    """A bowl with a local minimum near every whole point.
+
+    Args:
+        n: The number of coordinates.
+
+    Returns:
+        The problem, with each coordinate in [-5.12, 5.12].
+    """
     return _problem("rastrigin", _rastrigin, n, 5.12)
 
 
 def ackley(n: int) -> Problem:
-    """A narrow funnel in a rippled plain."""
+    """A narrow funnel in a rippled plain.
+
+    Args:
+        n: The number of coordinates.
+
+    Returns:
+        The problem, with each coordinate in [-32.768, 32.768].
+    """
     return _problem("ackley", _ackley, n, 32.768)
 
 
 def griewank(n: int) -> Problem:
-    """A wide bowl with fine ripples that couple the coordinates."""
+    """A wide bowl with fine ripples that couple the coordinates.
+
+    Args:
+        n: The number of coordinates.
+
+    Returns:
+        The problem, with each coordinate in [-600, 600].
+    """
     return _problem("griewank", _griewank, n, 600.0)
 
 
 def schwefel(n: int) -> Problem:
-    """Deceptive: the minimum, near (420.97, ...), is far from the next best."""
+    """Deceptive: the minimum, near (420.97, ...), is far from the next best.
+
+    Args:
+        n: The number of coordinates.
+
+    Returns:
+        The problem, with each coordinate in [-500, 500].
+    """
     return _problem("schwefel", _schwefel, n, 500.0)
 
 

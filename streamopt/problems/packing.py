@@ -23,7 +23,12 @@ Container = Literal["square", "circle"]
 def circle_packing(n: int, container: Container = "square") -> Problem:
     """Maximise the radius of `n` equal circles in a square of side 1, or a circle of radius 1.
 
-    The value is the radius. `packed_circles` turns a solution into centres.
+    Args:
+        n: The number of circles, at least 2.
+        container: "square" or "circle".
+
+    Returns:
+        The problem, whose value is the radius. `packed_circles` turns a solution into centres.
     """
     n = checks.whole("n", n, least=2)
     radii = vectorized(partial(_radii, is_round=_is_round(container)))
@@ -33,7 +38,12 @@ def circle_packing(n: int, container: Container = "square") -> Problem:
 def packed_circles(solution: ArrayLike, container: Container = "square") -> tuple[Floats, float]:
     """The centres and the radius that a solution of `circle_packing` stands for.
 
-    The container is centred on the origin.
+    Args:
+        solution: A candidate of that problem, such as a run's `best`.
+        container: The same as the problem's. It is centred on the origin.
+
+    Returns:
+        The centres, a row for each circle, and the radius.
 
     >>> centres, radius = packed_circles([-1, 0, 1, 0], "circle")
     >>> centres.tolist(), radius

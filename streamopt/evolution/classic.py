@@ -3,44 +3,57 @@
 Beyer and Schwefel (2002), "Evolution strategies: a comprehensive introduction". The
 coordinate-independent mutation learns as in Beyer and Sendhoff (2008), "Covariance matrix
 adaptation revisited: the CMSA evolution strategy".
+
+Each member has a row of strategy parameters: its step sizes, then its angles or skews. They
+mutate first, and the genes then mutate with the new values, so selection judges both.
 """
 
+import math
 from typing import Any, ClassVar, Literal
 
 import attrs
 import numpy as np
 
+from streamopt.core.constructor import optimiser, posed_from_x0
 from streamopt.core.population import Population, PopulationMethod
-from streamopt.core.randomness import Seed, drawing, resolve_seed
+from streamopt.core.randomness import drawing
 from streamopt.core.snapshot import CONVERGED, Run, Status
-from streamopt.core.stream import Stream
-from streamopt.evolution.cholesky import WORST_CONDITION, condition_of, refreshed
-from streamopt.evolution.frame import Frame
-from streamopt.evolution.generation import (
+from streamopt.evolution.bounds import DEVIATION, Bounds, any_option, moved, rounded
+from streamopt.evolution.convergence import (
     PLATEAU_GROWTH,
     EvolutionSnapshot,
     Standing,
     collapsed,
-    progress,
-    standing,
-    with_migrants,
+    stagnation,
+    standing_of,
 )
 from streamopt.evolution.repair import Repair
-from streamopt.evolution.variation import (
-    CORRELATED,
-    INDEPENDENT,
-    MUTATIONS,
-    RECOMBINATIONS,
-    bred,
-    strategy_shape,
-)
-from streamopt.objectives.problem import box_problem
+from streamopt.evolution.start import SigmaLike, Start, StartLike, require_box
+from streamopt.spaces.box import CATEGORICAL, DISCRETE
 from streamopt.support import checks
-from streamopt.support.arrays import Array, Floats, Ints
-from streamopt.support.compilation import kernel
-from streamopt.support.ranking import best_first
+from streamopt.support.arrays import Array, Floats
+from streamopt.support.compilation import jitable, kernel
+from streamopt.support.draws import below, new_source, normal, uniform
+from streamopt.support.linalg import WORST_CONDITION, condition_of, dot, updated_factor
 
-_RETRIES = 5
+MUTATIONS = (
+    "fixed",
+    "one_step",
+    "coordinate_independent",
+    "per_coordinate",
+    "correlated",
+    "directed",
+)
+FIXED, ONE_STEP, INDEPENDENT, PER_COORDINATE, CORRELATED, DIRECTED = range(len(MUTATIONS))
+
+RECOMBINATIONS = ("none", "discrete", "intermediate", "global_discrete", "global_intermediate")
+NONE, PAIR_DISCRETE, INTERMEDIATE, GLOBAL_DISCRETE, GLOBAL_INTERMEDIATE = range(len(RECOMBINATIONS))
+
+_BETA = math.radians(5)  # Schwefel's rate for the angles.
+_SKEW_RATE = 0.1  # Slow, so that a skew outlasts the selection that favoured it.
+_LEAST_STEP = 1e-60  # A step size of zero could never grow again.
+_REDRAWN_CHOICES = 0.3  # Over n: most children keep all their parents' options.
+_RETRIES = 5  # Fresh step sizes that may fail against a constraint before the run ends.
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -67,22 +80,38 @@ class StrategySnapshot(EvolutionSnapshot):
 
 @attrs.frozen(slots=False, eq=False)
 class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
-    """The settings of `evolution_strategy`, with `start`, `ask` and `tell`.
+    """A classic evolution strategy. One step is one generation.
 
     `offspring` and `mutation` shape the first snapshot; steps follow the snapshot.
+
+    Args:
+        space: The box to search. It may be left out if `x0` and `sigma` are given.
+        parents: How many members survive each generation: mu.
+        offspring: How many children they have: lambda. By default 7 for each parent.
+        selection: "comma" picks parents among the children; "plus" lets old parents compete.
+        mutation: "fixed" keeps `sigma`. "one_step" and "per_coordinate" evolve step sizes.
+            "correlated" also evolves rotation angles, and "directed" a skew for each coordinate.
+            "coordinate_independent" evolves one step size and learns a shared covariance.
+        recombination: "none", "discrete", "intermediate", "global_discrete" or
+            "global_intermediate"; or a pair, for the genes and for the strategy parameters.
+            "auto" is ("discrete", "global_intermediate"), or "intermediate" if the mutation
+            learns a rotation.
+        x0: The first parent. By default the first generation is spread over the box.
+        sigma: The first deviation, of all genes or of each. By default a quarter of the box.
     """
 
     name: ClassVar[str] = "evolution_strategy"
     snapshot_type: ClassVar[type[StrategySnapshot]] = StrategySnapshot
 
-    x0: Any = attrs.field(default=None, kw_only=True)
-    sigma: Any = attrs.field(default=None, kw_only=True)
+    x0: StartLike = attrs.field(default=None, kw_only=True)
+    sigma: SigmaLike = attrs.field(default=None, kw_only=True)
     parents: int = attrs.field(default=15, kw_only=True)
     offspring: int | None = attrs.field(default=None, kw_only=True)
-    selection: str = attrs.field(default="comma", kw_only=True)
+    selection: Literal["comma", "plus"] = attrs.field(default="comma", kw_only=True)
     mutation: str = attrs.field(default="per_coordinate", kw_only=True)
-    recombination: Any = attrs.field(default="auto", kw_only=True)
-    frame: Frame = attrs.field(init=False, repr=False)
+    recombination: str | tuple[str, str] | None = attrs.field(default="auto", kw_only=True)
+    origin: Start = attrs.field(init=False, repr=False)
+    bounds: Bounds = attrs.field(init=False, repr=False)
     repair: Repair | None = attrs.field(init=False, repr=False)
     mixing: tuple[int, int] = attrs.field(init=False, repr=False)
 
@@ -97,8 +126,8 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
                 f"comma selection needs more offspring than parents, not {count} for "
                 f"{parents}: give more offspring, or selection='plus'"
             )
-        frame = Frame(self.name, self.problem, self.x0, self.sigma)
-        size = frame.box.size
+        box = require_box(self.name, self.problem)
+        origin, size = Start(box, self.x0, self.sigma), box.size
         numbers = (parents + count) * (2 * size + sum(strategy_shape(mutation, size)))
         numbers += 3 * size**2 * (mutation == INDEPENDENT)
         checks.fits_in_memory(
@@ -106,89 +135,114 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
         )
         mixing = _mixing(self.recombination, mutation)
         # Steps that cannot align with an inequality would collapse against it.
-        repair = Repair.of(self.problem, frame.limits, inequalities=True)
-        vars(self).update(
-            parents=parents, offspring=count, frame=frame, repair=repair, mixing=mixing
-        )
+        repair = Repair.of(self.problem, box, origin.deviations, inequalities=True)
+        vars(self).update(origin=origin, bounds=Bounds(box, origin.deviations), repair=repair)
+        vars(self).update(parents=parents, offspring=count, mixing=mixing)
 
     def initial(self, run: Run) -> StrategySnapshot:
-        frame, mutation = self.frame, MUTATIONS.index(self.mutation)
-        steps, others = strategy_shape(mutation, frame.box.size)
+        bounds, mutation = self.bounds, MUTATIONS.index(self.mutation)
+        steps, others = strategy_shape(mutation, bounds.box.size)
         return self.snapshot_type(
             iteration=-1,
             run=run,
             offspring=self.offspring or 0,
-            population=frame.starts(run.seed, 1),
-            sigma=frame.sigma,
+            population=self.origin.genes(run.seed, 1),
+            sigma=bounds.sigma,
             mutation=self.mutation,
             strategies=np.repeat([[1.0, 0.0]], [steps, others], axis=1),
-            factor=np.eye(frame.box.size if mutation == INDEPENDENT else 0),
+            factor=np.eye(bounds.box.size if mutation == INDEPENDENT else 0),
         )
 
     def propose(self, snapshot: StrategySnapshot) -> tuple[Array, tuple[Floats, Floats]]:
-        s, frame = snapshot, self.frame
+        """Recombine and mutate, and keep each child's strategy parameters and normal draws."""
+        s, bounds, given = snapshot, self.bounds, self.origin.given
         seed: Any = s.run.seed
         count = s.offspring if s.iteration >= 0 else max(s.offspring, self.parents)
-        scale = max(s.sigma / frame.sigma, 1e-200)  # A schedule may bring sigma to zero.
-        genes, strategies, draws = bred(
-            seed, s.iteration, count, s.population, s.strategies, scale,
-            frame.reach, s.factor, frame.limits, MUTATIONS.index(s.mutation), *self.mixing,
+        scale = max(s.sigma / bounds.sigma, 1e-200)  # A schedule may bring sigma to zero.
+        genes, strategies, z = _offspring(
+            seed, s.iteration, count, s.population, s.strategies, s.factor,
+            scale, bounds.reach, bounds.limits, MUTATIONS.index(s.mutation), self.mixing,
         )  # fmt: skip
-        if s.iteration < 0 and frame.origin is None:
-            genes = frame.starts(seed, count)
+        if s.iteration < 0 and not len(given):
+            genes = self.origin.genes(seed, count)
         elif s.iteration < 0:
-            genes[0] = frame.origin
+            genes[: len(given)] = given
         elif self.repair:
             with drawing(seed, s.iteration) as rng:
                 chances = rng.random(count)
             genes = self.repair(genes, s.population[0], chances)
-        return genes, (strategies, draws)
+        return genes, (strategies, z)
 
     def select(
         self,
         snapshot: StrategySnapshot,
         genes: Array,
-        extra: tuple[Floats, Floats],
+        extra: Any,
         values: Floats,
         violations: Floats,
     ) -> dict[str, Any]:
-        s, (strategies, draws) = snapshot, extra
-        rivals = len(s.values) if self.selection == "plus" else 0
-        steps, _ = strategy_shape(MUTATIONS.index(s.mutation), genes.shape[1])
-        population, strategies, values, violations, kept, largest, stands = _survivors(
-            genes, strategies, values, violations, self.problem.sign, self.parents, steps,
-            s.population, s.strategies, s.values, s.violations, rivals,
-        )  # fmt: skip
-        changes = progress(s, stands, patience=10 + (300 + 30 * genes.shape[1]) // len(genes))
-        changes.update(
-            population=population, values=values, violations=violations,
-            strategies=strategies, sigma=s.sigma * largest,
-        )  # fmt: skip
+        """Keep the best mu of the children, or under plus selection of children and parents."""
+        s, (strategies, z) = snapshot, extra
+        pool = Population(genes, values, violations, self.problem.maximize)
+        if self.selection == "plus" and s.iteration >= 0:
+            # Children come first, and so win ties.
+            pool = pool.merge(self.members(s))
+            strategies = np.concatenate([strategies, s.strategies])
+        order = pool.order()
+        kept = order[: self.parents]
+        parents, strategies = pool[kept], strategies.take(kept, axis=0)
+
+        # The best parent's largest step size moves into sigma, where a schedule can replace it.
+        steps = strategies[:, : strategy_shape(MUTATIONS.index(s.mutation), genes.shape[1])[0]]
+        largest = max(steps[0].tolist())
+        steps /= largest
+        changes = {
+            "population": parents.genes,
+            "strategies": strategies,
+            "sigma": s.sigma * largest,
+        }
+        changes.update(values=parents.values, violations=parents.violations)
+        if len(s.factor) and s.iteration >= 0:
+            changes |= _shared_covariance(s.factor, z[kept[kept < len(genes)]], len(kept))
+        stands = standing_of(pool.values, pool.violations, self.problem.sign, order)
+        return self._judged(s, genes, stands, changes)
+
+    def admit(self, snapshot: StrategySnapshot, migrants: Population) -> StrategySnapshot:
+        """Let migrants replace worse parents. They take on the best parent's step sizes."""
+        pool, count = self.members(snapshot).merge(migrants), len(snapshot.values)
+        kept = pool.order()[:count]
+        strategies = snapshot.strategies[np.where(kept < count, kept, 0)]
+        return self.with_members(snapshot.changed(strategies=strategies), pool[kept])
+
+    def _judged(
+        self, s: StrategySnapshot, children: Array, stands: Standing, changes: dict[str, Any]
+    ) -> dict[str, Any]:
+        """`changes`, with what follows from a plateau, divergence or collapsed step sizes."""
+        count, size = children.shape
+        changes |= stagnation(s, stands, patience=10 + (300 + 30 * size) // count)
         if s.iteration < 0:
             return changes
-        if stands[2] and s.record_iteration == 0 and s.mutation != "fixed":
+        _, _, flat = stands
+        if flat and s.record_iteration == 0 and s.mutation != "fixed":
             changes["sigma"] *= PLATEAU_GROWTH
-        if len(s.factor):
-            changes |= _learned(s.factor, draws[kept[kept < len(genes)]], len(kept))
-        if changes["sigma"] > self.frame.runaway:
+        if changes["sigma"] > self.bounds.runaway:
             changes["status"] = Status.DIVERGED
-        elif collapsed(genes, s.population, self.frame.limits, False):
-            changes |= self._after_collapse(s, strategies[:, :steps])
+        elif collapsed(children, s.population, self.bounds.limits, False):
+            changes |= self._after_collapse(s, changes.get("strategies", s.strategies).copy())
         return changes
 
-    def _after_collapse(self, s: StrategySnapshot, steps: Floats) -> dict[str, Any]:
+    def _after_collapse(self, s: StrategySnapshot, strategies: Floats) -> dict[str, Any]:
         """Steps also collapse against a constraint that defies repair, so there try afresh."""
         in_vain = tuple(each for each in s.retried_at if each > s.record_iteration)
         if not self.problem.constraints or len(in_vain) >= _RETRIES:
             return {"status": CONVERGED}
-        steps.fill(1.0)
-        return {"sigma": self.frame.sigma, "retried_at": (*in_vain, s.iteration + 1)}
+        steps, _ = strategy_shape(MUTATIONS.index(s.mutation), self.bounds.box.size)
+        strategies[:, :steps] = 1.0
+        retried_at = (*in_vain, s.iteration + 1)
+        return {"sigma": self.bounds.sigma, "strategies": strategies, "retried_at": retried_at}
 
-    def admit(self, snapshot: StrategySnapshot, migrants: Population) -> StrategySnapshot:
-        """Let migrants replace worse parents. They take on the best parent's step sizes."""
-        changes, kept = with_migrants(self.members(snapshot), migrants)
-        strategies = snapshot.strategies[np.where(kept < len(kept), kept, 0)]
-        return snapshot.changed(**changes, strategies=strategies)
+
+evolution_strategy = optimiser(EvolutionStrategy, pose=posed_from_x0)
 
 
 def _mixing(recombination: Any, mutation: int) -> tuple[int, int]:
@@ -206,109 +260,139 @@ def _mixing(recombination: Any, mutation: int) -> tuple[int, int]:
     return RECOMBINATIONS.index(genes), RECOMBINATIONS.index(strategies)
 
 
-@kernel
-def _survivors(
-    children: Floats,
-    child_strategies: Floats,
-    child_values: Floats,
-    child_violations: Floats,
-    sign: float,
-    places: int,
-    steps: int,
-    parents: Floats,
-    parent_strategies: Floats,
-    parent_values: Floats,
-    parent_violations: Floats,
-    rivals: int,
-) -> tuple[Floats, Floats, Floats, Floats, Ints, float, Standing]:
-    """The best of the children and the first `rivals` parents. A child wins a tie.
-
-    Returns their columns; their indices, children first; the largest step size of the best,
-    by which all step sizes have been divided; and the `standing` of all contestants.
-    """
-    count = len(children)
-    pool = np.empty((2, count + rivals))
-    for k in range(count + rivals):
-        pool[0, k] = child_values[k] if k < count else parent_values[k - count]
-        pool[1, k] = child_violations[k] if k < count else parent_violations[k - count]
-    order = best_first(pool[0], pool[1], sign)
-    places, width = min(places, len(order)), child_strategies.shape[1]
-    genes, strategies = np.empty((places, children.shape[1])), np.empty((places, width))
-    values, violations = np.empty(places), np.empty(places)
-    for place in range(places):
-        k = order[place]
-        values[place], violations[place] = pool[0, k], pool[1, k]
-        for i in range(children.shape[1]):
-            genes[place, i] = children[k, i] if k < count else parents[k - count, i]
-        for i in range(width):
-            strategies[place, i] = (
-                child_strategies[k, i] if k < count else parent_strategies[k - count, i]
-            )
-    largest = 0.0
-    for i in range(steps):
-        largest = max(largest, strategies[0, i])
-    for place in range(places):
-        for i in range(steps):
-            strategies[place, i] /= largest
-    stands = standing(pool[0], pool[1], sign, order)
-    return genes, strategies, values, violations, order[:places], largest, stands
-
-
-def _learned(factor: Floats, draws: Floats, parents: int) -> dict[str, Any]:
-    """The shared covariance, moved towards that of the selected children's directions."""
+def _shared_covariance(factor: Floats, z: Floats, parents: int) -> dict[str, Any]:
+    """CMSA: the shared covariance, moved towards that of the selected children's directions."""
     size = len(factor)
-    memory = 1 + size * (size + 1) / (2 * parents)
-    change = (draws.T @ draws - len(draws) * np.eye(size)) / (parents * memory)
+    tau_c = 1 + size * (size + 1) / (2 * parents)
+    change = (z.T @ z - len(z) * np.eye(size)) / (parents * tau_c)
     lengths = np.ones(size)
-    unit_rows = refreshed(factor, change, lengths, np.empty((0, size)))
+    unit_rows = updated_factor(factor, change, lengths, np.empty((0, size)))
     changes: dict[str, Any] = {"factor": unit_rows * (lengths / lengths.max())[:, None]}
     return changes if condition_of(unit_rows) < WORST_CONDITION else changes | {"status": CONVERGED}
 
 
-def evolution_strategy(
-    objective: Any,
-    space: Any = None,
-    *,
-    parents: int = 15,
-    offspring: int | None = None,
-    selection: Literal["comma", "plus"] = "comma",
-    mutation: str = "per_coordinate",
-    recombination: str | tuple[str, str] | None = "auto",
-    x0: Any = None,
-    sigma: Any = None,
-    seed: Seed = None,
-    maximize: bool | None = None,
-    constraints: Any = None,
-) -> Stream[StrategySnapshot]:
-    """A classic evolution strategy. One step is one generation.
+@jitable
+def strategy_shape(mutation: int, size: int) -> tuple[int, int]:
+    """The number of step sizes that a member has, and the number of its angles or skews."""
+    others = size * (size - 1) // 2 if mutation == CORRELATED else size * (mutation == DIRECTED)
+    return (size if mutation >= PER_COORDINATE else 1), others
 
-    Args:
-        objective: A function of one candidate, or a `Problem`.
-        space: The box to search. It may be left out if `x0` and `sigma` are given.
-        parents: How many members survive each generation: mu.
-        offspring: How many children they have: lambda. By default 7 for each parent.
-        selection: "comma" picks parents among the children; "plus" lets old parents compete.
-        mutation: "fixed" keeps `sigma`. "one_step" and "per_coordinate" evolve step sizes.
-            "correlated" also evolves rotation angles, and "directed" a skew for each coordinate.
-            "coordinate_independent" evolves one step size and learns a shared covariance.
-        recombination: "none", "discrete", "intermediate", "global_discrete" or
-            "global_intermediate"; or a pair, for the genes and for the strategy parameters.
-            "auto" is ("discrete", "global_intermediate"), or "intermediate" if the mutation
-            learns a rotation.
-        x0: The first parent. By default the first generation is spread over the box.
-        sigma: The first deviation, of all genes or of each. By default a quarter of the box.
-        seed: Fixes the run.
-        maximize: Whether higher values are better.
-        constraints: Functions with g(x) <= 0 where feasible, or SciPy's constraints.
+
+@kernel
+def _offspring(
+    seed: int,
+    iteration: int,
+    count: int,
+    parents: Floats,
+    strategies: Floats,
+    factor: Floats,
+    scale: float,
+    reach: float,
+    limits: Floats,
+    mutation: int,
+    mixing: tuple[int, int],
+) -> tuple[Floats, Floats, Floats]:
+    """The genes, strategy parameters and standard draws of `count` children.
+
+    A step size of 1 stands for `scale` times the gene's initial deviation, and evolves up to
+    `reach` times that deviation.
     """
-    settings = EvolutionStrategy(
-        box_problem(objective, space, maximize, constraints, x0),
-        x0=x0,
-        sigma=sigma,
-        parents=parents,
-        offspring=offspring,
-        selection=selection,
-        mutation=mutation,
-        recombination=recombination,
-    )
-    return settings.stream(resolve_seed(seed))
+    size, source = parents.shape[1], new_source(seed, iteration, 0)
+    (steps, others), (gene_mixing, strategy_mixing) = strategy_shape(mutation, size), mixing
+    genes, draws = np.empty((count, size)), np.empty((count, size))
+    own, move = np.empty((count, steps + others)), np.empty(size)
+    # Without this much noise, an integer would freeze once its step size is small.
+    least_integer = 0.5 / math.sqrt(2 * math.log(size + 1))
+
+    for k in range(count):
+        one, other = below(source, len(parents)), below(source, len(parents))
+        # Recombine the strategy parameters, and mutate them.
+        for i in range(steps + others):
+            left, right = _recombine(source, strategies, i, one, other, strategy_mixing)
+            gap = _wrapped(right - left) if mutation == CORRELATED and i >= steps else right - left
+            own[k, i] = left + gap / 2
+        _mutate_strategy(source, own, k, mutation, size, _LEAST_STEP / scale, reach / scale)
+
+        # Draw a move with the new ones.
+        for i in range(size):
+            skewed = mutation == DIRECTED
+            draws[k, i] = directed(source, own[k, size + i]) if skewed else normal(source)
+            move[i] = dot(factor, i, draws, k, i + 1) if len(factor) else draws[k, i]
+            move[i] *= own[k, min(i, steps - 1)]
+        if mutation == CORRELATED:
+            _rotate(move, own, k)
+
+        # Recombine the genes, and make that move.
+        for i in range(size):
+            left, right = _recombine(source, parents, i, one, other, gene_mixing)
+            if limits[CATEGORICAL, i]:
+                genes[k, i] = left if uniform(source) < 0.5 else right
+                if uniform(source) * size < _REDRAWN_CHOICES:
+                    genes[k, i] = any_option(source, limits, i)
+                continue
+            step = scale * limits[DEVIATION, i] * move[i]
+            if limits[DISCRETE, i]:
+                step += least_integer * normal(source)
+            genes[k, i] = rounded(moved(left + (right - left) / 2, step, limits, i)[0], limits, i)
+    return genes, own, draws
+
+
+@jitable(allocates=False)
+def _recombine(
+    source: Array, rows: Floats, i: int, one: int, other: int, mixing: int
+) -> tuple[float, float]:
+    """The two values whose mean a child inherits in column `i`."""
+    if mixing >= GLOBAL_DISCRETE:
+        one, other = below(source, len(rows)), below(source, len(rows))
+    if mixing == PAIR_DISCRETE and uniform(source) < 0.5:
+        one = other
+    if mixing not in (INTERMEDIATE, GLOBAL_INTERMEDIATE):
+        other = one
+    return rows[one, i], rows[other, i]
+
+
+@jitable(allocates=False)
+def _mutate_strategy(
+    source: Array, own: Floats, k: int, mutation: int, size: int, least: float, most: float
+) -> None:
+    """The log-normal rule, sigma_i exp(tau_0 N + tau N_i), and normal steps for the others."""
+    if mutation == FIXED:
+        return
+    steps, others = strategy_shape(mutation, size)
+    shared = normal(source) / math.sqrt(size if mutation == ONE_STEP else 2 * size)  # tau_0 N
+    for i in range(steps):
+        apart = normal(source) / math.sqrt(2 * math.sqrt(size)) if steps > 1 else 0.0
+        own[k, i] = min(max(own[k, i] * math.exp(shared + apart), least), most)
+    for i in range(steps, steps + others):
+        if mutation == CORRELATED:
+            own[k, i] = _wrapped(own[k, i] + _BETA * normal(source))
+        else:
+            own[k, i] += _SKEW_RATE * normal(source)
+
+
+@jitable
+def _wrapped(angle: float) -> float:
+    return angle - math.copysign(2 * math.pi, angle) if abs(angle) > math.pi else angle
+
+
+@jitable(allocates=False)
+def _rotate(move: Floats, own: Floats, k: int) -> None:
+    """Turn `move` in each plane of two coordinates by the child's angle for that plane."""
+    size, column = len(move), own.shape[1]
+    for i in range(size - 2, -1, -1):
+        for j in range(size - 1, i, -1):
+            column -= 1
+            cos, sin = math.cos(own[k, column]), math.sin(own[k, column])
+            move[i], move[j] = move[i] * cos - move[j] * sin, move[i] * sin + move[j] * cos
+
+
+@jitable(allocates=False)
+def directed(source: Array, skew: float) -> float:
+    """Hildebrand's density: two half normals, with the side of `skew` sqrt(1 + |skew|) as wide.
+
+    It is scaled to a second moment of 1, so that skewing does not lengthen the step.
+    """
+    ratio = math.sqrt(1 + abs(skew))
+    side = ratio if uniform(source) * (1 + ratio) < ratio else -1.0
+    length = abs(normal(source)) / math.sqrt(1 - ratio + ratio * ratio)
+    return side * math.copysign(length, skew)

@@ -11,38 +11,34 @@ from typing import Any, ClassVar, Self
 import attrs
 import numpy as np
 
+from streamopt.core.constructor import optimiser, posed_from_x0
 from streamopt.core.population import Population, PopulationMethod
-from streamopt.core.randomness import Seed, resolve_seed
 from streamopt.core.snapshot import CONVERGED, Run
-from streamopt.core.stream import Stream
-from streamopt.evolution.frame import (
-    CHOICE,
-    HIGH,
-    LOW,
-    WHOLE,
-    Frame,
-    any_option,
-    require_box,
-    rounded,
-)
-from streamopt.evolution.generation import (
+from streamopt.evolution.bounds import HIGH_WALL, LOW_WALL, Bounds, any_option, rounded
+from streamopt.evolution.convergence import (
     EvolutionSnapshot,
     Standing,
     collapsed,
-    progress,
+    stagnation,
     standing,
-    with_migrants,
 )
 from streamopt.evolution.repair import Repair
-from streamopt.objectives.problem import box_problem
+from streamopt.evolution.start import Start, StartLike, require_box
+from streamopt.spaces.box import CATEGORICAL, DISCRETE
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Bools, Floats
 from streamopt.support.compilation import jitable, kernel
 from streamopt.support.draws import below, new_source, normal, uniform
-from streamopt.support.ranking import best_first, outranks, ranked
+from streamopt.support.ranking import best_first, outranks
 
-_SCALE, _CROSSOVER = range(2)
-_HISTORY = 6
+F, CR = range(2)
+"""The columns of `successes`: the scale factor and the crossover rate."""
+
+_HISTORY = 6  # H: a short memory follows the changing needs of a run.
+_SCATTER = 0.1  # JADE's spread of F and CR around their remembered values.
+_LEADERS = 10  # 1 / p: x_pbest is one of the best tenth.
+_REVIVAL = 0.2  # Over n: the chance that a discrete gene is moved at random.
+_PATIENCE = 30  # Members tie long before they meet, so a flat population gets time.
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -62,15 +58,25 @@ class DifferentialSnapshot(EvolutionSnapshot):
 
 @attrs.frozen(slots=False, eq=False)
 class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
-    """The settings of `differential_evolution`, with `start`, `ask` and `tell`."""
+    """Differential evolution, with no control parameters to tune.
+
+    It suits bounded problems with many peaks, above all if coordinates interact little.
+    One step is one generation.
+
+    Args:
+        space: The box to search, with finite bounds.
+        x0: A candidate to put in the first population.
+        population: The number of members. By default 6 n, but from 40 to 300.
+    """
 
     name: ClassVar[str] = "differential_evolution"
     restart_strategy: ClassVar[str] = "bipop"
     snapshot_type: ClassVar[type[DifferentialSnapshot]] = DifferentialSnapshot
 
-    x0: Any = attrs.field(default=None, kw_only=True)
+    x0: StartLike = attrs.field(default=None, kw_only=True)
     population: int | None = attrs.field(default=None, kw_only=True)
-    frame: Frame = attrs.field(init=False, repr=False)
+    origin: Start = attrs.field(init=False, repr=False)
+    bounds: Bounds = attrs.field(init=False, repr=False)
     repair: Repair | None = attrs.field(init=False, repr=False)
     offspring: int = attrs.field(init=False, repr=False)
 
@@ -80,17 +86,15 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
         usual = min(max(40, 6 * box.size), 300)
         count = usual if self.population is None else checks.whole("population", self.population, 4)
         checks.fits_in_memory("this population", 56 * count * box.size, "use a smaller one")
-        frame = Frame(self.name, self.problem, self.x0, None)
-        vars(self).update(
-            frame=frame, repair=Repair.of(self.problem, frame.limits), offspring=count
+        origin = Start(box, self.x0, None)
+        bounds, repair = (
+            Bounds(box, origin.deviations),
+            Repair.of(self.problem, box, origin.deviations),
         )
-
-    def restarted(self, growth: float = 1.0, narrowing: float = 1.0) -> Self:
-        """Settings for a new run with the population scaled. It always spans the whole box."""
-        return attrs.evolve(self, x0=None, population=int(growth * self.offspring))
+        vars(self).update(origin=origin, bounds=bounds, repair=repair, offspring=count)
 
     def initial(self, run: Run) -> DifferentialSnapshot:
-        genes = self.frame.starts(run.seed, self.offspring)
+        genes = self.origin.genes(run.seed, self.offspring)
         return DifferentialSnapshot(
             iteration=-1,
             run=run,
@@ -101,11 +105,12 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
         )
 
     def propose(self, snapshot: DifferentialSnapshot) -> tuple[Array, Any]:
+        """Make a trial for each member, and keep the F and CR behind it."""
         s = snapshot
         if s.iteration < 0:
             return s.population.copy(), None
         seed: Any = s.run.seed
-        limits = self.frame.limits
+        limits = self.bounds.limits
         genes, controls = _trials(seed, s.iteration, s.population, s.archive, s.successes, limits)
         return (self.repair(genes, s.population[0]) if self.repair else genes), controls
 
@@ -117,31 +122,37 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
         values: Floats,
         violations: Floats,
     ) -> dict[str, Any]:
-        s, sign = snapshot, self.problem.sign
+        """Let each trial replace its member unless it is worse, and remember what succeeded."""
+        s, sign, controls = snapshot, self.problem.sign, extra
         if s.iteration < 0:
-            order = ranked(values, violations, sign)
+            first = Population(genes, values, violations, self.problem.maximize).best(s.offspring)
             return {
-                "population": genes[order],
-                "values": values[order],
-                "violations": violations[order],
+                "population": first.genes,
+                "values": first.values,
+                "violations": first.violations,
             }
-        genes, values, violations, archive, successes, stands = _survivors(
-            genes, values, violations, extra, sign,
+        genes, values, violations, archive, successes, stands = _selection(
+            genes, values, violations, controls, sign,
             s.population, s.values, s.violations, s.archive, s.successes,
         )  # fmt: skip
-        changes = progress(s, stands, patience=30)
-        if collapsed(genes, genes, self.frame.limits, True):
+        changes = stagnation(s, stands, _PATIENCE)
+        changes.update(population=genes, values=values, violations=violations)
+        changes.update(archive=archive, successes=successes)
+        if collapsed(genes, genes, self.bounds.limits, True):
             changes["status"] = CONVERGED
-        changes.update(
-            population=genes, values=values, violations=violations,
-            archive=archive, successes=successes,
-        )  # fmt: skip
         return changes
 
     def admit(self, snapshot: DifferentialSnapshot, migrants: Population) -> DifferentialSnapshot:
         """Let migrants replace the worst members, if they are better."""
-        changes, _ = with_migrants(self.members(snapshot), migrants)
-        return snapshot.changed(**changes)
+        members = self.members(snapshot)
+        return self.with_members(snapshot, members.merge(migrants).best(len(members)))
+
+    def restarted(self, growth: float = 1.0, narrowing: float = 1.0) -> Self:
+        """Settings for a new run with the population scaled. It always spans the whole box."""
+        return attrs.evolve(self, x0=None, population=int(growth * self.offspring))
+
+
+differential_evolution = optimiser(DifferentialEvolution, pose=posed_from_x0)
 
 
 @kernel
@@ -153,49 +164,56 @@ def _trials(
     successes: Floats,
     limits: Floats,
 ) -> tuple[Floats, Floats]:
-    """A rival for each member, and the scale factor and crossover rate that made it."""
+    """A trial for each member x, and the F and CR that made it.
+
+    The donor is current-to-pbest/1, x + F (x_pbest - x + x_r1 - x_r2), and crossover is binomial.
+    """
     (count, size), source = population.shape, new_source(seed, iteration, 0)
     trials, controls = np.empty((count, size)), np.empty((count, 2))
     for k in range(count):
-        remembered, scale = below(source, len(successes)), 0.0
-        while scale <= 0:
-            cauchy = math.tan(math.pi * (uniform(source) - 0.5))
-            scale = min(successes[remembered, _SCALE] + 0.1 * cauchy, 1.0)
-        crossover = min(max(successes[remembered, _CROSSOVER] + 0.1 * normal(source), 0.0), 1.0)
-        controls[k, _SCALE], controls[k, _CROSSOVER] = scale, crossover
-
-        leader, one, other = below(source, max(2, count // 10)), k, k
-        while one == k:
-            one = below(source, count)
-        while other in (k, one):
-            other = below(source, 2 * count)
-        certain = below(source, size)
+        f, cr = _controls(source, successes)
+        controls[k, F], controls[k, CR] = f, cr
+        pbest, r1, r2 = below(source, max(2, count // _LEADERS)), k, k
+        while r1 == k:
+            r1 = below(source, count)
+        while r2 in (k, r1):
+            r2 = below(source, 2 * count)
+        j_rand = below(source, size)
         for i in range(size):
-            gene = population[k, i]
-            away = population[other, i] if other < count else archive[other - count, i]
-            donor = gene + scale * (population[leader, i] - gene + (population[one, i] - away))
-            if limits[i, WHOLE]:
-                donor = _whole(source, donor, limits, i)
-            elif not limits[i, LOW] <= donor <= limits[i, HIGH]:
+            x = population[k, i]
+            x_r2 = population[r2, i] if r2 < count else archive[r2 - count, i]
+            donor = x + f * (population[pbest, i] - x + (population[r1, i] - x_r2))
+            if limits[DISCRETE, i]:
+                donor = _discrete(source, donor, limits, i)
+            elif not limits[LOW_WALL, i] <= donor <= limits[HIGH_WALL, i]:
                 # Halfway to the bound: this reaches a face, but does not pile members up on it.
-                donor = gene / 2 + limits[i, LOW if donor < gene else HIGH] / 2
-            crossed = (uniform(source) < crossover) | (i == certain)
-            trials[k, i] = donor if crossed else gene
+                donor = x / 2 + limits[LOW_WALL if donor < x else HIGH_WALL, i] / 2
+            crossed = (uniform(source) < cr) | (i == j_rand)
+            trials[k, i] = donor if crossed else x
     return trials, controls
 
 
+@jitable(forceinline=True, allocates=False)
+def _controls(source: Array, successes: Floats) -> tuple[float, float]:
+    """A Cauchy F in (0, 1] and a normal CR in [0, 1], around one remembered success."""
+    r, f = below(source, len(successes)), 0.0
+    while f <= 0:
+        f = min(successes[r, F] + _SCATTER * math.tan(math.pi * (uniform(source) - 0.5)), 1.0)
+    return f, min(max(successes[r, CR] + _SCATTER * normal(source), 0.0), 1.0)
+
+
 @jitable(allocates=False)
-def _whole(source: Array, donor: float, limits: Floats, i: int) -> float:
+def _discrete(source: Array, donor: float, limits: Floats, i: int) -> float:
     """`donor` rounded at random, and now and then moved, since no difference revives a value."""
-    if uniform(source) * len(limits) < 0.2:
-        if limits[i, CHOICE]:
+    if uniform(source) * limits.shape[1] < _REVIVAL:
+        if limits[CATEGORICAL, i]:
             return any_option(source, limits, i)
         donor += normal(source)
     return rounded(donor + uniform(source) - 0.5, limits, i)
 
 
 @kernel
-def _survivors(
+def _selection(
     trials: Floats,
     trial_values: Floats,
     trial_violations: Floats,
@@ -207,7 +225,7 @@ def _survivors(
     archive: Floats,
     successes: Floats,
 ) -> tuple[Floats, Floats, Floats, Floats, Floats, Standing]:
-    """Each member or its rival, sorted; the new archive and successes; the `standing`."""
+    """Each member or its trial, sorted; the new archive and successes; the `standing`."""
     count, size = members.shape
     values, violations = np.empty(count), np.empty(count)
     replaced, won = np.empty(count, np.bool_), np.empty(count, np.bool_)
@@ -249,31 +267,3 @@ def _remembered(successes: Floats, controls: Floats, won: Bools) -> Floats:
         for age in range(1, len(history)):
             history[age, column] = successes[age - 1, column]
     return history
-
-
-def differential_evolution(
-    objective: Any,
-    space: Any = None,
-    *,
-    x0: Any = None,
-    population: int | None = None,
-    seed: Seed = None,
-    maximize: bool | None = None,
-    constraints: Any = None,
-) -> Stream[DifferentialSnapshot]:
-    """Differential evolution, with no control parameters to tune.
-
-    It suits bounded problems with many peaks, above all if coordinates interact little.
-    One step is one generation.
-
-    Args:
-        objective: A function of one candidate, or a `Problem`.
-        space: The box to search, with finite bounds.
-        x0: A candidate to put in the first population.
-        population: The number of members. By default 6 n, but from 40 to 300.
-        seed: Fixes the run.
-        maximize: Whether higher values are better.
-        constraints: Functions with g(x) <= 0 where feasible, or SciPy's constraints.
-    """
-    problem = box_problem(objective, space, maximize, constraints, x0)
-    return DifferentialEvolution(problem, x0=x0, population=population).stream(resolve_seed(seed))

@@ -10,13 +10,13 @@ from typing import Self
 import attrs
 import numpy as np
 
-from streamopt.evolution.frame import DEVIATION, HIGH, LOW, WHOLE
 from streamopt.objectives.constraints import Constraint
 from streamopt.objectives.problem import Problem, total_violation
+from streamopt.spaces.box import Box
 from streamopt.support.arrays import Bools, Floats
 
-_BLOCK = 128
-_MOST_MOVES = 12
+_BLOCK = 128  # Probes at a time, so that memory stays linear in the number of genes.
+_MOST_MOVES = 12  # Broyden converges faster than linearly: a row that needs more is stuck.
 _PRECISION = 1e-10
 """How closely an edge is met, relative to the candidate's distance from the anchor."""
 
@@ -28,9 +28,9 @@ _RELEASE = 0.25
 
 
 class Repair:
-    """The edges of a problem. Distances and slopes are in units of each gene's first deviation."""
+    """The edges of a problem. Distances and slopes are in `units`, one for each gene."""
 
-    def __init__(self, problem: Problem, limits: Floats, inequalities: bool) -> None:
+    def __init__(self, problem: Problem, box: Box, units: Floats, inequalities: bool) -> None:
         equal, unequal = [], []
         for each in problem.constraints:
             tight = np.equal(each.lower, each.upper)
@@ -42,13 +42,15 @@ class Repair:
                 unequal.append(loose if tight.any() else each)
         self.equalities = attrs.evolve(problem, constraints=equal)
         self.all = attrs.evolve(problem, constraints=equal + unequal)
-        self.real = np.flatnonzero((limits[:, WHOLE] == 0) & (limits[:, DEVIATION] > 0))
-        self.low, self.high, self.units = limits[self.real][:, [LOW, HIGH, DEVIATION]].T
+        self.real = np.flatnonzero(~box.discrete & (units > 0))
+        (self.low, self.high), self.units = box.walls[:, self.real], units[self.real]
 
     @classmethod
-    def of(cls, problem: Problem, limits: Floats, inequalities: bool = False) -> Self | None:
+    def of(
+        cls, problem: Problem, box: Box, units: Floats, inequalities: bool = False
+    ) -> Self | None:
         """None if there is no edge to meet, or no gene to move."""
-        repair = cls(problem, limits, inequalities)
+        repair = cls(problem, box, units, inequalities)
         return repair if repair.all.constraints and len(repair.real) else None
 
     def __call__(self, genes: Floats, anchor: Floats, chances: Floats | None = None) -> Floats:
@@ -83,7 +85,6 @@ class Repair:
         ends = np.where(self.high - start > start - self.low, start + steps, start - steps)
         ends = ends.clip(self.low, self.high)
         found = np.empty((len(start), len(at_anchor)))
-        # In blocks, so that memory stays linear in the number of genes.
         for begin in range(0, len(start), _BLOCK):
             block = np.arange(begin, min(begin + _BLOCK, len(start)))
             probes = np.tile(anchor, (len(block), 1))

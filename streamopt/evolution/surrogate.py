@@ -18,8 +18,8 @@ from streamopt.support.arrays import Array, Floats
 _TRUSTED = 0.85
 """The rank correlation with the latest true values from which a model may rank a generation."""
 
-_LATEST = 15
-_FITTED_SHARE = 0.75
+_LATEST = 15  # The fewest true values on which that correlation is measured.
+_FITTED_SHARE = 0.75  # The worst points lie far away, and would bend the model.
 _WORK_PER_EVALUATION = 4e6
 """A fit takes points * terms**2 operations, and waits until new evaluations have paid for it."""
 
@@ -54,7 +54,7 @@ class SurrogateCMAES(CMAES):
 
     def initial(self, run: Run) -> SurrogateSnapshot:
         plain = super().initial(run).__getstate__()
-        archive = np.empty((0, len(self.frame.free) + 1))
+        archive = np.empty((0, len(self.bounds.free) + 1))
         return SurrogateSnapshot(**plain, quota=self.offspring, archive=archive)
 
     def propose(self, snapshot: Any) -> tuple[Array, Any]:
@@ -99,7 +99,7 @@ class SurrogateCMAES(CMAES):
 
     def _learned(self, s: SurrogateSnapshot, genes: Array, costs: Floats) -> dict[str, Any]:
         """The archive with the new points in it, and the model, refitted if that is due."""
-        size = len(self.frame.free)
+        size = len(self.bounds.free)
         rows = np.concatenate([self._free(genes), costs[:, None]], axis=1)[np.isfinite(costs)]
         capacity = max(2 * term_count(size), 3 * s.offspring, _LATEST)
         archive = np.concatenate([s.archive, rows[::-1]])[-capacity:]
@@ -113,24 +113,24 @@ class SurrogateCMAES(CMAES):
 
     def _inject(self, s: Any, genes: Floats, draw: Floats) -> None:
         """Overwrite one member with the model's optimum, and its draw with one that leads there."""
-        model, frame = s.model, self.frame
+        model, bounds = s.model, self.bounds
         step = model.factor @ model.optimum if len(model.factor) else model.optimum
-        optimum = frame.box.snapped(model.centre + model.widths * step, frame.free)
+        optimum = bounds.box.snapped(model.centre + model.widths * step, bounds.free)
         size = len(optimum)
         z = self._axes(s).terms(optimum[None], size + 1)[1:, 0]
         length = math.hypot(*z)
         if 0 < length < math.inf and not s.unfitted:
-            genes[frame.free] = optimum
+            genes[bounds.free] = optimum
             # A draw far longer than chance allows would derail the adaptation (Hansen 2011).
             draw[:] = z * min(1.0, (math.sqrt(size) + 2 * size / (size + 2)) / length)
 
     def _axes(self, s: CMASnapshot) -> Model:
         """A model with no terms yet, in the coordinates of the search distribution."""
-        free = self.frame.free
+        free = self.bounds.free
         return _BLANK.changed(centre=s.mean[free], widths=s.sigma * s.scales[free], factor=s.factor)
 
     def _free(self, genes: Array) -> Floats:
-        return genes.take(self.frame.free, axis=1)
+        return genes.take(self.bounds.free, axis=1)
 
 
 _BLANK = Model(np.empty(0), np.empty(0), np.empty((0, 0)))

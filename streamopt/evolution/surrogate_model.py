@@ -12,11 +12,11 @@ import attrs
 import numpy as np
 
 from streamopt.core.record import Record
-from streamopt.evolution.cholesky import dot, solve
 from streamopt.support.arrays import Floats, read_only
 from streamopt.support.compilation import jitable, kernel
+from streamopt.support.linalg import cholesky, dot, forward_substitute
 
-_MOST_TERMS = 1000
+_MOST_TERMS = 1000  # A fit is cubic in them.
 _RIDGE = 1e-13
 """Added to the diagonal, in proportion, so that repeated points leave the equations solvable."""
 
@@ -69,7 +69,7 @@ def _terms(genes: Floats, centre: Floats, widths: Floats, factor: Floats, count:
     for k in range(points):
         for i in range(size):
             z[0, i] = (genes[k, i] - centre[i]) / widths[i]
-        solve(factor, z, 0)
+        forward_substitute(factor, z, 0)
         terms[0, k] = 1.0
         for i in range(size):
             terms[1 + i, k] = z[0, i]
@@ -118,13 +118,8 @@ def _fit(terms: Floats, costs: Floats, size: int) -> tuple[Floats, Floats]:
 def _solution(system: Floats) -> Floats:
     """Solve a lower triangle for the row below it, in place. Empty unless positive definite."""
     size = system.shape[1]
-    for j in range(size):
-        pivot = system[j, j] - dot(system, j, system, j, j)
-        if not 0 < pivot < math.inf:
-            return np.empty(0)
-        system[j, j] = pivot = math.sqrt(pivot)
-        for i in range(j + 1, size + 1):
-            system[i, j] = (system[i, j] - dot(system, i, system, j, j)) / pivot
+    if not cholesky(system):
+        return np.empty(0)
     solution = np.empty(size)
     for i in range(size - 1, -1, -1):
         solution[i] = system[size, i] / system[i, i]

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 LOW, HIGH, DISCRETE, CATEGORICAL = range(4)
 """The rows of `Box.limits`."""
 
+FAR = 1e307
+"""Stands in for an infinite bound, so that no step overflows."""
+
 
 class Box(Space):
     """A product of `Real`, `Integer` and `Choice` coordinates, named or in order.
@@ -80,6 +83,11 @@ class Box(Space):
         """Bounds for continuous search, in which the end integers get a full cell each."""
         half = 0.5 * self.discrete
         return read_only(self.low - half), read_only(self.high + half)
+
+    @cached_property
+    def walls(self) -> Floats:
+        """The two rows of `padded`, kept within `FAR`."""
+        return read_only(np.clip(self.padded, -FAR, FAR))
 
     @cached_property
     def limits(self) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import streamopt as so
-from streamopt.evolution.variation import directed
+from streamopt.evolution.classic import directed
 from streamopt.problems.functions import ellipsoid, rastrigin, sphere
 from streamopt.support.compilation import jit
 from streamopt.support.draws import new_source

@@ -6,9 +6,9 @@ from hypothesis import given, strategies as st
 from scipy import stats
 
 import streamopt as so
-from streamopt.evolution.cholesky import condition_of, refreshed
-from streamopt.evolution.cma_rates import DECAY, SIGMA, rates_for
+from streamopt.evolution.cma_update import SIGMA, parameters
 from streamopt.problems.functions import ellipsoid, rosenbrock, sphere
+from streamopt.support.linalg import condition_of, updated_factor
 
 
 def cost_of(problem, **options):
@@ -19,9 +19,9 @@ def cost_of(problem, **options):
 
 
 def test_published_constants():
-    rates = rates_for(10, so.CMAES(sphere(10)).offspring)
-    assert 1 / np.sum(rates.weights[SIGMA] ** 2) == pytest.approx(3.16730, abs=1e-5)
-    assert rates.paths[SIGMA, DECAY] == pytest.approx(5.1673 / 18.1673, abs=1e-5)
+    weights, (rates,), _ = parameters(10, so.CMAES(sphere(10)).offspring)
+    assert 1 / np.sum(weights[SIGMA] ** 2) == pytest.approx(3.16730, abs=1e-5)
+    assert rates.c_sigma == pytest.approx(5.1673 / 18.1673, abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_factor_update_against_dense_algebra(size, seed, strength):
     change = strength * rng.normal(size=(size, size))
     change += change.T
     scales = np.ones(size)
-    unit = refreshed(factor, np.tril(change), scales, np.empty((0, size)))
+    unit = updated_factor(factor, np.tril(change), scales, np.empty((0, size)))
     relative = np.linalg.solve(factor, scales[:, None] * unit)
     applied = relative @ relative.T - np.eye(size)
     share = applied[0, 0] / change[0, 0]

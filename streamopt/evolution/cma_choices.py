@@ -1,4 +1,4 @@
-"""Unordered choices beside a Gaussian search: each keeps odds, which move towards the winners.
+"""Unordered choices in CMA-ES: each keeps odds, which move towards the winners.
 
 After Hamano et al. (2024), "CatCMA", but with a fixed learning rate.
 """
@@ -7,6 +7,9 @@ import numpy as np
 
 from streamopt.spaces.box import Box
 from streamopt.support.arrays import Floats
+
+_FASTEST = 0.3  # No one generation decides a choice.
+_EXPLORATION = 0.2  # The floors of all odds add up to this, so that most samples keep the winners.
 
 
 def even_odds(box: Box) -> Floats:
@@ -28,8 +31,8 @@ def learned(odds: Floats, options: Floats, weights: Floats) -> Floats:
     possible = odds > 0
     votes = np.tensordot(weights, options[:, :, None] == np.arange(odds.shape[1]), 1)
     counts = possible.sum(axis=1, keepdims=True)
-    rate = min(0.3, 0.5 / np.sqrt(counts.sum() * (weights @ weights) * len(odds)))
-    floor = 0.2 / (len(odds) * counts)
+    rate = min(_FASTEST, 0.5 / np.sqrt(counts.sum() * (weights @ weights) * len(odds)))
+    floor = _EXPLORATION / (len(odds) * counts)
     odds = possible * np.maximum((1 - rate) * odds + rate * votes, floor)
-    shares: Floats = odds / odds.sum(axis=1, keepdims=True)
-    return shares
+    normalised: Floats = odds / odds.sum(axis=1, keepdims=True)
+    return normalised

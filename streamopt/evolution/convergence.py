@@ -1,4 +1,4 @@
-"""What the snapshots of all evolution strategies share, and how a run knows that it is over."""
+"""How a run knows that it is over, and the snapshot that all four methods keep for that."""
 
 import math
 from collections.abc import Callable
@@ -6,10 +6,11 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import attrs
 
-from streamopt.core.population import Population, PopulationSnapshot
+from streamopt.core.population import PopulationSnapshot
 from streamopt.core.snapshot import CONVERGED
-from streamopt.evolution.frame import DEVIATION, WHOLE
+from streamopt.evolution.bounds import DEVIATION
 from streamopt.pipeline.stopping import max_evaluations, stalled
+from streamopt.spaces.box import DISCRETE
 from streamopt.support.arrays import Floats, Ints
 from streamopt.support.compilation import jitable, kernel
 from streamopt.support.ranking import outranks
@@ -25,6 +26,9 @@ Standing: TypeAlias = tuple[float, float, bool]
 
 _CREEP = 1e-10
 """A relative gain that is too small to count as progress."""
+
+_PLATEAU_PATIENCE = 100
+"""Flat generations for a run that began on a plateau, and may yet find its edge."""
 
 
 class stagnant(stalled):
@@ -60,6 +64,7 @@ class EvolutionSnapshot(PopulationSnapshot):
 
 @jitable(allocates=False)
 def standing(values: Floats, violations: Floats, sign: float, order: Ints) -> Standing:
+    """The `Standing` of a generation that `order` ranks from the best down."""
     best, middle, most = order[0], order[len(order) // 2], order[7 * len(order) // 10]
     if not sign * values[best] < math.inf:
         flat = True
@@ -68,6 +73,10 @@ def standing(values: Floats, violations: Floats, sign: float, order: Ints) -> St
     else:
         flat = _tie(values[best], values[most])
     return sign * values[middle], violations[middle], flat
+
+
+standing_of = kernel(standing)
+"""`standing`, to call from Python."""
 
 
 @jitable
@@ -85,20 +94,20 @@ def _tie(one: float, other: float) -> bool:
 
 
 @kernel
-def collapsed(genes: Floats, centre: Floats, limits: Floats, whole_too: bool) -> bool:
+def collapsed(genes: Floats, centre: Floats, limits: Floats, discrete_too: bool) -> bool:
     """Whether all genes are within rounding of the first row of `centre`, and some are real."""
     real = False
     for k in range(len(genes)):
-        for i in range(len(limits)):
-            if whole_too or not limits[i, WHOLE]:
-                if abs(genes[k, i] - centre[0, i]) > resolution(centre[0, i], limits[i, DEVIATION]):
+        for i in range(genes.shape[1]):
+            if discrete_too or not limits[DISCRETE, i]:
+                if abs(genes[k, i] - centre[0, i]) > resolution(centre[0, i], limits[DEVIATION, i]):
                     return False
-                real |= not limits[i, WHOLE] and limits[i, DEVIATION] > 0
+                real |= not limits[DISCRETE, i] and limits[DEVIATION, i] > 0
     return real
 
 
-def progress(snapshot: EvolutionSnapshot, stands: Standing, patience: int = 10) -> dict[str, Any]:
-    """The changes that a generation's standing brings. Staying flat is convergence."""
+def stagnation(snapshot: EvolutionSnapshot, stands: Standing, patience: int = 10) -> dict[str, Any]:
+    """The new record, or one more flat generation. `patience` of those is convergence."""
     cost, violation, flat = stands
     if outranks(cost + _CREEP * abs(cost), violation * (1 + _CREEP), *snapshot.record):
         iteration = snapshot.iteration + 1
@@ -107,13 +116,5 @@ def progress(snapshot: EvolutionSnapshot, stands: Standing, patience: int = 10) 
         return {}
     count = snapshot.flat_generations + 1
     if snapshot.record_iteration == 0:
-        patience = max(patience, 100)  # The run began on a plateau, and may yet find its edge.
+        patience = max(patience, _PLATEAU_PATIENCE)
     return {"flat_generations": count} | ({"status": CONVERGED} if count >= patience else {})
-
-
-def with_migrants(members: Population, migrants: Population) -> tuple[dict[str, Any], Ints]:
-    """The best of members and migrants, and their indices among the members then the migrants."""
-    pool = members.merge(migrants)
-    kept = pool.order()[: len(members)]
-    best = pool[kept]
-    return {"population": best.genes, "values": best.values, "violations": best.violations}, kept

@@ -11,12 +11,13 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from streamopt.core.snapshot import CONVERGED
-from streamopt.mixtures.arguments import settings
-from streamopt.mixtures.expectation import Densities
-from streamopt.mixtures.fitting import Contest
-from streamopt.mixtures.gaussian import GaussianEM
-from streamopt.mixtures.mixture import CORRELATED, Mixture, stacked, unstacked
-from streamopt.mixtures.starts import Guess
+from streamopt.mixtures.em import Expectation
+from streamopt.mixtures.fitting import Race
+from streamopt.mixtures.gaussian import GaussianEM, methods_for
+from streamopt.mixtures.kernels import CORRELATED
+from streamopt.mixtures.kmeans import Guess
+from streamopt.mixtures.mixture import Mixture
+from streamopt.mixtures.options import Options
 from streamopt.pipeline.stopping import max_iterations
 from streamopt.support.arrays import Floats, Ints
 
@@ -75,23 +76,22 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         rows = self._rows(X, reset=not is_warm, ensure_min_samples=max(2, self.n_components))
         seed = int(check_random_state(self.random_state).randint(2**31))
         drawn = "random" if self.init_params.startswith("random") else "k-means++"
-        (method,) = settings(
-            rows,
-            [self.n_components],
+        options = Options(
             covariance=self.covariance_type,
             weights=sample_weight,
             start=self.mixture_ if is_warm else drawn,
             tol=self.tol,
         )
+        (method,) = methods_for(rows, [self.n_components], options)
         if self.reg_covar:
             unfloored = attrs.evolve(method, regularization=0.0)
             method = _Ridged(**attrs.asdict(unfloored, recurse=False), ridge=self.reg_covar)
         start = method.start if is_warm else self._given_start(method, seed)
-        contest = Contest(seed, self.n_init, max_iterations(self.max_iter))
-        final = self.snapshot_ = contest.winner([attrs.evolve(method, start=start)])
+        race = Race(seed, self.n_init, max_iterations(self.max_iter))
+        final = self.snapshot_ = race.winner([attrs.evolve(method, start=start)])
         self._publish(final.best)
         self.converged_, self.n_iter_ = final.status == CONVERGED, final.iteration
-        self.lower_bound_ = final.best_value / method.survey.weight
+        self.lower_bound_ = final.best_value / method.summary.weight
         self.lower_bounds_ = [self.lower_bound_]
         if self.verbose:
             print(f"{final.status} at iteration {final.iteration}: {self.lower_bound_:.5f} a row")
@@ -144,7 +144,7 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
             if np.shape(self.means_init) != shape:
                 raise ValueError(f"means_init needs shape {shape}, not {np.shape(self.means_init)}")
             means = check_array(self.means_init, dtype=float, order="C", copy=True)
-            start = method.partitioned(Guess(means, method.survey.spread**2, 0.0))
+            start = method.partitioned(Guess(means, method.summary.spread**2, 0.0))
         weights = start.weights if self.weights_init is None else self.weights_init
         means = start.means if self.means_init is None else self.means_init
         if self.precisions_init is None:  # These may be singular, which the floor will mend.
@@ -170,8 +170,7 @@ class _Ridged(GaussianEM):
 
     ridge: float
 
-    def improved(self, mixture: Mixture, model: Densities, hard: bool) -> tuple[float, Mixture]:
-        value, fit = super().improved(mixture, model, hard)
+    def m_step(self, expectation: Expectation) -> Mixture:
+        fit = super().m_step(expectation)
         diagonal = np.eye(len(self.units)) if self.covariance in CORRELATED else 1.0
-        layers = stacked(fit) + self.ridge * diagonal
-        return value, unstacked(fit.weights, fit.means, layers, self.covariance)
+        return fit.changed(covariances=fit.covariances + self.ridge * diagonal)

@@ -1,12 +1,14 @@
-"""Expectation maximisation and Gaussian mixtures."""
+"""Expectation maximisation and Gaussian mixtures.
 
-from streamopt.mixtures.acceleration import accelerated
-from streamopt.mixtures.arguments import gaussian_mixture
+Read `em` for the step, then `gaussian` or `own_model` for a model's E-step and M-step.
+"""
+
 from streamopt.mixtures.em import EMSnapshot
 from streamopt.mixtures.fitting import fit_mixture
-from streamopt.mixtures.gaussian import MixtureSnapshot
+from streamopt.mixtures.gaussian import MixtureSnapshot, gaussian_mixture
 from streamopt.mixtures.mixture import Mixture
 from streamopt.mixtures.own_model import expectation_maximization
+from streamopt.mixtures.squarem import accelerated
 
 __all__ = [
     "EMSnapshot",

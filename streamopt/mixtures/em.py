@@ -1,25 +1,30 @@
 """Expectation maximisation (Dempster, Laird and Rubin 1977), whatever the model.
 
+The E-step takes expectations of what is hidden, under the current parameters. The M-step finds
+the parameters that those expectations make likeliest.
+
 A small gain proves little, since EM can crawl. Near a maximum its steps shrink by a steady rate,
 so the rest of the way is about step / (1 - rate). Convergence is judged on that.
 """
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import attrs
 
-from streamopt.core.snapshot import RUNNING, Snapshot, Status
+from streamopt.core.search import record_best
+from streamopt.core.snapshot import Snapshot, Status
 from streamopt.core.stream import Algorithm
+from streamopt.mixtures.squarem import FixedPointMap
 from streamopt.pipeline.stopping import max_evaluations
-from streamopt.support.arrays import Floats
-
-ROUNDING = 1e-13
-"""The relative error to allow in a log-likelihood."""
+from streamopt.support.values import FrozenDict
 
 DEFAULT_LIMIT = max_evaluations(10_000)
+
+_ROUNDING = 1e-13  # The relative error to allow in a log-likelihood.
+_MINUTE = 1e-4  # Of `tol`. With no gain, a step so short is rounding noise.
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -59,32 +64,38 @@ class EMSnapshot(Snapshot):
 E = TypeVar("E", bound=EMSnapshot)
 
 
-class EM(Algorithm[E]):
-    """The step that all models share. A model says what one visit to a point finds."""
+class Expectation(NamedTuple):
+    """What an E-step finds.
+
+    Attributes:
+        parameters: Where it was taken, after any mending by the model.
+        log_likelihood: That of `parameters`.
+        statistics: The expectations that the M-step needs.
+        violation: 1 if `parameters` are unsound, so that any sound ones outrank them.
+        fields: The model's own fields of the snapshot.
+    """
+
+    parameters: Any
+    log_likelihood: float
+    statistics: Any
+    violation: float = 0.0
+    fields: Mapping[str, Any] = FrozenDict()
+
+
+class EM(Algorithm[E], FixedPointMap[E]):
+    """The step that all models share. A model gives its E-step and its M-step."""
 
     tol: float
     invalid: ClassVar[Status]
     """The status of a run that meets a point with no finite log-likelihood."""
 
     @abstractmethod
-    def visit(self, parameters: Any, snapshot: E) -> dict[str, Any]:
-        """One E-step and one M-step, as the fields `current`, `current_value`, `proposed`..."""
+    def e_step(self, parameters: Any, snapshot: E) -> Expectation:
+        """The expectations under `parameters`, which the run reaches from `snapshot`."""
 
     @abstractmethod
-    def admitted(self, parameters: Any, snapshot: E) -> Any:
-        """`parameters` as a visit would take them, or None if they are no place to jump to."""
-
-    @abstractmethod
-    def flat(self, parameters: Any) -> Floats:
-        """`parameters` as one vector."""
-
-    @abstractmethod
-    def shaped(self, vector: Floats, like: Any) -> Any:
-        """The inverse of `flat`."""
-
-    @abstractmethod
-    def separation(self, parameters: Any, other: Any) -> float:
-        """A Euclidean distance, in units that `parameters` sets."""
+    def m_step(self, expectation: Expectation) -> Any:
+        """The parameters that maximise the expected log-likelihood."""
 
     @abstractmethod
     def verdict(self, snapshot: E) -> Status:
@@ -95,48 +106,67 @@ class EM(Algorithm[E]):
         """A run that still gains more has not converged, however short its steps."""
         return self.tol
 
-    def opening(self, parameters: Any, blank: E) -> E:
-        """The snapshot at iteration 0."""
-        found = self.visit(parameters, blank)
-        value = found["current_value"]
-        return blank.changed(
-            **found,
-            evaluations=blank.evaluations + 1,
-            best=found["current"],
-            best_value=value,
-            violation=float(bool(found.get("collapsed"))),
-            status=RUNNING if math.isfinite(value) else self.invalid,
-        )
+    def opening(self, start: Any, blank: E) -> E:
+        """The snapshot at iteration 0, which is a step from a blank one to `start`."""
+        return self.step(blank.changed(iteration=-1, proposed=start))
 
     def step(self, snapshot: E) -> E:
-        found = self.visit(snapshot.proposed, snapshot)
-        current, value = found["current"], found["current_value"]
-        found["iteration"] = snapshot.iteration + 1
-        found["evaluations"] = snapshot.evaluations + 1
-        if not math.isfinite(value):
-            return snapshot.changed(**found, status=self.invalid)
-        violation = 1.0 if found.get("collapsed") else 0.0
-        # Close to the limit the parameters still improve, though rounding hides the gain.
-        if violation < snapshot.violation or (
-            violation == snapshot.violation and value >= snapshot.best_value - ROUNDING * abs(value)
-        ):
-            found["best"] = current
-            if violation < snapshot.violation or value > snapshot.best_value:
-                found["best_value"], found["violation"] = value, violation
-                found["best_iteration"] = found["iteration"]
-        found["movement"] = movement = self.separation(current, snapshot.current)
-        rate = movement / snapshot.movement if movement < snapshot.movement else float(movement > 0)
-        rate = max(rate, snapshot.slowest_rate)
-        found["distance"] = movement / (1 - rate) if rate < 1 else math.inf
-        following = snapshot.changed(**found)
-        if self._has_settled(following, value - snapshot.current_value, rate):
-            return following.changed(status=self.verdict(following))
-        return following
+        expectation = self.e_step(snapshot.proposed, snapshot)
+        if not math.isfinite(expectation.log_likelihood):
+            return self._failed(snapshot, expectation)
+        proposed = self.m_step(expectation)
+        movement, distance, has_settled = self._convergence(snapshot, expectation)
+        current, value, _, violation, own = expectation
+        # Near the limit the parameters still improve, though rounding hides the gain.
+        is_tie = violation == snapshot.violation and _is_no_lower(value, snapshot.best_value)
+        following = record_best(
+            snapshot,
+            current,
+            value,
+            violation,
+            best=current if is_tie else snapshot.best,
+            current=current,
+            current_value=value,
+            proposed=proposed,
+            movement=movement,
+            distance=distance,
+            **own,
+        )
+        return following.changed(status=self.verdict(following)) if has_settled else following
 
-    def _has_settled(self, snapshot: E, gain: float, rate: float) -> bool:
+    def mapped(self, snapshot: E, point: Any) -> E | None:
+        current, value, _, _, own = expectation = self.e_step(point, snapshot)
+        if not math.isfinite(value):
+            return None
+        proposed = self.m_step(expectation)
+        return snapshot.changed(current=current, current_value=value, proposed=proposed, **own)
+
+    def is_no_worse(self, result: E, plain: E) -> bool:
+        return _is_no_lower(result.current_value, plain.current_value)
+
+    def _convergence(self, s: E, expectation: Expectation) -> tuple[float, float, bool]:
+        """The length of the step from `s`, the distance left, and whether the run has settled."""
+        if s.current is None:
+            return 0.0, math.inf, False
+        movement = self.separation(expectation.parameters, s.current, s)
+        rate = movement / s.movement if movement < s.movement else float(movement > 0)
+        rate = max(rate, s.slowest_rate)
+        distance = movement / (1 - rate) if rate < 1 else math.inf
+        gain = expectation.log_likelihood - s.current_value
         if gain > 0 or self.tol == 0:
-            return snapshot.distance <= self.tol and gain <= self.negligible_gain
+            return movement, distance, distance <= self.tol and gain <= self.negligible_gain
         # With no gain, steps that are minute or no longer shrink are rounding noise.
-        is_flat = -gain <= self.negligible_gain + ROUNDING * abs(snapshot.current_value)
-        is_minute = snapshot.movement <= 1e-4 * self.tol
-        return snapshot.distance <= self.tol or is_minute or (is_flat and rate >= 1)
+        is_flat = -gain <= self.negligible_gain + _ROUNDING * abs(expectation.log_likelihood)
+        is_noise = movement <= _MINUTE * self.tol or (is_flat and rate >= 1)
+        return movement, distance, distance <= self.tol or is_noise
+
+    def _failed(self, s: E, expectation: Expectation) -> E:
+        """The last snapshot. Its point is the best only if the run began there."""
+        current, value, _, violation, own = expectation
+        s = s.changed(current=current, current_value=value, proposed=current, **own)
+        claim = value if s.best is None else math.nan
+        return record_best(s, current, claim, violation, status=self.invalid)
+
+
+def _is_no_lower(value: float, other: float) -> bool:
+    return value >= other - _ROUNDING * abs(other)

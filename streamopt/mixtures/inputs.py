@@ -1,12 +1,17 @@
 """Data as users hold it, turned into arrays of numbers without copying what is large."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamopt.support.arrays import Array
 from streamopt.support.values import brief
+
+Data: TypeAlias = ArrayLike | Sequence[Any]
+"""An array, a data frame, a Dask array, or a list, which may hold None."""
 
 Names: TypeAlias = tuple[str, ...]
 
@@ -21,7 +26,7 @@ def is_dask(value: object) -> bool:
 def as_rows(data: Any) -> tuple[Any, Names]:
     """`data` as a 2-D array of any numeric type, and the names of its columns if it has any."""
     names = as_names(getattr(data, "columns", ()))
-    if _is_mixed_frame(data):  # As a whole it would become an array of Python objects.
+    if _is_mixed_frame(data):  # Taken at once, it would become an array of Python objects.
         series = enumerate(np.asarray(values) for _, values in data.items())
         data = np.stack([_numbers(column(names, j), values) for j, values in series], axis=1)
     rows = _array("data", data)

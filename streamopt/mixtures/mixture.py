@@ -7,12 +7,12 @@ from typing import Any, ClassVar, TypeAlias
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamopt.core.randomness import Seed, drawing, resolve_seed
-from streamopt.core.record import Record, assembled
-from streamopt.mixtures import correlated, independent
-from streamopt.mixtures.expectation import Densities, densities
+from streamopt.core.record import Record
 from streamopt.mixtures.inputs import (
+    Data,
     Names,
     as_names,
     as_rows,
@@ -22,7 +22,8 @@ from streamopt.mixtures.inputs import (
     per_row,
     refuse_infinity,
 )
-from streamopt.mixtures.tables import Block, block_size
+from streamopt.mixtures.kernels import CORRELATED, Densities, factorised, stacked
+from streamopt.mixtures.tables import RowBlock, block_size
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, Ints, read_only
 from streamopt.support.threads import map_blocks
@@ -30,20 +31,6 @@ from streamopt.support.threads import map_blocks
 RowWork: TypeAlias = Callable[[Densities, Floats], Array]
 
 COVARIANCE_TYPES = ("full", "diag", "spherical", "tied")
-CORRELATED = ("full", "tied")
-
-_STACKING: dict[str, Any] = {
-    "full": np.s_[...],
-    "diag": np.s_[:, None],
-    "spherical": np.s_[:, None, None],
-    "tied": np.s_[None],
-}
-_UNSTACKING: dict[str, Any] = {
-    "full": np.s_[...],
-    "diag": np.s_[:, 0],
-    "spherical": np.s_[:, 0, 0],
-    "tied": 0,
-}
 
 
 def covariance_shape(covariance_type: str, k: int, d: int) -> tuple[int, ...]:
@@ -79,9 +66,9 @@ class Mixture(Record):
 
     def __init__(
         self,
-        weights: Any,
-        means: Any,
-        covariances: Any,
+        weights: ArrayLike,
+        means: ArrayLike,
+        covariances: ArrayLike,
         covariance_type: str | None = None,
         columns: Iterable[str] = (),
     ) -> None:
@@ -113,39 +100,39 @@ class Mixture(Record):
             columns=names,
         )
 
-    def predict(self, data: Any) -> Ints:
-        """The likeliest component of each row."""
+    def predict(self, data: Data) -> Ints:
+        """The likeliest component of each row of `data`."""
         return self._by_row(data, lambda model, rows: model.joint(rows).argmax(axis=0), np.int64)
 
-    def predict_proba(self, data: Any) -> Floats:
-        """The responsibilities: the probability of each component for each row, shape (n, k)."""
+    def predict_proba(self, data: Data) -> Floats:
+        """The responsibilities: each component's probability for each row of `data`, as (n, k)."""
         return self._by_row(
             data, lambda model, rows: model.posterior(rows)[1].T, float, len(self.weights)
         )
 
-    def score_samples(self, data: Any) -> Floats:
-        """The log-density of each row, or of its observed part."""
+    def score_samples(self, data: Data) -> Floats:
+        """The log-density of each row of `data`, or of its observed part."""
         return self._by_row(data, lambda model, rows: model.posterior(rows)[0], float)
 
-    def log_likelihood(self, data: Any, weights: Any = None) -> float:
-        """The total log-likelihood of `data`."""
+    def log_likelihood(self, data: Data, weights: Data | None = None) -> float:
+        """The total log-likelihood of `data`, whose rows count `weights` times."""
         return self._weighed(data, weights)[0]
 
-    def bic(self, data: Any, weights: Any = None) -> float:
-        """The Bayesian information criterion. Lower is better.
+    def bic(self, data: Data, weights: Data | None = None) -> float:
+        """The Bayesian information criterion on `data`. Lower is better.
 
         `weights` count as repeats. If they average under 1, they are first scaled to average 1.
         """
         value, weight, count = self._weighed(data, weights)
         return 2 * (bic_penalty(self, weight, count) - value) * max(count / weight, 1)
 
-    def aic(self, data: Any, weights: Any = None) -> float:
-        """The Akaike information criterion. Lower is better. `weights` are as for `bic`."""
+    def aic(self, data: Data, weights: Data | None = None) -> float:
+        """Akaike's information criterion on `data`. Lower is better. For `weights`, see `bic`."""
         value, weight, count = self._weighed(data, weights)
         return 2 * self.free_parameters - 2 * value * max(count / weight, 1)
 
     def sample(self, n: int = 1, seed: Seed = None) -> tuple[Floats, Ints]:
-        """`n` independent rows, and the component that each came from."""
+        """`n` independent rows, which `seed` fixes, and the component that each came from."""
         (k, d), n = self.means.shape, checks.whole("n", n)
         checks.fits_in_memory(f"a sample of {n:,} rows", 16 * n * (d + 1), "draw it in parts")
         with drawing(resolve_seed(seed), 0) as rng:
@@ -167,7 +154,7 @@ class Mixture(Record):
             spreads = spreads // d * (d + 1) // 2
         return int(k - 1 + k * d + spreads)
 
-    def _weighed(self, data: Any, weights: Any) -> tuple[float, float, int]:
+    def _weighed(self, data: Data, weights: Any) -> tuple[float, float, int]:
         """The log-likelihood, the total weight, and the number of rows that have any."""
         scores = self.score_samples(data)
         if weights is None:
@@ -211,16 +198,16 @@ class Mixture(Record):
         """`work` on rows in memory, which begin at row `first` of the user's table."""
         d = self.means.shape[1]
         result: Array = np.empty((len(rows), *shape), dtype)
-        model = functools.cache(lambda gaps: factorised(self, np.ones(d), gaps)[0])
+        model = functools.cache(lambda missing: factorised(self, np.ones(d), missing)[0])
 
-        def fill(block: Block) -> None:
+        def fill(block: RowBlock) -> None:
             start, part = block.clean()[:2]
-            gaps = not np.isfinite(part).all()
-            if gaps:
+            missing = not np.isfinite(part).all()
+            if missing:
                 refuse_infinity(part, first + start, names)
-            result[start : start + len(part)] = work(model(gaps), part)
+            result[start : start + len(part)] = work(model(missing), part)
 
-        map_blocks(fill, Block(0, rows).split(block_size(d)))
+        map_blocks(fill, RowBlock(0, rows).split(block_size(d)))
         return result
 
 
@@ -232,38 +219,6 @@ def bic_penalty(mixture: Mixture, weight: float, count: int) -> float:
     """
     rows = max(weight, count)
     return mixture.free_parameters * math.log(rows) / 2 * (weight / rows)
-
-
-def stacked(mixture: Mixture) -> Floats:
-    """The covariances with three axes, as `maximisation` describes."""
-    layers: Floats = mixture.covariances[_STACKING[mixture.covariance_type]]
-    return layers
-
-
-def unstacked(
-    weights: Floats, means: Floats, layers: Floats, covariance_type: str, columns: Names = ()
-) -> Mixture:
-    """A mixture that takes over these arrays, unchecked."""
-    for array in (weights, means, layers):
-        read_only(array)
-    return assembled(
-        Mixture,
-        {
-            "weights": weights,
-            "means": means,
-            "covariances": layers[_UNSTACKING[covariance_type]],
-            "covariance_type": covariance_type,
-            "columns": columns,
-        },
-    )
-
-
-def factorised(mixture: Mixture, units: Floats, gaps: bool) -> tuple[Densities, float]:
-    """The mixture as the kernels take it, and its tightness: see `correlated.factorise`."""
-    kind = mixture.covariance_type
-    factorise = correlated.factorise if kind in CORRELATED else independent.factorise
-    factors, peaks, tightness = factorise(mixture.weights, stacked(mixture), units)
-    return densities(kind, mixture.means, factors, peaks, gaps and tightness < math.inf), tightness
 
 
 def _read_type(covariances: Floats, k: int, d: int, given: str | None) -> str:

@@ -10,20 +10,24 @@ import numpy as np
 
 from streamopt.core.snapshot import CONVERGED, Run, Status
 from streamopt.core.stream import Stream
-from streamopt.mixtures.em import EM, EMSnapshot
+from streamopt.mixtures.em import EM, EMSnapshot, Expectation
 from streamopt.mixtures.parameters import flat, frozen, shaped, thawed
 from streamopt.support import checks
 from streamopt.support.arrays import Floats
 from streamopt.support.values import brief
 
+_NOISE = 1e-9  # A relative fall that rounding in a user's sums could explain.
+
 
 @attrs.frozen(eq=False)
 class OwnModel(EM[EMSnapshot]):
+    """The settings of `expectation_maximization`."""
+
     snapshot_type = EMSnapshot
     invalid = Status.NO_VALID_VALUE
 
-    e_step: Callable[[Any], tuple[Any, float]]
-    m_step: Callable[[Any], Any]
+    expect: Callable[[Any], tuple[Any, float]]
+    maximise: Callable[[Any], Any]
     start: Any
     valid: Callable[[Any], bool] | None
     tol: float
@@ -34,38 +38,41 @@ class OwnModel(EM[EMSnapshot]):
     def first(self, seed: Any) -> EMSnapshot:
         return self.opening(self.start, EMSnapshot(run=self.describe(seed)))
 
-    def visit(self, parameters: Any, snapshot: EMSnapshot) -> dict[str, Any]:
+    def e_step(self, parameters: Any, snapshot: EMSnapshot) -> Expectation:
         parameters = frozen(parameters)
-        result = self.e_step(thawed(parameters))
+        result = self.expect(thawed(parameters))
         if not (isinstance(result, tuple) and len(result) == 2 and _is_number(result[1])):
             raise TypeError(
                 f"e_step must return (expectations, log-likelihood), not {brief(result)}"
             )
         value = math.nan if _holds_nan(parameters) else float(result[1])
-        proposed = frozen(self.m_step(result[0])) if math.isfinite(value) else parameters
-        if len(flat(proposed)) != len(flat(parameters)):
-            raise TypeError(f"m_step must return parameters like the start, not {brief(proposed)}")
-        return {"current": parameters, "current_value": value, "proposed": proposed}
+        return Expectation(parameters, value, statistics=result[0])
 
-    def admitted(self, parameters: Any, snapshot: EMSnapshot) -> Any:
-        if _holds_nan(parameters):
+    def m_step(self, expectation: Expectation) -> Any:
+        proposed = frozen(self.maximise(expectation.statistics))
+        if len(flat(proposed)) != len(flat(expectation.parameters)):
+            raise TypeError(f"m_step must return parameters like the start, not {brief(proposed)}")
+        return proposed
+
+    def admitted(self, point: Any, snapshot: EMSnapshot) -> Any:
+        if _holds_nan(point):
             return None
         if self.valid is not None:
-            return parameters if self.valid(thawed(parameters)) else None
+            return point if self.valid(thawed(point)) else None
         # Past 0 or 1, a variance or a probability may still give a finite, higher likelihood.
         start, here, there = (
-            np.digitize(flat(each), [0, 1]) for each in (self.start, snapshot.current, parameters)
+            np.digitize(flat(each), [0, 1]) for each in (self.start, snapshot.current, point)
         )
-        return None if ((start == here) & (here != there)).any() else parameters
+        return None if ((start == here) & (here != there)).any() else point
 
-    def flat(self, parameters: Any) -> Floats:
-        return flat(parameters)
+    def flat(self, point: Any) -> Floats:
+        return flat(point)
 
     def shaped(self, vector: Floats, like: Any) -> Any:
         return shaped(vector, like)
 
-    def separation(self, parameters: Any, other: Any) -> float:
-        here, there = flat(parameters), flat(other)
+    def separation(self, point: Any, other: Any, snapshot: EMSnapshot) -> float:
+        here, there = flat(point), flat(other)
         # The start's size keeps a parameter that tends to zero from never settling.
         size = np.abs([here, there, flat(self.start)]).max(axis=0)
         moved = here != there  # The logarithm of a probability may settle at -inf.
@@ -75,7 +82,7 @@ class OwnModel(EM[EMSnapshot]):
 
     def verdict(self, snapshot: EMSnapshot) -> Status:
         fall = snapshot.best_value - snapshot.current_value
-        return Status.DIVERGED if fall > 1e-9 * abs(snapshot.best_value) + self.tol else CONVERGED
+        return Status.DIVERGED if fall > _NOISE * abs(snapshot.best_value) + self.tol else CONVERGED
 
 
 def _holds_nan(parameters: Any) -> bool:
@@ -104,6 +111,9 @@ def expectation_maximization(
         valid: Whether parameters are allowed. `accelerated` jumps only to those that are. By
             default it takes no number across 0 or 1, unless EM itself has done so.
         tol: Converge when the estimated relative distance to the limit is at most this.
+
+    Returns:
+        The stream, which has called neither function yet.
     """
     start = frozen(start)
     if not (len(flat(start)) and np.isfinite(flat(start)).all()):

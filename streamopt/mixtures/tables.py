@@ -21,13 +21,15 @@ from streamopt.support.threads import map_blocks, thread_count, threads
 ABSENT = read_only(np.empty(0))
 """Stands for weights or labels that were not given."""
 
+LARGEST_BLOCK = 8192  # Rows. Wide tables have fewer, so that a block stays in the cache.
+
 _COPIED_UP_TO = 2**22  # Numbers, which take 32 MiB.
 _RESULTS_HELD = 2**25  # Bytes of blocks' results that may wait to be added.
-_FAN_IN = 16
-_CHECKED_EVERY = 127
+_FAN_IN = 16  # Results that one Dask task adds. A power of two keeps the tree's shape.
+_CHECKED_EVERY = 127  # Rows between those in the CRC. A prime falls in step with few patterns.
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """Consecutive rows, and the index of the first. A row with no label has -1 or NaN."""
 
     start: int
@@ -35,39 +37,39 @@ class Block(NamedTuple):
     weights: Floats = ABSENT
     labels: Floats = ABSENT
 
-    def split(self, size: int) -> list["Block"]:
+    def split(self, size: int) -> list["RowBlock"]:
         return [
-            Block(self.start + at, *(each[at : at + size] for each in self[1:]))
+            RowBlock(self.start + at, *(each[at : at + size] for each in self[1:]))
             for at in range(0, len(self.rows), size)
         ]
 
-    def take(self, indices: Array) -> "Block":
+    def take(self, indices: Array) -> "RowBlock":
         arrays = (read_only(each.take(indices, axis=0)) if len(each) else each for each in self[1:])
-        return Block(self.start, *arrays)
+        return RowBlock(self.start, *arrays)
 
-    def weighty(self) -> "Block":
+    def weighty(self) -> "RowBlock":
         """The rows whose weight is above zero. The others may hold anything."""
         if not len(self.weights) or self.weights.all():
             return self
         return self.take(np.flatnonzero(self.weights))
 
-    def clean(self, copy: bool | None = None) -> "Block":
+    def clean(self, copy: bool | None = None) -> "RowBlock":
         """The block in the one form that kernels take: read-only, contiguous float64."""
-        return Block(self.start, *(_clean(each, copy) for each in self[1:]))
+        return RowBlock(self.start, *(_clean(each, copy) for each in self[1:]))
 
 
-Work: TypeAlias = Callable[[Block], tuple[Any, ...]]
+Work: TypeAlias = Callable[[RowBlock], tuple[Any, ...]]
 
 
 def block_size(columns: int) -> int:
-    return min(8192, max(1024, 2**17 >> columns.bit_length()))
+    return min(LARGEST_BLOCK, max(1024, 2**17 >> columns.bit_length()))
 
 
 class Table:
     """A small table, held as a private copy."""
 
-    def __init__(self, whole: Block) -> None:
-        self.blocks = whole.clean(copy=True).split(block_size(whole.rows.shape[1]))
+    def __init__(self, all_rows: RowBlock) -> None:
+        self.blocks = all_rows.clean(copy=True).split(block_size(all_rows.rows.shape[1]))
 
     def total(self, work: Work) -> tuple[Any, ...]:
         """The sum over blocks of the tuples that `work` returns. Lists add by joining."""
@@ -79,8 +81,8 @@ class BorrowedTable(Table):
 
     _checksum: int | None = None
 
-    def __init__(self, whole: Block) -> None:
-        self.blocks = whole.split(block_size(whole.rows.shape[1]))
+    def __init__(self, all_rows: RowBlock) -> None:
+        self.blocks = all_rows.split(block_size(all_rows.rows.shape[1]))
 
     def total(self, work: Work) -> tuple[Any, ...]:
         *total, checksum = self._summed(functools.partial(_with_checksum, work))
@@ -99,10 +101,10 @@ class BorrowedTable(Table):
 class DaskTable(BorrowedTable):
     """Chunks of 2**j blocks, no larger than the user's. A cluster keeps them on its workers."""
 
-    def __init__(self, whole: Block) -> None:
+    def __init__(self, all_rows: RowBlock) -> None:
         import dask.array
 
-        rows: Any = whole.rows
+        rows: Any = all_rows.rows
         size = block_size(rows.shape[1])
         size <<= max(0, (max(rows.chunks[0]) // size).bit_length() - 1)
         starts = range(0, len(rows), size)
@@ -110,9 +112,9 @@ class DaskTable(BorrowedTable):
             dask.array.asarray(each).rechunk((size, -1)[: each.ndim]).to_delayed().ravel()
             if len(each)
             else [ABSENT] * len(starts)
-            for each in whole[1:]
+            for each in all_rows[1:]
         ]
-        self._chunks = [dask.delayed(Block)(*each) for each in zip(starts, *parts, strict=True)]
+        self._chunks = [dask.delayed(RowBlock)(*each) for each in zip(starts, *parts, strict=True)]
         self._scheduler = dask.base.get_scheduler()
         client: Any = getattr(self._scheduler, "__self__", None)
         if hasattr(client, "persist"):
@@ -128,12 +130,12 @@ class DaskTable(BorrowedTable):
         return tuple(level[0].compute(scheduler=self._scheduler))
 
 
-def table_of(whole: Block) -> Table:
-    if is_dask(whole.rows):
-        return DaskTable(whole)
-    whole = Block(whole.start, *map(np.asarray, whole[1:]))
-    is_small = sum(each.size for each in whole[1:]) <= _COPIED_UP_TO
-    return Table(whole) if is_small else BorrowedTable(whole)
+def table_of(all_rows: RowBlock) -> Table:
+    if is_dask(all_rows.rows):
+        return DaskTable(all_rows)
+    all_rows = RowBlock(all_rows.start, *map(np.asarray, all_rows[1:]))
+    is_small = sum(each.size for each in all_rows[1:]) <= _COPIED_UP_TO
+    return Table(all_rows) if is_small else BorrowedTable(all_rows)
 
 
 def _clean(array: Array, copy: bool | None) -> Floats:
@@ -141,7 +143,7 @@ def _clean(array: Array, copy: bool | None) -> Floats:
     return read_only(clean.view() if clean.flags.aligned else clean.copy())
 
 
-def _with_checksum(work: Work, block: Block) -> tuple[Any, ...]:
+def _with_checksum(work: Work, block: RowBlock) -> tuple[Any, ...]:
     block = block.clean()
     # A sum sees an edit anywhere, but not a shuffle or a change of signs. A few rows' CRC does.
     checksum = sum(
@@ -152,7 +154,7 @@ def _with_checksum(work: Work, block: Block) -> tuple[Any, ...]:
     return *work(block), checksum * (block.start + 1)
 
 
-def _sum_over(blocks: list[Block], work: Work) -> tuple[Any, ...]:
+def _sum_over(blocks: list[RowBlock], work: Work) -> tuple[Any, ...]:
     def results() -> Iterable[tuple[Any, ...]]:
         done, batch = 0, 4 * thread_count()
         while done < len(blocks):
@@ -177,6 +179,6 @@ def _add(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(operator.add, left, right))
 
 
-def _chunk_total(chunk: Block, work: Work) -> tuple[Any, ...]:
+def _chunk_total(chunk: RowBlock, work: Work) -> tuple[Any, ...]:
     with threads(1):  # Dask already runs a task on each core.
         return _sum_over(chunk.split(block_size(chunk.rows.shape[1])), work)

@@ -8,14 +8,18 @@ from matplotlib.colors import to_rgba_array
 
 from streamopt.core.snapshot import Snapshot
 from streamopt.mixtures import Mixture
-from streamopt.mixtures.inputs import as_rows
-from streamopt.mixtures.mixture import CORRELATED, stacked
+from streamopt.mixtures.inputs import Data, as_rows
+from streamopt.mixtures.kernels import CORRELATED, stacked
 from streamopt.plot.canvas import axes, ellipse, literal, pair, refusal, some
 from streamopt.support.arrays import Floats
 
 
 def mixture(
-    fit: Snapshot | Mixture, data: Any = None, ax: Axes | None = None, *, columns: Any = None
+    fit: Snapshot | Mixture,
+    data: Data | None = None,
+    ax: Axes | None = None,
+    *,
+    columns: Any = None,
 ) -> Axes:
     """Draw each component's ellipses at one and two deviations, or in one dimension its density.
 
@@ -24,6 +28,9 @@ def mixture(
         data: Rows to draw in the colour of their likeliest component; a sample, if they are many.
         ax: Where to draw.
         columns: Two positions, or names in a data frame; by default the first two.
+
+    Returns:
+        The axes.
     """
     model = fit.best if isinstance(fit, Snapshot) else fit
     if not isinstance(model, Mixture):
@@ -68,6 +75,6 @@ def _densities(ax: Axes, model: Mixture, rows: Floats | None, colours: Floats) -
     # A grid around each component, so that a narrow one is not stepped over.
     grid = np.unique(model.means + np.sqrt(_marginals(model, [0])[:, 0]) * np.linspace(-4, 4, 101))
     total = np.exp(model.score_samples(grid))
-    for share, colour in zip(model.predict_proba(grid).T, colours, strict=True):
-        ax.plot(grid, share * total, color=colour)
+    for responsibility, colour in zip(model.predict_proba(grid).T, colours, strict=True):
+        ax.plot(grid, responsibility * total, color=colour)
     ax.plot(grid, total, "--", color="0.15", linewidth=1)

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 import streamopt as so
 from tests.benchmarks.harness import compare, main
-from tests.mixtures.shared import plain_start, with_gaps
+from tests.mixtures.shared import plain_start, with_missing
 
 warnings.simplefilter("ignore", ConvergenceWarning)
 
@@ -190,7 +190,7 @@ def missing(options):
         start = warmed(rows, 8)
         compare(
             f"10% missing against complete rows, d=8, means {distance} deviations apart",
-            our_iterations(with_gaps(rows, 0.1), start, 3),
+            our_iterations(with_missing(rows, 0.1), start, 3),
             {"complete": our_iterations(rows, start, 3)},
             target=0.2,
             unit="iteration",

@@ -26,7 +26,7 @@ def blobs(n, d, k, apart=2.0, seed=0):
     return apart * rng.normal(size=(k, d))[labels] + noise, labels
 
 
-def with_gaps(rows, share=0.2, seed=0):
+def with_missing(rows, share=0.2, seed=0):
     return np.where(np.random.default_rng(seed).random(rows.shape) < share, np.nan, rows)
 
 

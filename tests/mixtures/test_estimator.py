@@ -7,7 +7,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 
 from streamopt.sklearn import GaussianMixture
-from tests.mixtures.shared import TYPES, blobs, plain_start, with_gaps
+from tests.mixtures.shared import TYPES, blobs, plain_start, with_missing
 
 ROWS = blobs(400, 3, 3, apart=3, seed=1)[0]
 
@@ -55,8 +55,8 @@ def test_warm_start_carries_on():
     assert bounds[0] < bounds[1] < bounds[2]
 
 
-def test_a_grid_search_on_a_frame_with_gaps_finds_k():
-    frame = pd.DataFrame(with_gaps(ROWS, 0.05), columns=list("xyz"))
+def test_a_grid_search_on_a_frame_with_missing_values_finds_k():
+    frame = pd.DataFrame(with_missing(ROWS, 0.05), columns=list("xyz"))
     search = GridSearchCV(GaussianMixture(random_state=0), {"n_components": [1, 3]}, cv=2).fit(
         frame
     )

@@ -19,14 +19,14 @@ from tests.mixtures.shared import (
     matrices,
     nth,
     plain_start,
-    with_gaps,
+    with_missing,
 )
 
 
-def from_shares(rows, shares, start):
+def m_step_from(rows, responsibilities, start):
     """The textbook M-step for full covariances, one row at a time, with conditional moments."""
     means, covariances = [], []
-    for mean, matrix, share in zip(start.means, matrices(start), shares.T, strict=True):
+    for mean, matrix, share in zip(start.means, matrices(start), responsibilities.T, strict=True):
         filled, extra = rows.copy(), np.zeros(matrix.shape)
         for row, weight in zip(filled, share, strict=True):
             gap = np.isnan(row)
@@ -35,7 +35,10 @@ def from_shares(rows, shares, start):
             extra[np.ix_(gap, gap)] += weight * (matrix[gap][:, gap] - slope @ matrix[~gap][:, gap])
         means.append(np.average(filled, axis=0, weights=share))
         covariances.append(np.cov(filled.T, aweights=share, bias=True) + extra / share.sum())
-    weights, covariances = shares.sum(axis=0) / shares.sum(), np.array(covariances)
+    weights, covariances = (
+        responsibilities.sum(axis=0) / responsibilities.sum(),
+        np.array(covariances),
+    )
     variances = np.diagonal(covariances, axis1=1, axis2=2)
     reduced = {
         "full": covariances,
@@ -78,9 +81,9 @@ def test_follows_scikit_learn_for_twenty_iterations(covariance, n, d, k):
 
 
 @pytest.mark.parametrize("covariance", TYPES)
-@pytest.mark.parametrize("gaps", [0, 0.2])
-def test_integer_weights_equal_repeated_rows(covariance, gaps):
-    rows = with_gaps(blobs(200, 3, 3)[0], gaps)
+@pytest.mark.parametrize("missing", [0, 0.2])
+def test_integer_weights_equal_repeated_rows(covariance, missing):
+    rows = with_missing(blobs(200, 3, 3)[0], missing)
     counts = np.random.default_rng(1).integers(4, size=200)
     weighted, repeated = (
         nth(so.gaussian_mixture(data, 3, covariance=covariance, weights=weights, seed=2), 10)
@@ -102,13 +105,13 @@ def test_the_size_of_the_weights_does_not_matter():
 @pytest.mark.parametrize(("d", "share"), [(2, 0.3), (7, 0.4), (70, 0.05)])
 def test_missing_values_take_the_exact_step(covariance, d, share):
     complete = blobs(300, d, 2, apart=1 / np.sqrt(d))[0]
-    rows = with_gaps(complete, share)
+    rows = with_missing(complete, share)
     rows[5] = np.nan
     stream = so.gaussian_mixture(rows, 2, start=plain_start(complete, 2, covariance))
     before, after = islice(stream, 1, 3)
     densities = joint(before.best, rows)
     assert before.best_value == pytest.approx(special.logsumexp(densities, axis=1).sum(), rel=1e-12)
-    assert_close(after.best, from_shares(rows, special.softmax(densities, axis=1), before.best))
+    assert_close(after.best, m_step_from(rows, special.softmax(densities, axis=1), before.best))
 
 
 def test_values_missing_at_random_leave_no_bias():
@@ -126,7 +129,7 @@ def test_hard_assignment_climbs_the_classification_likelihood(covariance):
         densities = joint(before.best, rows)
         assert before.best_value == pytest.approx(densities.max(axis=1).sum())
         assert_close(
-            after.best, from_shares(rows, np.eye(3)[densities.argmax(axis=1)], before.best)
+            after.best, m_step_from(rows, np.eye(3)[densities.argmax(axis=1)], before.best)
         )
     assert after.status == "converged"
 
@@ -135,7 +138,7 @@ def test_hard_assignment_climbs_the_classification_likelihood(covariance):
 def test_known_labels_give_the_closed_form(covariance):
     rows, labels = blobs(300, 3, 3, apart=0.5)
     stream = so.gaussian_mixture(rows, 3, covariance=covariance, labels=labels)
-    expected = from_shares(rows, np.eye(3)[labels], plain_start(rows, 3, covariance))
+    expected = m_step_from(rows, np.eye(3)[labels], plain_start(rows, 3, covariance))
     assert_close(next(stream).best, expected)
     assert so.solve(stream).iteration < 6
 
@@ -147,7 +150,7 @@ def test_partial_labels_pin_their_rows():
     allowed = (labels[:, None] == np.arange(3)) | (labels[:, None] < 0)
     densities = np.where(allowed, joint(before.best, rows), -np.inf)
     assert before.best_value == pytest.approx(special.logsumexp(densities, axis=1).sum())
-    assert_close(after.best, from_shares(rows, special.softmax(densities, axis=1), before.best))
+    assert_close(after.best, m_step_from(rows, special.softmax(densities, axis=1), before.best))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -187,7 +190,7 @@ def test_distance_estimates_the_way_left():
     rows = so.Mixture([0.7, 0.3], [0, 2], [1, 1]).sample(2000, seed=0)[0]
     stream = so.gaussian_mixture(rows, 2, seed=0, tol=1e-3)
     early, limit = so.solve(stream), so.solve(so.gaussian_mixture(rows, 2, seed=0, tol=1e-9))
-    left = stream.algorithm.separation(early.best, limit.best)
+    left = stream.algorithm.separation(early.best, limit.best, early)
     assert early.movement < left / 50
     assert early.distance == pytest.approx(left, rel=0.1)
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import streamopt as so
-from streamopt.mixtures import shares, tables
+from streamopt.mixtures import kernels, tables
 from streamopt.support.arrays import read_only
-from tests.mixtures.shared import assert_close, blobs, nth, plain_start, with_gaps
+from tests.mixtures.shared import assert_close, blobs, nth, plain_start, with_missing
 
 ROWS, CLASSES = blobs(60_000, 3, 3, apart=3)
 
@@ -71,7 +71,7 @@ def test_a_change_to_a_large_table_is_caught(nothing_is_copied, changed):
 
 @pytest.mark.parametrize("chunks", [(60_000, 3), (7001, 2), (20_000, 1)])
 def test_dask_chunks_do_not_show_in_the_snapshots(chunks):
-    rows = with_gaps(ROWS, 0.05)
+    rows = with_missing(ROWS, 0.05)
     weights, labels = np.arange(len(rows)) % 3, np.where(rows[:, 0] > 6, CLASSES, -1)
     lazy = opening(da.from_array(rows, chunks), weights=da.from_array(weights, 999), labels=labels)
     assert lazy == opening(rows, weights=weights, labels=labels)
@@ -130,7 +130,9 @@ def test_blocks_stay_on_the_workers_and_outlive_a_killed_one(dask_client, tmp_pa
 def test_where_arrays_lie_in_memory_does_not_change_a_sum():
     joint, space = 3 * np.random.default_rng(0).normal(size=(3, 8192)), np.empty(8200)
     far, near = (
-        shares.normalise(joint.copy(), space[8:], weights, tables.ABSENT, False, shares.NEGLIGIBLE)
+        kernels.normalise(
+            joint.copy(), space[8:], weights, tables.ABSENT, False, kernels.NEGLIGIBLE
+        )
         for weights in (tables.ABSENT, read_only(space[:0]))
     )
     assert far == near
@@ -139,7 +141,7 @@ def test_where_arrays_lie_in_memory_does_not_change_a_sum():
 @pytest.mark.parametrize("change", [np.negative, np.fliplr, np.flipud])
 def test_a_borrowed_table_notices_changes_that_keep_its_sum(change):
     rows = ROWS[:1000].copy()
-    table = tables.BorrowedTable(tables.Block(0, rows))
+    table = tables.BorrowedTable(tables.RowBlock(0, rows))
     table.total(lambda block: (0,))
     rows[:] = change(rows)
     with pytest.raises(RuntimeError, match="changed during the run"):
@@ -147,7 +149,7 @@ def test_a_borrowed_table_notices_changes_that_keep_its_sum(change):
 
 
 def test_dask_chunks_may_be_masked_or_empty_and_errors_count_rows_from_the_top():
-    rows = with_gaps(ROWS[:900], 0.1)
+    rows = with_missing(ROWS[:900], 0.1)
     masked = da.ma.masked_equal(da.from_array(np.nan_to_num(rows), (300, 3)), 0)
     assert opening(masked) == opening(rows)
     mixture = opening(rows)[0].best

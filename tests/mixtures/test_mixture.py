@@ -8,7 +8,7 @@ from scipy import special
 from sklearn.mixture import GaussianMixture
 
 import streamopt as so
-from tests.mixtures.shared import TYPES, blobs, joint, matrices, with_gaps
+from tests.mixtures.shared import TYPES, blobs, joint, matrices, with_missing
 
 
 def fitted(covariance, d=3, k=4):
@@ -17,14 +17,19 @@ def fitted(covariance, d=3, k=4):
 
 
 @pytest.mark.parametrize("covariance", TYPES)
-@pytest.mark.parametrize(("d", "k", "gaps"), [(1, 2, 0.1), (3, 4, 0), (5, 3, 0.3), (21, 10, 0)])
-def test_scores_and_predictions_match_scipy(covariance, d, k, gaps):
+@pytest.mark.parametrize(("d", "k", "missing"), [(1, 2, 0.1), (3, 4, 0), (5, 3, 0.3), (21, 10, 0)])
+def test_scores_and_predictions_match_scipy(covariance, d, k, missing):
     rows, mixture = fitted(covariance, d, k)
-    rows = with_gaps(rows * 2, gaps)
+    rows = with_missing(rows * 2, missing)
     expected = joint(mixture, rows)
-    scores, shares = special.logsumexp(expected, axis=1), special.softmax(expected, axis=1)
+    scores, responsibilities = (
+        special.logsumexp(expected, axis=1),
+        special.softmax(expected, axis=1),
+    )
     np.testing.assert_allclose(mixture.score_samples(rows), scores, rtol=1e-12, atol=1e-12)
-    np.testing.assert_allclose(mixture.predict_proba(rows), shares, rtol=1e-10, atol=1e-300)
+    np.testing.assert_allclose(
+        mixture.predict_proba(rows), responsibilities, rtol=1e-10, atol=1e-300
+    )
     assert np.array_equal(mixture.predict(rows), expected.argmax(axis=1))
 
 

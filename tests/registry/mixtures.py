@@ -3,7 +3,7 @@ import numpy as np
 import streamopt as so
 from examples import poisson_mixture
 from streamopt.testing import Subject
-from tests.mixtures.shared import TYPES, blobs, joint, log_likelihood, matrices, with_gaps
+from tests.mixtures.shared import TYPES, blobs, joint, log_likelihood, matrices, with_missing
 
 ROWS, LABELS = blobs(240, 3, 3)
 
@@ -46,7 +46,7 @@ SUBJECTS = {
         assignment="hard",
         start="random",
     ),
-    "missing values": gaussian(with_gaps(ROWS), steps=3),
+    "missing values": gaussian(with_missing(ROWS), steps=3),
     "accelerated": gaussian(ROWS, so.accelerated()),
     "many blocks": gaussian(blobs(20_000, 3, 3)[0], steps=2),
     "own model": poisson(),

@@ -8,19 +8,19 @@ import numpy as np
 
 from streamopt.core.randomness import drawing
 from streamopt.mixtures.inputs import Names, column, refuse_infinity
-from streamopt.mixtures.tables import Block, Table
+from streamopt.mixtures.tables import RowBlock, Table
 from streamopt.support.arrays import Bools, Floats, digest
 
 
 @attrs.frozen(eq=False)
-class Survey:
+class DataSummary:
     """A summary of a table.
 
     Attributes:
         weight: The total weight of the rows.
         count: How many rows have any weight.
         classes: The least k that the labels allow.
-        has_gaps: Whether any value is missing.
+        has_missing: Whether any value is missing.
         centre: Each column's mean.
         spread: Its standard deviation, or its size if it is constant.
         varies: Whether it holds more than one value.
@@ -35,13 +35,13 @@ class Survey:
     weight: float
     count: int
     classes: int
-    has_gaps: bool
+    has_missing: bool
     centre: Floats
     spread: Floats
     varies: Bools
     scale: Floats
     spacing: Floats
-    sample: Block
+    sample: RowBlock
     is_sampled: bool
     distinct: int
 
@@ -51,13 +51,13 @@ class Survey:
         return np.full(len(scales), np.sqrt((counted**2).mean()))
 
 
-class _Summary(NamedTuple):
+class _BlockSummary(NamedTuple):
     """One block, or with a leading axis all of them."""
 
     digest: Any
     weight: Any
     size: Any
-    has_gaps: Any
+    has_missing: Any
     top_label: Any
     class_weights: Any
     observed: Floats
@@ -67,35 +67,35 @@ class _Summary(NamedTuple):
     high: Floats
 
 
-def survey(table: Table, names: Names, k: int, sample_size: int | None) -> Survey:
+def summarised(table: Table, names: Names, k: int, sample_size: int | None) -> DataSummary:
     """Check and summarise `table` in one pass, and sample it in a second.
 
     Labels must be below `k`, and distinct rows are counted up to it. With no `sample_size`,
-    the sample is the whole table.
+    the sample is the entire table.
     """
-    (summaries,) = table.total(functools.partial(_summarise, names, k))
-    blocks = _Summary(*map(np.array, zip(*summaries, strict=True)))
+    (summaries,) = table.total(functools.partial(_block_summary, names, k))
+    blocks = _BlockSummary(*map(np.array, zip(*summaries, strict=True)))
     weight = float(blocks.weight.sum())
     if weight == 0:
         raise ValueError("weights are all zero")
     centre, spread, varies = _column_moments(blocks, names)
-    pick: Any = Block.weighty
+    pick: Any = RowBlock.weighty
     if sample_size:
         class_weights = blocks.class_weights.sum(axis=0)
         pick = functools.partial(_sampled, sample_size, weight, centre, spread, class_weights)
     (parts,) = table.total(lambda block: ([pick(block)],))
-    sample = Block(0, *map(np.concatenate, list(zip(*parts, strict=True))[1:])).clean()
+    sample = RowBlock(0, *map(np.concatenate, list(zip(*parts, strict=True))[1:])).clean()
     spacing, values = _spacing(sample.rows, spread)
     distinct = int(values.max())
     if distinct < k:
         (found,) = table.total(lambda block: ([_distinct(block.weighty().rows)[:k]],))
         distinct = len(_distinct(np.concatenate(found)))
-    return Survey(
+    return DataSummary(
         digest=digest(*blocks.digest.tolist()),
         weight=weight,
         count=int(blocks.size.sum()),
         classes=int(blocks.top_label.max()) + 1,
-        has_gaps=bool(blocks.has_gaps.any()),
+        has_missing=bool(blocks.has_missing.any()),
         centre=centre,
         spread=spread,
         varies=varies,
@@ -107,9 +107,9 @@ def survey(table: Table, names: Names, k: int, sample_size: int | None) -> Surve
     )
 
 
-def _summarise(names: Names, k: int, block: Block) -> tuple[list[_Summary]]:
-    has_gaps = not np.isfinite(block.rows).all()
-    if has_gaps:
+def _block_summary(names: Names, k: int, block: RowBlock) -> tuple[list[_BlockSummary]]:
+    has_missing = not np.isfinite(block.rows).all()
+    if has_missing:
         refuse_infinity(block.rows, block.start, names)
     _check_rows(block, k)
     _, rows, weights, labels = block.weighty()
@@ -118,9 +118,9 @@ def _summarise(names: Names, k: int, block: Block) -> tuple[list[_Summary]]:
     high = np.fmax.reduce(columns, axis=1, initial=-np.inf)
     weights = weights if len(weights) else np.ones(len(rows))
     counted = weights[None]
-    if has_gaps:
-        gaps = np.isnan(columns)
-        counted, columns[gaps] = weights * ~gaps, 0.0
+    if has_missing:
+        missing = np.isnan(columns)
+        counted, columns[missing] = weights * ~missing, 0.0
     observed = counted.sum(axis=1) + np.zeros(len(columns))
     with np.errstate(over="ignore", invalid="ignore"):
         mean = (columns * counted).sum(axis=1) / np.where(observed, observed, 1)
@@ -129,11 +129,17 @@ def _summarise(names: Names, k: int, block: Block) -> tuple[list[_Summary]]:
     known = labels >= 0
     classes = np.bincount(labels[known].astype(int), weights[: len(labels)][known], minlength=k)
     by_column = observed, mean, squares, low, high
-    overall = weights.sum(), len(rows), has_gaps, np.fmax.reduce(block.labels, initial=0), classes
-    return ([_Summary(digest(*block[1:]), *overall, *by_column)],)
+    overall = (
+        weights.sum(),
+        len(rows),
+        has_missing,
+        np.fmax.reduce(block.labels, initial=0),
+        classes,
+    )
+    return ([_BlockSummary(digest(*block[1:]), *overall, *by_column)],)
 
 
-def _check_rows(block: Block, k: int) -> None:
+def _check_rows(block: RowBlock, k: int) -> None:
     start, _, weights, labels = block
     if len(weights):
         for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
@@ -148,7 +154,7 @@ def _check_rows(block: Block, k: int) -> None:
             )
 
 
-def _column_moments(blocks: _Summary, names: Names) -> tuple[Floats, Floats, Bools]:
+def _column_moments(blocks: _BlockSummary, names: Names) -> tuple[Floats, Floats, Bools]:
     observed, low = blocks.observed.sum(axis=0), blocks.low.min(axis=0)
     for index in np.flatnonzero(observed == 0)[:1].tolist():
         raise ValueError(f"{column(names, index)} holds only NaN: drop it")
@@ -166,8 +172,8 @@ def _column_moments(blocks: _Summary, names: Names) -> tuple[Floats, Floats, Boo
 
 
 def _sampled(
-    size: int, weight: float, centre: Floats, spread: Floats, class_weights: Floats, block: Block
-) -> Block:
+    size: int, weight: float, centre: Floats, spread: Floats, class_weights: Floats, block: RowBlock
+) -> RowBlock:
     """An importance sample, in which small clusters that are remote or labelled still show.
 
     It follows the lightweight coresets of Bachem, Lucic and Krause (2018).

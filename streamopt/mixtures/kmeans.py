@@ -12,14 +12,17 @@ from typing import NamedTuple
 import numpy as np
 
 from streamopt.core.randomness import drawing
-from streamopt.mixtures.mixture import CORRELATED
-from streamopt.mixtures.survey import Survey
+from streamopt.mixtures.kernels import CORRELATED
+from streamopt.mixtures.summary import DataSummary
 from streamopt.support.arrays import Bools, Floats
 from streamopt.support.compilation import jitable, kernel
 
 STARTS = ("k-means++", "random")
 CHAIN = 3
 """How many tries follow from each other."""
+
+_SAME_LOOSENESS, _SAME_CENTRE = 0.1, 0.25  # Guesses so alike would lead EM to one maximum.
+_STILL_FALLING = 0.998  # Once a step keeps more of the cost, EM can do the rest.
 
 
 class Guess(NamedTuple):
@@ -31,25 +34,25 @@ class Guess(NamedTuple):
 
     def resembles(self, other: "Guess") -> bool:
         """Whether each centre is within a quarter of a deviation of one of the other's."""
-        if abs(self.looseness - other.looseness) > 0.1:
+        if abs(self.looseness - other.looseness) > _SAME_LOOSENESS:
             return False
         offsets = (self.centres[:, None] - other.centres) ** 2 / self.variances
-        return bool(offsets.sum(axis=2).min(axis=1).max() < 0.25**2)
+        return bool(offsets.sum(axis=2).min(axis=1).max() < _SAME_CENTRE**2)
 
 
-class Guesser:
+class KMeans:
     """Makes guesses of `k` centres for one data set."""
 
-    def __init__(self, survey: Survey, k: int, covariance: str) -> None:
-        self._survey, self._alike = survey, covariance == "spherical"
-        _, rows, weights, labels = survey.sample
-        self._spread = survey.common(survey.spread) if self._alike else survey.spread
-        self._columns = ((rows - survey.centre) / self._spread).T.copy()
+    def __init__(self, summary: DataSummary, k: int, covariance: str) -> None:
+        self._summary, self._alike = summary, covariance == "spherical"
+        _, rows, weights, labels = summary.sample
+        self._spread = summary.common(summary.spread) if self._alike else summary.spread
+        self._columns = ((rows - summary.centre) / self._spread).T.copy()
         weights = weights if len(weights) else np.ones(len(rows))
         self._weights = weights / weights.sum()
         # A column of few values would look ever tighter as the clusters split along it.
-        self._least = (np.minimum(survey.spacing, 2 * survey.spread) / self._spread) ** 2 / 12
-        self._counted = self._informative() if covariance in CORRELATED else survey.varies
+        self._least = (np.minimum(summary.spacing, 2 * summary.spread) / self._spread) ** 2 / 12
+        self._counted = self._informative() if covariance in CORRELATED else summary.varies
         # Labelled components are seeded first, at their means, so that the rest avoid them.
         known = np.unique(labels[labels >= 0]).astype(int).tolist() if len(labels) else []
         self._places = np.argsort(known + [c for c in range(k) if c not in known])
@@ -74,28 +77,28 @@ class Guesser:
         metric *= self._counted
         for draws in all_draws:
             centres, variances = self._seeds.copy(), self._least.copy()
-            _seed(centres, self._columns, self._weights, metric, draws, self._known)
-            _refine(centres, self._columns, self._weights, metric, self._pins, steps, variances)
+            _seed_centres(centres, self._columns, self._weights, metric, draws, self._known)
+            _lloyd(centres, self._columns, self._weights, metric, self._pins, steps, variances)
             if self._alike:
                 variances[:] = variances @ self._counted / len(variances) or 1.0
             metric = self._counted / variances
-            centres = self._survey.centre + centres[self._places] * self._spread
+            centres = self._summary.centre + centres[self._places] * self._spread
             looseness = round(float(np.log(variances) @ self._counted), 9)
             guesses.append(Guess(centres, variances * self._spread**2, looseness))
         return guesses
 
     def _informative(self) -> Bools:
         """The columns that are no linear function of earlier ones, and so should have a say."""
-        survey, (d, n) = self._survey, self._columns.shape
-        if survey.has_gaps or not 1 < d < n:
-            return survey.varies
+        summary, (d, n) = self._summary, self._columns.shape
+        if summary.has_missing or not 1 < d < n:
+            return summary.varies
         residuals = np.abs(np.diagonal(np.linalg.qr(self._columns.T, "raw")[0])) / math.sqrt(n)
-        adds_something: Bools = residuals * survey.spread > 1e-6 * survey.scale
-        return survey.varies & adds_something
+        adds_something: Bools = residuals * summary.spread > 1e-6 * summary.scale
+        return summary.varies & adds_something
 
 
 @kernel(fastmath=True)
-def _seed(
+def _seed_centres(
     centres: Floats, columns: Floats, weights: Floats, metric: Floats, draws: Floats, known: int
 ) -> None:
     """Draw the centres past the `known` ones from the rows, one for each row of `draws`.
@@ -123,7 +126,7 @@ def _seed(
             cost = 0.0
             for r in range(n):
                 tried[r] = nearest[r] if (c > 0) & (nearest[r] < tried[r]) else tried[r]
-            for r in range(n):  # Apart from the stores, as `tiles` explains.
+            for r in range(n):  # Apart from the stores, as `kernels` explains.
                 cost += weights[r] * tried[r]
             if cost < least * (1 - 1e-9):
                 least, kept, tried = cost, tried, kept
@@ -133,7 +136,7 @@ def _seed(
 
 
 @kernel(fastmath=True)
-def _refine(
+def _lloyd(
     centres: Floats,
     columns: Floats,
     weights: Floats,
@@ -163,7 +166,7 @@ def _refine(
                     counts[owner, j] += weight
         for r in range(n):
             cost += weights[r] * nearest[r]
-        if step == steps or cost >= 0.998 * before:
+        if step == steps or cost >= _STILL_FALLING * before:
             break
         before = cost
         for c in range(k):

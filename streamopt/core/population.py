@@ -15,7 +15,7 @@ from streamopt.core.stream import Algorithm
 from streamopt.objectives.problem import Problem, total_violation
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, Ints, stacked
-from streamopt.support.ranking import new_best, ranked
+from streamopt.support.ranking import best_of_both, new_best, ranked
 
 P = TypeVar("P", bound=SearchSnapshot)
 
@@ -44,7 +44,12 @@ class Population:
         return len(self.genes)
 
     def __getitem__(self, rows: Array | slice) -> "Population":
-        return Population(self.genes[rows], self.values[rows], self.violations[rows], self.maximize)
+        genes, values, violations = self._columns()
+        if isinstance(rows, np.ndarray) and rows.dtype.kind == "i":
+            # `take` copies short rows several times faster than indexing does.
+            genes, values = genes.take(rows, axis=0), values.take(rows, axis=0)
+            return Population(genes, values, violations[rows], self.maximize)
+        return Population(genes[rows], values[rows], violations[rows], self.maximize)
 
     def order(self) -> Ints:
         """The indices from the best to the worst. Ties keep their order."""
@@ -52,18 +57,43 @@ class Population:
         values, violations = self.values.astype(float), self.violations.astype(float)
         return ranked(values, violations, -1.0 if self.maximize else 1.0)
 
-    def best(self, n: int) -> "Population":
-        """The best `n`, from the best down."""
-        return self[self.order()[:n]]
+    def best(self, n: int, rivals: "Population | None" = None) -> "Population":
+        """The best `n`, from the best down.
+
+        Args:
+            n: How many to keep.
+            rivals: Others that compete, and lose ties: `merge(rivals).best(n)`, but quicker.
+
+        Returns:
+            The survivors.
+        """
+        if rivals is None:
+            return self[self.order()[:n]]
+        ours, theirs = self._columns(), rivals._columns()
+        if n < 0 or not _fit_one_kernel(ours, theirs):
+            return self.merge(rivals).best(n)
+        sign = -1.0 if self.maximize else 1.0
+        return Population(*best_of_both(*ours, *theirs, sign, n), self.maximize)
 
     def merge(self, other: "Population") -> "Population":
         """These individuals, and then the other's."""
-        pairs = zip(self._columns(), other._columns(), strict=True)
-        genes, values, violations = (stacked(*pair) for pair in pairs)
+        genes, values, violations = map(stacked, self._columns(), other._columns())
         return Population(genes, values, violations, self.maximize)
 
     def _columns(self) -> tuple[Array, Floats, Floats]:
         return self.genes, self.values, self.violations
+
+
+def _fit_one_kernel(ours: Sequence[Array], theirs: Sequence[Array]) -> bool:
+    """Whether both have genes of one width and type, and one value and violation for each row."""
+    (genes, values, violations), (rivals, rival_values, rival_violations) = ours, theirs
+    return (
+        genes.dtype == rivals.dtype
+        and genes.ndim == rivals.ndim == 2
+        and genes.shape[1] == rivals.shape[1]
+        and values.shape == violations.shape == (len(genes),)
+        and rival_values.shape == rival_violations.shape == (len(rivals),)
+    )
 
 
 @attrs.frozen(slots=False, kw_only=True)

@@ -1,10 +1,9 @@
 """Genetic algorithms."""
 
 from streamopt.genetic import operators
-from streamopt.genetic.algorithm import GeneticAlgorithm, genetic_algorithm
-from streamopt.genetic.breeding import GeneticSnapshot
-from streamopt.genetic.nsga import NSGA2, ParetoSnapshot, nsga2
-from streamopt.genetic.volume import hypervolume
+from streamopt.genetic.genetic_algorithm import GeneticAlgorithm, GeneticSnapshot, genetic_algorithm
+from streamopt.genetic.nsga2 import NSGA2, nsga2
+from streamopt.genetic.pareto import ParetoSnapshot, hypervolume
 
 __all__ = [
     "NSGA2",

@@ -1,17 +1,11 @@
 """How a population is held: one row of genes for each individual."""
 
-from typing import Any
-
 import numpy as np
 
 from streamopt.spaces.box import Bits, Box
 from streamopt.spaces.permutation import Permutation
 from streamopt.spaces.space import Space
-from streamopt.support.arrays import Array, Floats, read_only
-from streamopt.support.compilation import jitable
-
-LOW, HIGH, DISCRETE, CATEGORICAL = range(4)
-"""The rows of `Box.limits`."""
+from streamopt.support.arrays import Array, Floats
 
 
 def gene_type(space: Space) -> type:
@@ -33,31 +27,6 @@ def encoding(space: Space) -> str:
     if space.discrete.all() and (space.low == 0).all() and (space.high == 1).all():
         return "bits"
     return "choices" if space.categorical.all() else "numbers"
-
-
-@jitable(forceinline=True, allocates=False)
-def snapped(gene: float, limits: Floats, j: int) -> float:
-    """`Box.snapped` for gene `j`, in a kernel."""
-    whole, low, high = np.rint(gene) + 0.0, limits[LOW, j], limits[HIGH, j]
-    gene = whole if limits[DISCRETE, j] else gene
-    gene = low if gene < low else gene
-    return float(high if gene > high else gene)
-
-
-def given_genes(x0: Any, space: Space) -> Array:
-    """The genes of no candidate, of one, or of several."""
-    if x0 is None:
-        x0 = []
-    elif hasattr(x0, "columns"):
-        named = isinstance(space, Box) and space.names is not None
-        columns = {name: list(x0[name]) for name in x0.columns}
-        rows = zip(*columns.values(), strict=True)
-        x0 = [dict(zip(columns, row, strict=True)) if named else row for row in rows]
-    if hasattr(x0, "keys") or not np.iterable(x0) or any(map(np.isscalar, x0 := list(x0))):
-        genes = [space.encode(x0)]
-    else:
-        genes = [space.encode(each, f"x0[{i}]") for i, each in enumerate(x0)]
-    return read_only(np.array(genes, gene_type(space)).reshape(-1, space.size))
 
 
 def gene_radii(space: Space) -> Floats:

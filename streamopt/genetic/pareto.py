@@ -1,123 +1,307 @@
-"""Pareto fronts and crowding, for costs with one row for each point, where lower is better.
+"""What methods with several objectives share: the front, its hypervolume, and the best so far.
 
-The sort is the efficient non-dominated sort with binary search of Zhang, Tian, Cheng and Jin
-(2015). It keeps of each front only the points that could be the first to dominate a later one:
-one for two objectives, and about the square root of the front for three.
+The hypervolume (Zitzler and Thiele 1998) is the size of the region that a front dominates.
 """
 
+import functools
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
-from streamopt.support.arrays import Floats, Ints
-from streamopt.support.compilation import jitable, kernel
+from streamopt.core.population import Population
+from streamopt.core.search import record_best
+from streamopt.core.snapshot import Run
+from streamopt.genetic.genetic_algorithm import GeneticMethod, GeneticSnapshot
+from streamopt.objectives.constraints import Constraints
+from streamopt.objectives.problem import ObjectiveLike, as_problem
+from streamopt.spaces.reading import SpaceLike
+from streamopt.support.arrays import Array, Bools, Floats, Ints, read_only
+from streamopt.support.distinct import distinct_rows
+from streamopt.support.values import FrozenDict
+
+_ROUNDING = 1e-13
+"""Volumes this close, relative to their size, may differ only by rounding."""
+
+_RAYS, _FINE_RAYS = 2048, 65_536
+"""Rays that estimate a volume: in each generation, to about 1%; and when `hypervolume` asks."""
+
+_EXACT_POINTS = {2: math.inf, 3: math.inf, 4: 3000, 5: 250, 6: 50, 7: 35, 8: 20}
+_ALWAYS_EXACT_POINTS = 12
+"""By objectives, and for any number: the most points whose exact volume suits a generation."""
 
 
-def pareto_order(costs: Floats, violations: Floats, count: int) -> tuple[Ints, Ints]:
-    """The best `count` indices by violation, then front, then room. NaN violations come last.
+@attrs.frozen(slots=False, kw_only=True)
+class ParetoSnapshot(GeneticSnapshot):
+    """A generation of `nsga2`. `values` has a column for each objective.
 
-    Also those of them that are feasible and that none dominates, by their first cost.
+    `best` is the `front` with the greatest hypervolume so far, and `best_value` that volume, so
+    `run.maximize` is always true. Until a member is feasible, `best` holds the least violating.
+
+    Attributes:
+        front: The feasible members that no other dominates, as candidates, from the best
+            to the worst in the first objective.
+        front_values: Their values, one to a row.
+        best_front_values: The values of `best` once it is feasible, likewise.
+        hypervolume: The volume that `front` dominates, up to `reference`.
+        reference: The worst value of each objective that counts. It never changes once set.
     """
-    feasible, others = (violations == 0).nonzero()[0], violations.nonzero()[0]
-    feasible = feasible[np.lexsort(costs.take(feasible, axis=0).T[::-1])]
-    costs = costs.take(feasible, axis=0)
-    fronts = _front_numbers(costs)
-    orders = costs.T.copy().argsort(kind="stable")
-    best = _crowded_places(costs, orders, fronts).argsort(kind="stable")[:count]
-    order = feasible[best]
-    if len(order) < count:
-        order = np.concatenate([order, others[violations[others].argsort(kind="stable")]])[:count]
-    leading = np.zeros(len(feasible), bool)
-    leading[best] = fronts[best] == 0
-    return order, feasible[leading]
+
+    saved_as: ClassVar[str] = "pareto"
+
+    front: Any = ()
+    front_values: Floats = attrs.field(factory=lambda: np.empty((0, 0)))
+    best_front_values: Floats = attrs.field(factory=lambda: np.empty((0, 0)), repr=False)
+    hypervolume: float = 0.0
+    reference: Floats | None = None
 
 
-@kernel
-def _front_numbers(costs: Floats) -> Ints:
-    """0 for the points that none dominates, 1 for those that only they dominate, and so on.
-
-    `costs` are in lexicographic order, in which only an earlier point can dominate a later one.
-    """
-    count = len(costs)
-    numbers = np.empty(count, np.int64)
-    # Each front is a linked list, from its latest point back to its first.
-    latest, earlier = np.empty(count, np.int64), np.empty(count, np.int64)
-    fronts = 0
-    for point in range(count):
-        low, high = 0, fronts
-        while low < high:
-            middle = (low + high) // 2
-            rival = latest[middle]
-            while rival >= 0 and not _dominates(costs, rival, point):
-                rival = earlier[rival]
-            low, high = (middle + 1, high) if rival >= 0 else (low, middle)
-        earlier[point] = latest[low] if low < fronts else -1
-        latest[low], numbers[point] = point, low
-        fronts += low == fronts
-        # No later point has a lower first cost, so this one can stand in for those that it covers.
-        kept = point
-        while earlier[kept] >= 0:
-            rival = earlier[kept]
-            if _covers(costs, point, rival):
-                earlier[kept] = earlier[rival]
-            else:
-                kept = rival
-    return numbers
-
-
-@jitable(forceinline=True, allocates=False)
-def _dominates(costs: Floats, one: int, other: int) -> bool:
-    better = worse = False
-    for j in range(costs.shape[1]):
-        better |= costs[one, j] < costs[other, j]
-        worse |= costs[one, j] > costs[other, j]
-    return better and not worse
-
-
-@jitable(forceinline=True, allocates=False)
-def _covers(costs: Floats, one: int, other: int) -> bool:
-    """Whether `one` is at least as good in every cost but the first."""
-    worse = False
-    for j in range(1, costs.shape[1]):
-        worse |= costs[one, j] > costs[other, j]
-    return not worse
-
-
-@kernel
-def _crowded_places(costs: Floats, orders: Ints, fronts: Ints) -> Floats:
-    """Each point's front number, less a fraction that grows with its crowding distance.
-
-    That is the sum over objectives of the gap between its neighbours, as a share of the front's
-    extent. The ends of a front beat any such sum. `orders` sort the points by each objective.
-
-    Of equal points only the first counts, or copies would hide each
-    other's room and push distinct points off the front.
-    """
-    count, objectives = costs.shape
-    room = np.zeros(count)
-    first, last, previous = np.empty((3, count), np.int64)
-    repeated, order = np.zeros(count, np.bool_), np.empty(count, np.int64)
-    for point in range(1, count):
-        repeated[point] = costs[point, 0] == costs[point - 1, 0] and _covers(
-            costs, point, point - 1
+def _checked_reference(reference: ArrayLike | None) -> Floats | None:
+    if reference is None:
+        return None
+    point = np.array(reference, float)
+    if point.ndim != 1 or len(point) < 2 or not np.isfinite(point).all():
+        raise ValueError(
+            f"reference must be a finite value for each of several objectives, not {point}"
         )
-    for j in range(objectives):
-        distinct = 0
-        for point in orders[j]:
-            order[distinct] = point
-            distinct += not repeated[point]
-        for k in range(distinct):
-            point, mirrored = order[k], order[distinct - 1 - k]
-            first[fronts[mirrored]], last[fronts[point]] = mirrored, point
-        for point in order[:distinct]:
-            front = fronts[point]
-            # Halves keep the differences finite.
-            extent = costs[last[front], j] / 2 - costs[first[front], j] / 2
-            if extent > 0 and point != first[front]:
-                gap = (costs[point, j] / 2 - costs[previous[front], j] / 2) / extent
-                room[point] += gap
-                room[previous[front]] += gap
-            if extent > 0 and (point == first[front] or point == last[front]):
-                room[point] = objectives + 1
-            previous[front] = point
-    for point in range(count):
-        room[point] = fronts[point] - room[point] / (2 * objectives + 2)
-    return room
+    return read_only(point)
+
+
+def _checked_directions(maximize: bool | Sequence[bool] | None) -> tuple[bool, ...] | bool | None:
+    if maximize is None:
+        return None
+    if not all(flag in (True, False) for flag in np.atleast_1d(maximize).tolist()):
+        raise TypeError(f"maximize must be one flag, or one for each objective, not {maximize!r}")
+    return tuple(map(bool, maximize)) if np.iterable(maximize) else bool(maximize)
+
+
+@attrs.frozen(slots=False, eq=False, kw_only=True)
+class ParetoMethod(GeneticMethod[ParetoSnapshot]):
+    """A genetic method for several objectives. Each supplies `survivors`, and nothing else.
+
+    Args:
+        reference: The worst value of each objective that adds to the hypervolume. By default,
+            just beyond the first generation that has a feasible member. It steers no search.
+        maximize: Whether higher values are better: one flag, or one for each objective.
+            By default, as the problem says.
+    """
+
+    several_objectives: ClassVar[bool] = True
+    snapshot_type = ParetoSnapshot
+
+    reference: Floats | None = attrs.field(default=None, converter=_checked_reference)
+    maximize: tuple[bool, ...] | bool | None = attrs.field(
+        default=None, converter=_checked_directions
+    )
+
+    @abstractmethod
+    def survivors(self, snapshot: ParetoSnapshot, costs: Floats) -> tuple[Ints, Ints]:
+        """Choose among the feasible contenders, whose costs are in lexicographic order.
+
+        Returns:
+            The rows of up to `population` survivors, from the best to the worst; and for every
+            row the number of its front, which is 0 if no other dominates it.
+        """
+
+    @property
+    def signs(self) -> Any:
+        """The factors that turn values into costs."""
+        return self.problem.sign if self.maximize is None else np.where(self.maximize, -1.0, 1.0)
+
+    def describe(self, seed: int | None) -> Run:
+        run = super().describe(seed)
+        flags = tuple(np.atleast_1d(self.signs < 0).tolist())
+        directions = f"maximize={flags if len(set(flags)) > 1 else flags[0]}"
+        reference = "" if self.reference is None else f"reference={self.reference.tolist()}"
+        return run.changed(maximize=True, data=f"{run.data} {directions} {reference}".strip())
+
+    def selection_costs(self, snapshot: ParetoSnapshot) -> Floats:
+        places = np.arange(1.0, len(snapshot.values) + 1)
+        places[~_valid(snapshot.values)] = math.inf
+        return places
+
+    def survive(
+        self, snapshot: ParetoSnapshot, offspring: Population, members: Population
+    ) -> dict[str, Any]:
+        self._require_objectives(snapshot, offspring.values)
+        contenders = offspring.merge(members)
+        valid = _valid(contenders.values)
+        costs = self.signs * contenders.values.reshape(len(contenders), -1)
+        rows, front = self._ranked(snapshot, costs, np.where(valid, contenders.violations, np.nan))
+        kept = contenders[rows]
+        changes = {"genes": kept.genes, "values": kept.values, "violations": kept.violations}
+        if len(front) == 0:
+            return changes | {"front": (), "front_values": np.empty((0, 0)), "hypervolume": 0.0}
+        reference = snapshot.reference if self.reference is None else self.reference
+        if reference is None:
+            reference = self.signs * _default_reference(costs[valid], costs[front])
+        return changes | self._front_fields(contenders, front, reference)
+
+    def _ranked(self, s: ParetoSnapshot, costs: Floats, violations: Floats) -> tuple[Ints, Ints]:
+        """The rows that survive; and those of them on the first front, by their first cost.
+
+        The infeasible take any places left, by least violation. A NaN violation comes last.
+        """
+        feasible, others = (violations == 0).nonzero()[0], violations.nonzero()[0]
+        feasible = feasible[np.lexsort(costs.take(feasible, axis=0).T[::-1])]
+        chosen, fronts = self.survivors(s, costs.take(feasible, axis=0))
+        rows, leading = feasible[chosen], np.zeros(len(feasible), bool)
+        leading[chosen] = fronts[chosen] == 0
+        if (left := self.population - len(rows)) > 0:
+            rows = np.concatenate([rows, others[violations[others].argsort(kind="stable")[:left]]])
+        return rows, feasible[leading]
+
+    def _front_fields(self, everyone: Population, rows: Ints, reference: Floats) -> dict[str, Any]:
+        # The first generation may hold an individual twice, and then both may live on.
+        genes = everyone.genes.take(rows, axis=0)
+        if len(distinct := distinct_rows(genes)[0]) < len(rows):
+            genes, rows = genes[distinct], rows[distinct]
+        values, signs = everyone.values.take(rows, axis=0), self.signs
+        return {
+            "front": self._solutions(genes),
+            "front_values": values,
+            "hypervolume": _volume(signs * values, signs * reference),
+            "reference": reference,
+        }
+
+    def recorded(
+        self,
+        snapshot: ParetoSnapshot,
+        genes: Array,
+        values: Floats,
+        violations: Floats,
+        changes: dict[str, Any],
+    ) -> ParetoSnapshot:
+        failures = len(values) - int(np.count_nonzero(_valid(values)))
+        return self.scored(snapshot.changed(**changes), len(values), failures)
+
+    def scored(self, s: ParetoSnapshot, evaluations: int = 0, failures: int = 0) -> ParetoSnapshot:
+        """`record_best` for a generation: the candidate is its front, and the value its volume."""
+        front, volume, violation = s.front, s.hypervolume, s.violations.item(0)
+        if len(front) == 0:
+            valid = _valid(s.values[:1]).item()
+            front, volume = (self._solutions(s.genes[:1]), 0.0) if valid else (None, math.nan)
+        elif s.violation == 0 and math.isclose(volume, s.best_value, rel_tol=_ROUNDING):
+            # Short of the reference every volume is 0, and far past it all differences round away.
+            if _is_larger(self.signs * s.front_values, self.signs * s.best_front_values):
+                s, volume = s.changed(best=None), max(volume, s.best_value)
+            else:
+                volume = s.best_value
+        counts = {"evaluations": evaluations, "failures": failures, "iteration": s.iteration}
+        after = record_best(s, front, volume, violation, **counts)
+        return after if after.best is s.best else after.changed(best_front_values=s.front_values)
+
+    def _solutions(self, genes: Array) -> Any:
+        candidates = self.problem.space.decode(genes)
+        return tuple(map(FrozenDict, candidates)) if type(candidates) is list else candidates
+
+    def _require_objectives(self, snapshot: ParetoSnapshot, values: Floats) -> None:
+        if values.ndim == 1 or values.shape[1] == 0:
+            if _valid(values).any():
+                raise TypeError(
+                    f"{self.name} needs several objectives: for one, use genetic_algorithm"
+                )
+            return
+        earlier = snapshot.values[0] if snapshot.values.ndim == 2 else None
+        flags = self.maximize if isinstance(self.maximize, tuple) else None
+        sized = {"reference": self.reference, "maximize": flags, "each earlier value": earlier}
+        for name, given in sized.items():
+            if given is not None and len(given) != values.shape[1]:
+                raise ValueError(f"{name} has {len(given)} items, for {values.shape[1]} objectives")
+
+
+def posed_with_directions(
+    settings: Callable[..., ParetoMethod],
+    objective: ObjectiveLike,
+    space: SpaceLike | None,
+    maximize: Any,
+    constraints: Constraints,
+    **options: Any,
+) -> ParetoMethod:
+    """The `pose` of a `ParetoMethod`: a `Problem` holds one direction, and the settings several."""
+    one, each = (maximize, None) if np.ndim(maximize) == 0 else (None, maximize)
+    return settings(as_problem(objective, space, one, constraints), maximize=each, **options)
+
+
+def _valid(values: Floats) -> Bools:
+    """Which rows are finite throughout. NumPy reduces along short rows slowly."""
+    finite: Bools = np.isfinite(values)
+    return finite if finite.ndim == 1 else functools.reduce(np.logical_and, finite.T)
+
+
+# The hypervolume
+
+
+def hypervolume(values: ArrayLike, reference: ArrayLike, maximize: ArrayLike = False) -> float:
+    """The volume that rows of objective values dominate, up to a reference point.
+
+    It is exact for up to three objectives, and for more while that is quick. Beyond, it is a
+    repeatable estimate. Rows that do not beat the reference in every objective add nothing.
+
+    Args:
+        values: A row for each point and a column for each objective.
+        reference: The worst value of each objective that counts.
+        maximize: Whether higher is better: one flag, or one for each objective.
+
+    Returns:
+        The volume.
+
+    >>> hypervolume([[1, 3], [2, 2], [3, 1]], reference=[4, 4])
+    6.0
+    """
+    values, point = np.asarray(values, float), np.asarray(_checked_reference(np.asarray(reference)))
+    if values.size == 0:
+        return 0.0
+    if values.shape[1:] != point.shape:
+        raise ValueError(f"values has shape {values.shape}, but reference has {len(point)}")
+    if np.shape(maximize) not in ((), point.shape):
+        raise ValueError(f"maximize must be one flag, or one for each objective, not {maximize!r}")
+    signs = np.where(maximize, -1.0, 1.0)
+    costs, point = signs * values, signs * point
+    costs = costs[(costs < point).all(axis=1)]
+    return math.inf if np.isinf(costs).any() else _volume(costs, point, _FINE_RAYS)
+
+
+def _volume(costs: Floats, reference: Floats, rays: int = _RAYS) -> float:
+    """The hypervolume of finite costs."""
+    import moocore
+
+    most = _EXACT_POINTS.get(len(reference), _ALWAYS_EXACT_POINTS)
+    if len(costs) > most:
+        costs = costs[(costs < reference).all(axis=1)]
+    if len(costs) <= most:
+        volume = float(moocore.hypervolume(costs, ref=reference))
+    else:
+        # The rays are evenly spread, so the objectives need a common scale.
+        with np.errstate(all="ignore"):
+            sides = reference - costs
+            hull, origin = sides.max(axis=0), np.zeros(len(reference))
+            share = moocore.hv_approx(-sides / hull, ref=origin, nsamples=rays, method="Rphi-FWE+")
+            boxes = sides.prod(axis=1)
+            volume = float(np.clip(share * hull.prod(), boxes.max(), boxes.sum()))
+    return math.inf if math.isnan(volume) else volume  # Overflow can leave inf - inf.
+
+
+def _is_larger(front: Floats, other: Floats) -> bool:
+    """Whether one front of costs has more hypervolume, up to a reference just beyond both."""
+    both = np.concatenate([front, other]) / 2
+    extent = np.ptp(both, axis=0)
+    shares = (both - both.min(axis=0)) / np.where(extent, extent, 1.0)
+    reference = np.full(len(extent), 1.1)
+    one, another = (_volume(part, reference) for part in np.split(shares, [len(front)]))
+    return one > another * (1 + _ROUNDING)
+
+
+def _default_reference(costs: Floats, front: Floats) -> Floats:
+    """A tenth of the range beyond the worst cost. Outliers would drown later gains in rounding."""
+    best, middle, worst = np.quantile(costs, [0, 0.5, 1], axis=0, method="lower")
+    with np.errstate(over="ignore"):
+        fence = np.where(middle > best, middle + 10 * (middle - best), worst)
+        worst = np.maximum(np.minimum(worst, fence), front.max(axis=0))
+        extent = np.where(worst > best, worst - best, np.where(worst, abs(worst), 1.0))
+        reference: Floats = np.nan_to_num(worst + extent / 10)
+    return reference

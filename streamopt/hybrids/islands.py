@@ -177,7 +177,7 @@ class Islands(Algorithm[IslandsSnapshot]):
         method = attrs.evolve(self.ring[0].algorithm, population=size)
         before = s.pooled or method.initial(s.run)
         after = method.admit(before, Population(s.population, s.values, s.violations))
-        pooled = method.scored(before, after.changed(iteration=s.iteration))
+        pooled = method.scored(after.changed(iteration=s.iteration))
         names = ("best", "best_value", "violation", "best_iteration")
         return s.changed(**{name: getattr(pooled, name) for name in names}, pooled=pooled)
 

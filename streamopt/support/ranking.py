@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from streamopt.support.arrays import Floats, Ints
+from streamopt.support.arrays import Array, Floats, Ints
 from streamopt.support.compilation import jitable, kernel
 
 
@@ -35,6 +35,10 @@ def best_first(values: Floats, violations: Floats, sign: float) -> Ints:
         for begin in range(0, count, 2 * width):
             middle, end = min(begin + width, count), min(begin + 2 * width, count)
             left, right = begin, middle
+            if middle < end:
+                i, j = order[middle], order[middle - 1]
+                if not outranks(sign * values[i], violations[i], sign * values[j], violations[j]):
+                    middle = right = end  # In order already, as survivors are: only copy them.
             for place in range(begin, end):
                 take_right = left == middle
                 if not take_right and right < end:
@@ -52,6 +56,35 @@ def best_first(values: Floats, violations: Floats, sign: float) -> Ints:
 
 ranked = kernel(best_first)
 """`best_first`, to call from Python."""
+
+
+@kernel
+def best_of_both(
+    genes: Array,
+    values: Floats,
+    violations: Floats,
+    rival_genes: Array,
+    rival_values: Floats,
+    rival_violations: Floats,
+    sign: float,
+    count: int,
+) -> tuple[Array, Floats, Floats]:
+    """The best `count` of two populations. Only the survivors' genes are copied."""
+    ours, total = len(values), len(values) + len(rival_values)
+    all_values, all_violations = np.empty(total), np.empty(total)
+    for i in range(total):
+        all_values[i] = values[i] if i < ours else rival_values[i - ours]
+        all_violations[i] = violations[i] if i < ours else rival_violations[i - ours]
+    order, count = best_first(all_values, all_violations, sign), min(count, total)
+    kept = np.empty((count, genes.shape[1]), genes.dtype)
+    kept_values, kept_violations = np.empty(count), np.empty(count)
+    for place in range(count):
+        i = order[place]
+        kept_values[place], kept_violations[place] = all_values[i], all_violations[i]
+        row = genes[i] if i < ours else rival_genes[i - ours]
+        for j in range(len(row)):
+            kept[place, j] = row[j]
+    return kept, kept_values, kept_violations
 
 
 @kernel

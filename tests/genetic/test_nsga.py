@@ -1,13 +1,13 @@
 import math
 from itertools import islice, pairwise, product
 
+import moocore
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 from hypothesis.extra.numpy import arrays
 
 import streamopt as so
-from streamopt.genetic.pareto import pareto_order
 from streamopt.problems import dtlz2, zdt
 
 LINE = [(-10, 10)]
@@ -32,6 +32,14 @@ def assert_spans(front, low, high):
     np.testing.assert_allclose([np.min(front), np.max(front)], [low, high], atol=0.03)
 
 
+def survivors(costs, violations, count):
+    """The rows that survive, in order, and those on the front. A row's gene is its number."""
+    method = so.NSGA2(so.Problem(None, [so.Integer(0, 99)]), population=count)
+    rows = np.arange(len(costs))[:, None]
+    after = method.admit(method.start(1), so.Population(rows, costs, violations))
+    return after.population.ravel().astype(int), np.ravel(after.front)
+
+
 def peeled(costs):
     """Front numbers, straight from the definition."""
     dominates = (costs[:, None] <= costs).all(axis=2) & (costs[:, None] < costs).any(axis=2)
@@ -42,9 +50,9 @@ def peeled(costs):
     return numbers
 
 
-@given(grids(4), st.integers(1, 30))
+@given(grids(4), st.integers(2, 30))
 def test_points_are_ordered_by_front(costs, count):
-    order, front = pareto_order(costs, np.zeros(len(costs)), count)
+    order, front = survivors(costs, np.zeros(len(costs)), count)
     numbers = peeled(costs)
     assert numbers[order].tolist() == sorted(numbers)[:count]
     assert sorted(front) == sorted(order[numbers[order] == 0])
@@ -54,17 +62,21 @@ def test_points_are_ordered_by_front(costs, count):
 @pytest.mark.parametrize("objectives", [2, 3])
 def test_a_front_is_ordered_by_crowding_distance(objectives):
     costs = np.random.default_rng(0).dirichlet(np.ones(objectives), 30) * [1, 1e6, 3][:objectives]
-    room = np.zeros(30)
+    distances = np.zeros(30)
     for column in costs.T:
         order = np.argsort(column)
-        room[order] += [np.inf, *(column[order[2:]] - column[order[:-2]]) / np.ptp(column), np.inf]
-    order, _ = pareto_order(costs, np.zeros(30), 30)
-    assert room[order].tolist() == sorted(room, reverse=True)
+        distances[order] += [
+            np.inf,
+            *(column[order[2:]] - column[order[:-2]]) / np.ptp(column),
+            np.inf,
+        ]
+    order, _ = survivors(costs, np.zeros(30), 30)
+    assert distances[order].tolist() == sorted(distances, reverse=True)
 
 
 def test_violation_comes_before_dominance():
     costs = np.array([[0.0, 0], [1, 1], [2, 2], [3, 3], [4, 4]])
-    order, front = pareto_order(costs, np.array([np.nan, 2, 1, 0, 0]), 5)
+    order, front = survivors(costs, np.array([np.nan, 2, 1, 0, 0]), 5)
     assert (order.tolist(), front.tolist()) == ([3, 4, 2, 1, 0], [3])
 
 
@@ -73,11 +85,10 @@ def test_hypervolume_counts_the_dominated_cells(points):
     objectives = points.shape[1]
     corners = np.array(list(product(range(4), repeat=objectives)))
     cells = (points[:, None] <= corners).all(axis=2).any(axis=0).sum()
-    expected = cells if objectives <= 3 else pytest.approx(cells, rel=0.03)
-    assert so.hypervolume(points, [4] * objectives) == expected
+    assert so.hypervolume(points, [4] * objectives) == cells
     flags = np.arange(objectives) % 2 == 0
     signs = np.where(flags, -1, 1)
-    assert so.hypervolume(np.asfortranarray(points * signs), 4 * signs, flags) == expected
+    assert so.hypervolume(np.asfortranarray(points * signs), 4 * signs, flags) == cells
 
 
 @pytest.mark.parametrize("objectives", [2, 3, 4])
@@ -247,6 +258,14 @@ def test_hypervolume_of_thin_boxes(objectives):
     points = np.where(np.eye(objectives), 0, 0.9)
     exact = 0.1**objectives * (1 + 9 * objectives)
     assert so.hypervolume(points, [1] * objectives) / exact == pytest.approx(1, rel=0.01)
+
+
+@pytest.mark.parametrize(("objectives", "count"), [(5, 300), (6, 80), (8, 25)])
+def test_the_estimated_hypervolume_is_near_the_exact_one_at_any_scale(objectives, count):
+    points = np.sqrt(np.random.default_rng(0).dirichlet(np.ones(objectives), count))
+    exact, scales = moocore.hypervolume(points, ref=1.1), 100.0 ** np.arange(objectives)
+    estimate = so.hypervolume(points * scales, 1.1 * scales) / scales.prod()
+    assert estimate == pytest.approx(exact, rel=0.01)
 
 
 def test_hypervolume_of_boxes_whose_hull_overflows():

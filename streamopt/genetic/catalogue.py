@@ -95,11 +95,6 @@ def built_in(kind: str, fits: Collection[str], **checkers: Any) -> Callable[[Ope
     return published
 
 
-def kernel_seed(rng: "Generator") -> int:
-    """A seed for the draws of one kernel."""
-    return int(rng.bit_generator.random_raw()) >> 1
-
-
 def resolved(kind: str, given: str | Operator | None, space: Space) -> Operator:
     """The in-place form of an operator that is given by name, as a function, or not at all."""
     kin = {name: entry for name, entry in BUILT_IN.items() if entry.kind == kind}

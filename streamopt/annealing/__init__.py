@@ -1,9 +1,9 @@
 """Simulated annealing and parallel tempering."""
 
-from streamopt.annealing.moves import Moves
-from streamopt.annealing.neighbours import Neighbours
+from streamopt.annealing.chains import AnnealingSnapshot
+from streamopt.annealing.proposals.own import Moves, Neighbours
 from streamopt.annealing.schedules import adaptive, reheating
-from streamopt.annealing.simulated import AnnealingSnapshot, simulated_annealing
+from streamopt.annealing.simulated import simulated_annealing
 from streamopt.annealing.tempering import TemperingSnapshot, parallel_tempering
 
 __all__ = [

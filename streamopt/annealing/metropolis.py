@@ -1,47 +1,76 @@
-"""The one sweep behind every annealer (Metropolis, Rosenbluth, Rosenbluth, Teller, Teller 1953).
+"""The Metropolis rule, and its sweeps (Metropolis, Rosenbluth, Rosenbluth, Teller, Teller 1953).
 
-It runs as it stands for Python callbacks, and Numba compiles the same source for compiled ones.
+Propose a move, and accept it with the chance min(1, exp(-change / temperature)). A change is one
+of cost: the energy times `sign`, so that lower is better. Each sweep runs as it stands for Python
+callbacks, and Numba compiles the same source for compiled ones.
 """
 
+import contextlib
+import itertools
 import math
 import sys
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator
+from math import exp, floor
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from streamopt.annealing.compiled_generator import teach_numba
+from streamopt.core.randomness import drawing
 from streamopt.support.arrays import Floats
-from streamopt.support.compilation import jitable
+from streamopt.support.compilation import jit, jitable
+from streamopt.support.ranking import outranks
 
 Function: TypeAlias = Callable[..., Any]
+Key: TypeAlias = tuple[int, int, int]
+"""The seed, iteration and lane that fix a sweep's draws."""
 
 SAMPLE = 2048
-"""How many of the latest energy changes are kept, for schedules to read. A power of two."""
+"""How many of the latest changes are kept, for schedules to read. A power of two."""
 
 _LARGEST = sys.float_info.max
 _RISES = np.append(math.inf, -np.log(np.arange(1, 1025) / 1024))
+_WIDEST = 2**30 - 1
+"""Up to this many integers, scaling a 53-bit uniform draw has a bias below 2**-23."""
+
+
+def accepts(rise: float, rng: Any) -> bool:
+    """The Metropolis rule, where `rise` is the change over the temperature."""
+    draw = next(rng.draws)
+    return rise <= 0.0 or draw < exp(-rise)
 
 
 @jitable(forceinline=True, allocates=False)
-def within(rise: float, word: Any) -> bool:
-    """`word / 2**53 < exp(-rise)` in compiled code: a table decides all but one in a thousand."""
+def accepts_bits(rise: float, word: Any) -> bool:
+    """`accepts` for the draw `word / 2**53`. A table spares all but one `exp` in a thousand."""
     at = word >> np.uint64(43)
     surely = _RISES[at + np.uint64(1)]
     return bool(rise < _RISES[at] and (rise <= surely or word * 2.0**-53 < math.exp(-rise)))
 
 
-def sweeper(
+@jitable(forceinline=True)
+def accepts_compiled(rise: float, rng: Any) -> bool:
+    """`accepts` in compiled code, where it makes the same decisions."""
+    return accepts_bits(rise, np.uint64(np.int64(rng.random() * 2.0**53)))
+
+
+def inverse(temperature: float) -> float:
+    """Beta, which sweeps take. It is finite, so that a change of zero stays a rise of zero."""
+    return min(1 / temperature, _LARGEST) if temperature > 0 else _LARGEST
+
+
+def delta_sweep(
     propose: Function,
     delta: Function,
     apply: Function,
     accepts: Function,
     reapply: Function | None = None,
 ) -> Function:
-    """The sweep for one kind of move. `accepts(rise, rng)` is true with chance exp(-rise).
+    """The sweep for moves that are priced before they are made.
 
-    The sweep tries `count` moves on `state`, whose cost is `cost`. A cost is an energy times
-    `sign`. If it passes below `record`, the accepted moves up to its lowest point are made again
-    on `spare`, a second copy of the first state: so an improvement copies nothing.
+    It tries `count` moves on `state`, whose cost is `cost`, and keeps a journal of those accepted.
+    If the cost passes below `record`, the journal up to its lowest point is played again on
+    `spare`, a second copy of the first state: so an improvement copies nothing.
     """
     again = reapply or apply
 
@@ -51,12 +80,11 @@ def sweeper(
         rng: Any,
         changes: Any,
         count: int,
-        temperature: float,
+        beta: float,
         sign: float,
         cost: float,
         record: float,
     ) -> tuple[float, float, int, int, float]:
-        coldness = min(1 / temperature, _LARGEST) if temperature > 0 else _LARGEST
         journal = []
         keeping, last_slot = record > -math.inf, SAMPLE - 1
         accepted = accepted_at_record = tried_at_record = 0
@@ -65,7 +93,7 @@ def sweeper(
             move = propose(state, rng)
             change = sign * float(delta(state, move))
             changes[turn & last_slot] = change
-            if accepts(change * coldness, rng):
+            if accepts(beta * change, rng):
                 apply(state, move)
                 accepted += 1
                 cost += change
@@ -84,6 +112,102 @@ def sweeper(
     return sweep
 
 
+def full_sweep(neighbour: Function, evaluate: Function, compiled: bool) -> Function:
+    """The sweep for moves that make a new state, which is then evaluated in full.
+
+    `neighbour(state, context, rng)` gives a state and the kind of its move, and `evaluate(state)`
+    an energy and a violation. The sweep counts each kind in `tried` and `taken`. It returns the
+    (state, cost, violation) at its end and at its best, the changes of kind 0, and a count of NaN.
+    """
+    accept = accepts_compiled if compiled else accepts
+    if compiled:
+        # With no wrappers for Python, these compile much sooner.
+        neighbour, evaluate = (
+            jit(each, cache=False, forceinline=True, called_from_python=False)
+            for each in (neighbour, evaluate)
+        )
+
+    def sweep(
+        start: Any,
+        context: Any,
+        rng: Any,
+        tried: Any,
+        taken: Any,
+        count: int,
+        beta: float,
+        sign: float,
+    ) -> Any:
+        state, cost, violation = best, best_cost, best_violation = start
+        changes, failures = [], 0
+        for _ in range(count):
+            candidate, kind = neighbour(state, context, rng)
+            energy, new_violation = evaluate(candidate)
+            new_cost = sign * energy
+            change = new_cost - cost
+            tried[kind] += 1
+            failures += energy != energy
+            if kind == 0:
+                changes.append(change)
+            if outranks(new_cost, new_violation, best_cost, best_violation):
+                best, best_cost, best_violation = candidate, new_cost, new_violation
+            if not cost < math.inf:
+                change = -math.inf  # Any move will do, so that the chain wanders to a valid state.
+            elif new_violation != violation:
+                is_worse = outranks(cost, violation, new_cost, new_violation)
+                change = math.inf if is_worse else -math.inf
+            if accept(beta * change, rng):
+                state, cost, violation = candidate, new_cost, new_violation
+                taken[kind] += 1
+        end = state, cost, violation
+        return end, (best, best_cost, best_violation), np.array(changes), failures
+
+    return jit(sweep, cache=False) if compiled else sweep
+
+
+# The rule in reverse: from a share of accepted moves to a temperature
+
+
+class AcceptanceRange(NamedTuple):
+    """The shares of uphill moves that are accepted at the two ends of a cooling cycle.
+
+    Up to a rise of `by_size`, each move counts in proportion to its rise, so that a few loose
+    parts of a problem cannot pass for the whole. A range that begins above `hottest` is
+    scaled down to it.
+    """
+
+    hot: float = 0.4
+    cold: float = 1e-4
+    by_size: float = 0.0
+    hottest: float = math.inf
+
+    def temperatures(self, changes: Floats, energy: float, count: int) -> list[float]:
+        """From hot to cold, those that would accept these shares of `changes` if all led up.
+
+        The idea is that of Ben-Ameur (2004). The shares fall geometrically, which gives time to
+        every scale of energy that the problem has, and none to the gaps between them.
+        """
+        sizes = sizes_of(changes)
+        if len(sizes) == 0:
+            # On a plateau any temperature will do.
+            return [abs(energy) if 0 < abs(energy) < math.inf else 1.0] * count
+        unit = float(sizes.min())
+        ratios = np.minimum(sizes, 1e100 * unit) / unit
+        # Sizes in bins of an eighth of an octave, and below, temperatures a quarter apart.
+        octaves, counts = np.unique(np.rint(8 * np.log2(ratios)) / 8, return_counts=True)
+        weights = counts * 1.0
+        if self.by_size:
+            # Bounded both ways, so that neither outliers nor penalties hide the finer scales.
+            usual = octaves[np.cumsum(counts) >= 0.95 * len(sizes)][0]
+            heft = np.minimum(np.exp2(octaves), min(2**usual, self.by_size / unit))
+            weights *= np.maximum(heft, heft @ counts / len(sizes) / 50)
+        grid = np.arange(-5, octaves[-1] + 5, 0.25)
+        rises = np.exp2(np.minimum(octaves - grid[:, None], 6))
+        accepted = np.exp(-rises) @ weights / weights.sum()
+        wanted = np.linspace(math.log(self.hot), math.log(self.cold), count)
+        found = np.exp2(np.interp(wanted, np.log(accepted), grid)).tolist()
+        return [min(unit, self.hottest / found[0]) * each for each in found]
+
+
 def sizes_of(changes: Floats) -> Floats:
     """The sizes of the changes that tell of the problem: not zero, rounding noise or infinite."""
     sizes: Floats = np.abs(changes[np.isfinite(changes) & (changes != 0)])
@@ -91,3 +215,69 @@ def sizes_of(changes: Floats) -> Floats:
         return sizes
     upper_quartile = np.partition(sizes, 3 * len(sizes) // 4)[3 * len(sizes) // 4]
     return np.extract(sizes >= 1e-11 * upper_quartile, sizes)
+
+
+# The draws of a sweep
+
+
+class QuickGenerator(np.random.Generator):
+    """A NumPy `Generator` whose single draws come from blocks, and so cost far less."""
+
+    __slots__ = ("draws",)
+    draws: Iterator[float]
+
+    def random(self, size: Any = None, dtype: Any = None, out: Any = None) -> Any:
+        if size is None and dtype is None and out is None:
+            return next(self.draws)
+        return super().random(size, dtype or np.float64, out)
+
+    def integers(
+        self,
+        low: Any,
+        high: Any = None,
+        size: Any = None,
+        dtype: Any = None,
+        endpoint: bool = False,
+    ) -> Any:
+        if high is None:
+            low, high = 0, low
+        if type(low) is int and type(high) is int and dtype is None:
+            width = high - low + 1 if endpoint else high - low
+            if width > 0 and width <= _WIDEST:
+                if size is None:
+                    return low + floor(next(self.draws) * width)
+                if type(size) is int and 0 < size <= 8:
+                    return _several(self.draws, low, width, size)
+        return super().integers(low, high, size, np.int64 if dtype is None else dtype, endpoint)
+
+
+def _several(draws: Iterator[float], low: int, width: int, size: int) -> Any:
+    # Inside `integers`, this comprehension would turn its locals into slower cells.
+    return np.array([low + floor(next(draws) * width) for _ in range(size)])
+
+
+_idle: list[QuickGenerator] = []
+
+
+@contextlib.contextmanager
+def generator(key: Key) -> Iterator[QuickGenerator]:
+    """Lend the `rng` for one sweep. It runs on SFC64, which is several times faster than Philox."""
+    if "numba.extending" in sys.modules:  # Even a Python callback may pass it to compiled code.
+        teach_numba(QuickGenerator, _WIDEST)
+    try:
+        rng = _idle.pop()
+    except IndexError:
+        rng = QuickGenerator(np.random.SFC64(0))
+    with drawing(*key) as source:
+        words = source.bit_generator.random_raw(4)
+    rng.bit_generator.state = {
+        "bit_generator": "SFC64",
+        "state": {"state": words},
+        "has_uint32": 0,
+        "uinteger": 0,
+    }
+    rng.draws = itertools.chain.from_iterable(iter(lambda: rng.random(256).tolist(), None))
+    try:
+        yield rng
+    finally:
+        _idle.append(rng)

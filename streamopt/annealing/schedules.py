@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamopt.annealing.automatic import temperatures_for
-from streamopt.annealing.metropolis import sizes_of
-from streamopt.annealing.walker import Rates
+from streamopt.annealing.metropolis import AcceptanceRange, sizes_of
 from streamopt.pipeline.schedules import Schedule, as_schedule
 from streamopt.support import checks
 
@@ -36,7 +34,8 @@ class adaptive(Schedule):
             raise TypeError(f"adaptive needs an annealer, not {snapshot.run.algorithm}")
         target = checks.number("target", self.target.advance(snapshot, None)[0], 0, 1)
         changes, sizes = snapshot.changes, sizes_of(snapshot.changes)
-        temperature = remembered or self.start or temperatures_for(snapshot, Rates(), 1)[0]
+        temperature = remembered or self.start
+        temperature = temperature or AcceptanceRange().temperatures(changes, snapshot.energy, 1)[0]
         if remembered and len(sizes):
             # The rate that the latest moves would have now: less noisy than the one they had.
             rises = np.clip(np.nan_to_num(changes, nan=math.inf), 0, 700 * temperature)

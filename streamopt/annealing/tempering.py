@@ -5,29 +5,28 @@ states, the even pairs and the odd pairs by turns.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import ClassVar, Self
 
 import attrs
 import numpy as np
 
-from streamopt.annealing.automatic import Automatic, stale, temperatures_for
-from streamopt.annealing.simulated import (
-    AnnealingSnapshot,
-    SimulatedAnnealing,
-    chain_count,
-    settings,
-)
-from streamopt.annealing.walker import Chain, Rates
-from streamopt.core.randomness import Seed, drawing, resolve_seed
-from streamopt.core.stream import Steering, Stream
+from streamopt.annealing.chains import Annealer, AnnealingSnapshot, Calibrated, Chain, is_better
+from streamopt.annealing.metropolis import AcceptanceRange
+from streamopt.annealing.proposals import annealer
+from streamopt.annealing.stopping import stale
+from streamopt.core.randomness import drawing
+from streamopt.core.stream import Steering
+from streamopt.pipeline.rules import Rule
 from streamopt.pipeline.stopping import max_iterations
 from streamopt.support import checks
-from streamopt.support.ranking import outranks
 
 _DEFAULT_CHAINS = 8
 _DESCENT = 2.0**-40
 """An automatic ladder's first temperature, as a share of its second."""
+
+_EXCHANGE_LANE = 2**63
+"""Beyond the lane of any sweep."""
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -48,104 +47,91 @@ class TemperingSnapshot(AnnealingSnapshot):
     def temperatures(self) -> tuple[float, ...]:
         return tuple([self.temperature * ratio for ratio in self.ladder])
 
-    def default_rule(self) -> Callable[[Self], bool]:
-        return max_iterations(1000) | stale
+    def default_rule(self) -> Rule:
+        return max_iterations(1000) | stale()
 
     def at(self, temperatures: Sequence[float]) -> Self:
         coldest = temperatures[0]
         return self.changed(temperature=coldest, ladder=tuple([t / coldest for t in temperatures]))
 
 
-class CalibratedLadder(Automatic):
+def _coldest_first(temperatures: Sequence[float] | None) -> Sequence[float] | None:
+    if temperatures is None:
+        return None
+    return tuple(sorted(checks.positive("each temperature", each) for each in temperatures))
+
+
+@attrs.frozen(slots=False, eq=False)
+class ParallelTempering(Annealer[TemperingSnapshot]):
+    """Run chains on a ladder of temperatures, and let good states sink to the cold end.
+
+    It takes the problems of `simulated_annealing`. Compiled chains run on threads.
+    `cooling` sets the coldest temperature, and the others keep their ratios to it.
+
+    Args:
+        chains: The number of chains on an automatic ladder; 8 by default.
+        temperatures: One for each chain, in any order. By default they are calibrated.
+    """
+
+    name: ClassVar[str] = "parallel_tempering"
+    snapshot_type: ClassVar[type[AnnealingSnapshot]] = TemperingSnapshot
+
+    chains: int | None = checks.field(checks.whole, None, least=2)
+    temperatures: Sequence[float] | None = attrs.field(default=None, converter=_coldest_first)
+
+    @property
+    def chain_count(self) -> int:
+        if self.temperatures is None:
+            return self.chains or _DEFAULT_CHAINS
+        if self.chains not in (None, count := len(self.temperatures)):
+            raise ValueError(f"chains is {self.chains}, but there are {count} temperatures")
+        return checks.whole("chains", count, least=2)
+
+    def first(self, seed: int) -> TemperingSnapshot:
+        temperatures = self.temperatures or np.geomspace(1, 10, self.chain_count).tolist()
+        return super().first(seed).at(temperatures).changed(swaps=(0,) * (self.chain_count - 1))
+
+    def step(self, snapshot: TemperingSnapshot) -> TemperingSnapshot:
+        s = self.swept(snapshot, self.moves)
+        chains, swaps, temperatures = list(s.chains), list(s.swaps), s.temperatures
+        with drawing(s.run.seed, snapshot.iteration, _EXCHANGE_LANE) as rng:
+            draws = rng.standard_exponential(len(swaps)).tolist()
+        for i in range(snapshot.iteration % 2, len(swaps), 2):
+            cold, hot = chains[i : i + 2]
+            if _exchanges(cold, hot, temperatures[i : i + 2], s.run.sign, draws[i]):
+                chains[i : i + 2] = cold.moved(to=hot), hot.moved(to=cold)
+                swaps[i] += 1
+        return s.changed(chains=tuple(chains), swaps=tuple(swaps))
+
+    def default_stages(self) -> tuple[Steering, ...]:
+        return () if self.temperatures else (CalibratedLadder(),)
+
+
+def _exchanges(
+    cold: Chain, hot: Chain, temperatures: Sequence[float], sign: float, draw: float
+) -> bool:
+    """True with the chance min(1, exp(-(1 / T_cold - 1 / T_hot) * (E_hot - E_cold))).
+
+    `draw` is standard exponential. The test is multiplied through by T_cold, which may be zero.
+    """
+    if is_better(hot, cold, sign):
+        return True
+    (t_cold, t_hot), gap = temperatures, sign * (hot.energy - cold.energy)
+    alike = cold.violation == hot.violation
+    return alike and t_hot > 0 and gap * (1 - t_cold / t_hot) <= t_cold * draw
+
+
+class CalibratedLadder(Calibrated):
     """A ladder over the useful temperatures, measured again whenever the run doubles in length.
 
     Its first chain only descends, and so polishes what the others pass down.
     """
 
-    def adjust(self, snapshot: TemperingSnapshot, rates: Rates) -> Any:
+    def cool(self, snapshot: TemperingSnapshot, useful: AcceptanceRange) -> TemperingSnapshot:
         if snapshot.iteration & (snapshot.iteration - 1):
             return snapshot
-        rungs = temperatures_for(snapshot, rates, len(snapshot.chains))[-2::-1]
+        rungs = useful.temperatures(snapshot.changes, snapshot.energy, len(snapshot.chains))[-2::-1]
         return snapshot.at([max(rungs[0] * _DESCENT, math.ulp(0)), *rungs])
 
 
-@attrs.frozen(slots=False, eq=False)
-class ParallelTempering(SimulatedAnnealing):
-    """The settings of `parallel_tempering`."""
-
-    name: ClassVar[str] = "parallel_tempering"
-    snapshot_type: ClassVar[type[AnnealingSnapshot]] = TemperingSnapshot
-
-    temperatures: tuple[float, ...] | None
-
-    def default_stages(self) -> tuple[Steering, ...]:
-        return () if self.temperatures else (CalibratedLadder(),)
-
-    def first(self, seed: int) -> Any:
-        snapshot: Any = super().first(seed)
-        temperatures = self.temperatures or np.geomspace(1, 10, self.chains).tolist()
-        return snapshot.at(temperatures).changed(swaps=(0,) * (self.chains - 1))
-
-    def step(self, snapshot: Any) -> Any:
-        swept: Any = super().step(snapshot)
-        chains, swaps, temperatures = list(swept.chains), list(swept.swaps), swept.temperatures
-        with drawing(snapshot.run.seed, snapshot.iteration, lane=2**63) as rng:
-            draws = rng.standard_exponential(len(swaps)).tolist()
-        for i in range(snapshot.iteration % 2, len(swaps), 2):
-            cold, hot = chains[i : i + 2]
-            if self._swaps(cold, hot, temperatures[i], temperatures[i + 1], draws[i]):
-                chains[i : i + 2] = _moved(cold, to=hot), _moved(hot, to=cold)
-                swaps[i] += 1
-        return swept.changed(chains=tuple(chains), swaps=tuple(swaps))
-
-    def _swaps(self, cold: Chain, hot: Chain, low: float, high: float, draw: float) -> bool:
-        cold_cost, hot_cost = self.sign * cold.energy, self.sign * hot.energy
-        if outranks(hot_cost, hot.violation, cold_cost, cold.violation):
-            return True
-        alike = cold.violation == hot.violation
-        return alike and high > 0 and (hot_cost - cold_cost) * (1 - low / high) <= low * draw
-
-
-def _moved(chain: Chain, to: Chain) -> Chain:
-    """`chain` in another's state. Its step sizes suit its temperature, and stay."""
-    return to.changed(steps=chain.steps, trail=chain.trail)
-
-
-def parallel_tempering(
-    objective: Any,
-    space: Any = None,
-    *,
-    seed: Seed = None,
-    maximize: bool | None = None,
-    constraints: Any = None,
-    x0: Any = None,
-    moves_per_temperature: int | None = None,
-    chains: int | None = None,
-    temperatures: Sequence[float] | None = None,
-) -> Stream[TemperingSnapshot]:
-    """Run chains on a ladder of temperatures, and let good states sink to the cold end.
-
-    It takes the problems and options of `simulated_annealing`. Compiled chains run on threads.
-    `cooling` sets the coldest temperature, and the others keep their ratios to it.
-
-    Args:
-        objective: A function of one candidate, a `Problem`, `Moves` or `Neighbours`.
-        space: The function's space.
-        seed: Fixes the run.
-        maximize: Whether higher values are better.
-        constraints: Functions with g(x) <= 0 where feasible, or SciPy's constraints.
-        x0: Where every chain starts.
-        moves_per_temperature: The moves that each chain tries between offers to swap.
-        chains: The number of chains on an automatic ladder; 8 by default.
-        temperatures: One for each chain, in any order. By default they are calibrated.
-    """
-    shared = settings(objective, space, maximize, constraints, x0, moves_per_temperature)
-    ladder = None
-    if temperatures is not None:
-        ladder = tuple(sorted(checks.positive("each temperature", each) for each in temperatures))
-        if chains not in (None, len(ladder)):
-            raise ValueError(f"chains is {chains}, but there are {len(ladder)} temperatures")
-        chains = len(ladder)
-    chains = chain_count(_DEFAULT_CHAINS if chains is None else chains, 2, shared[1])
-    stream: Stream[Any] = ParallelTempering(*shared, chains, ladder).stream(resolve_seed(seed))
-    return stream
+parallel_tempering = annealer(ParallelTempering)

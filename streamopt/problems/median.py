@@ -26,7 +26,14 @@ class _DistanceSum:
 
 
 def geometric_median(points: ArrayLike) -> Median:
-    """Find the point with the least sum of distances to `points`, in their bounding box."""
+    """Find the point with the least sum of distances to `points`, in their bounding box.
+
+    Args:
+        points: One row of coordinates for each.
+
+    Returns:
+        The problem, for any optimiser.
+    """
     rows = read_only(point_rows(points))
     box = np.column_stack([rows.min(axis=0), rows.max(axis=0)])
     return Median(_DistanceSum(rows), box, data=digest("median", rows), points=rows)

@@ -9,8 +9,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from streamopt.annealing.built_in import BuiltIn, BuiltInMoves, compiled_sweep
-from streamopt.annealing.walker import Rates
+from streamopt.annealing.metropolis import AcceptanceRange
+from streamopt.annealing.proposals.built_in import BuiltIn, BuiltInProposal, compiled_sweep
 from streamopt.objectives.calling import vectorized
 from streamopt.spaces.box import Box
 from streamopt.spaces.dimensions import Integer
@@ -92,14 +92,14 @@ def _fill(rows: Ints, lines: Array) -> int:
     return pairs
 
 
-class _QueenMoves(BuiltInMoves):
+class _QueenMoves(BuiltInProposal):
     kernel = compiled_sweep("queens", _propose, _delta, _apply)
 
     def __init__(self, n: int, swapping: bool) -> None:
         self.space = Permutation(n) if swapping else Box([Integer(0, n - 1)] * n)
         self.values, self.constants = (0, n - 1), (swapping,)
-        self.moves = max(10 * n, 1000)
-        self.useful_rates = Rates(0.3 / n, 0.003 / n)
+        self.default_moves = max(10 * n, 1000)
+        self.acceptance_range = AcceptanceRange(0.3 / n, 0.003 / n)
 
     def opened(self, solution: Ints, iteration: int) -> tuple[Array, ...]:
         lines = np.zeros(5 * len(solution), np.int32)
@@ -122,16 +122,25 @@ def queens(n: int, move: str = "swap") -> Queens:
         n: The side of the board.
         move: "swap" exchanges the rows of two queens, so that the space is `Permutation(n)`.
             "textbook" sends a random queen to a random row.
+
+    Returns:
+        The problem, for any optimiser.
     """
     n = checks.whole("n", n, least=1)
     checks.one_of("move", move, ("swap", "textbook"))
     checks.fits_in_memory(f"queens({n})", 100 * n, "use a smaller board")
     moves = _QueenMoves(n, move == "swap")
-    return Queens(vectorized(moves.objective), moves.space, data=digest("queens"), moves=moves)
+    return Queens(vectorized(moves.objective), moves.space, data=digest("queens"), proposal=moves)
 
 
 def board(rows: Sequence[int] | Ints) -> str:
     """A text board with a queen at `rows[column]` in each column.
+
+    Args:
+        rows: A solution.
+
+    Returns:
+        A line of text for each row.
 
     >>> print(board([1, 3, 0, 2]))
     . . Q .
@@ -177,6 +186,12 @@ def _advance(stack: Any, n: int, column: int) -> int:
 def queens_solutions(n: int) -> Iterator[tuple[int, ...]]:
     """Every solution for `n` queens, lazily and in lexicographic order.
 
+    Args:
+        n: The side of the board.
+
+    Returns:
+        An iterator of solutions.
+
     >>> list(queens_solutions(4))
     [(1, 3, 0, 2), (2, 0, 3, 1)]
     """
@@ -202,7 +217,14 @@ def _count_from(n: int, first_row: int) -> int:
 
 
 def count_queens(n: int) -> int:
-    """The number of solutions for `n` queens, up to 20. Each further one costs 7 times more."""
+    """Count the solutions for `n` queens, up to 20. Each further one costs 7 times more.
+
+    Args:
+        n: The side of the board.
+
+    Returns:
+        The number of solutions, with mirror images and rotations.
+    """
     n = checks.whole("n", n, least=1)
     if n > _MOST_TO_COUNT:
         raise ValueError(

@@ -10,8 +10,8 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamopt.annealing.built_in import BuiltIn, BuiltInMoves, compiled_sweep
-from streamopt.annealing.walker import Rates
+from streamopt.annealing.metropolis import AcceptanceRange
+from streamopt.annealing.proposals.built_in import BuiltIn, BuiltInProposal, compiled_sweep
 from streamopt.objectives.calling import vectorized
 from streamopt.problems.tables import finite_array, require_square
 from streamopt.spaces.box import Bits
@@ -88,15 +88,15 @@ def _fill(values: Ints, local: Floats, couplings: Any) -> float:
     return twice / 2
 
 
-class _Flips(BuiltInMoves):
+class _Flips(BuiltInProposal):
     kernel = compiled_sweep("flips", _propose, _delta, _apply)
     can_maximize = True
-    useful_rates = Rates(0.04, 0.0007, by_size=np.inf)
+    acceptance_range = AcceptanceRange(0.04, 0.0007, by_size=np.inf)
 
     def __init__(self, couplings: Any, fields: Floats, low: int) -> None:
         n = len(fields)
         self.space, self.values = Spins(n) if low else Bits(n), (low, 1)
-        self.moves = max(45 * n, 5000)
+        self.default_moves = max(45 * n, 5000)
         self.fields, self.couplings = fields, _by_rows(couplings)
         self.constants = (self.couplings,)
 
@@ -122,6 +122,9 @@ def ising(couplings: Any, fields: ArrayLike | None = None) -> Quadratic:
         couplings: J, dense or SciPy sparse, and either symmetric or upper triangular.
             The diagonal is ignored.
         fields: h, one for each spin or one for all. The default is zero.
+
+    Returns:
+        The problem, for any optimiser.
     """
     from scipy import sparse
 
@@ -140,7 +143,14 @@ def ising(couplings: Any, fields: ArrayLike | None = None) -> Quadratic:
 
 
 def qubo(matrix: Any) -> Quadratic:
-    """Minimise `x @ matrix @ x` over zeros and ones. The matrix is dense or SciPy sparse."""
+    """Minimise `x @ matrix @ x` over zeros and ones.
+
+    Args:
+        matrix: Square, and dense or SciPy sparse.
+
+    Returns:
+        The problem, for any optimiser.
+    """
     from scipy import sparse
 
     matrix = _matrix("matrix", matrix)
@@ -150,7 +160,7 @@ def qubo(matrix: Any) -> Quadratic:
 def _quadratic(upper: Any, fields: Floats, low: int) -> Quadratic:
     moves = _Flips((upper + upper.T).tocsr(), fields, low)
     data = digest(low, fields, *moves.couplings)
-    return Quadratic(vectorized(moves.objective), moves.space, data=data, moves=moves)
+    return Quadratic(vectorized(moves.objective), moves.space, data=data, proposal=moves)
 
 
 def _matrix(name: str, given: Any) -> Any:

@@ -14,8 +14,8 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamopt.annealing.built_in import BuiltIn, BuiltInMoves, compiled_sweep
-from streamopt.annealing.walker import Rates
+from streamopt.annealing.metropolis import AcceptanceRange
+from streamopt.annealing.proposals.built_in import BuiltIn, BuiltInProposal, compiled_sweep
 from streamopt.objectives.calling import vectorized
 from streamopt.problems.tables import finite_array, point_rows, require_square
 from streamopt.spaces.permutation import Permutation
@@ -205,13 +205,13 @@ def _nearest(cities: Ints, table: Floats, form: int) -> tuple[Array, Floats]:
     return cities[near[:, ranks]].astype(np.uint32), np.nan_to_num(lengths[:, ranks], neginf=0)
 
 
-class _TourMoves(BuiltInMoves):
+class _TourMoves(BuiltInProposal):
     kernel = compiled_sweep("tour", _propose, _delta, _apply)
 
     def __init__(self, table: Floats, form: int, first: Ints) -> None:
         n = len(table)
         self.space, self.values = Permutation(n), (0, n - 1)
-        self.moves = max(60 * n, 5000)
+        self.default_moves = max(60 * n, 5000)
         self.constants, self._first = (table, form), first
         self._near, lengths = _nearest(np.arange(n), table, form)
         self._reach = lengths.max(axis=1)
@@ -219,9 +219,9 @@ class _TourMoves(BuiltInMoves):
         spread = float(np.median(np.ptp(lengths, axis=1))) or math.inf
         # Directed costs may have no geometry. Then few moves close well, even on a molten tour.
         hottest = spread / 4 if form == _DIRECTED else math.inf
-        self.useful_rates = Rates(0.02, 0.0002, by_size=1.5 * spread, hottest=hottest)
+        self.acceptance_range = AcceptanceRange(0.02, 0.0002, by_size=1.5 * spread, hottest=hottest)
 
-    def first_solution(self, rng: "np.random.Generator") -> Ints:
+    def first_point(self, rng: np.random.Generator) -> Ints:
         return self._first
 
     def opened(self, solution: Ints, iteration: int) -> tuple[Array, ...]:
@@ -265,13 +265,16 @@ def tour(points: ArrayLike | None = None, *, distances: ArrayLike | None = None)
         points: One row of coordinates for each city. Memory is linear in their number.
         distances: In place of points, a square matrix with the cost from city i to city j at
             `[i, j]`. It may be asymmetric. The diagonal is ignored.
+
+    Returns:
+        The problem, for any optimiser.
     """
     if (points is None) == (distances is None):
         raise TypeError("give tour either points or distances=")
     rows = None if points is None else read_only(point_rows(points))
     moves = _between(distances) if rows is None else _through(rows)
     data = digest("tour", *moves.constants)
-    return Tour(vectorized(moves.objective), moves.space, data=data, moves=moves, points=rows)
+    return Tour(vectorized(moves.objective), moves.space, data=data, proposal=moves, points=rows)
 
 
 def _through(points: Floats) -> _TourMoves:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from streamopt.annealing.own import OwnStates
+from streamopt.annealing.proposals.own import OwnProposal
 from streamopt.core.snapshot import Snapshot
 from streamopt.core.stream import Stream
 from streamopt.genetic import ParetoSnapshot
@@ -102,10 +102,10 @@ def _inferred(stream: Stream[Any]) -> dict[str, Any]:
     fields: dict[str, Any] = {"seeded": first.run.seed == 1}
     if type(first).has_reached is not Snapshot.has_reached:  # It has its own idea of "better".
         fields["invariant"] = never_widens if isinstance(first, RootSnapshot) else None
-    problem, walker = (getattr(stream.algorithm, name, None) for name in ("problem", "walker"))
+    problem, proposal = (getattr(stream.algorithm, name, None) for name in ("problem", "proposal"))
     best_is_a_front = isinstance(getattr(first, "pooled", None) or first, ParetoSnapshot)
-    if isinstance(walker, OwnStates):
-        fields["value_of"] = walker.energy_of
+    if isinstance(proposal, OwnProposal):
+        fields["value_of"] = proposal.energy_of
     elif problem is not None and not best_is_a_front:
         fields.update(value_of=problem.objective, inside=partial(contains, problem.space))
     return fields

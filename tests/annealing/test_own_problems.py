@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import streamopt as so
-from streamopt.annealing.generator import lent
+from streamopt.annealing.metropolis import generator
 from streamopt.support.values import same
 from tests.annealing.cases import (
     apply_swap,
@@ -265,10 +265,8 @@ def draws(rng):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_rng_is_a_generator_with_the_usual_ranges(compiled):
-    import streamopt.annealing.compiled_generator  # noqa: F401
-
     draw = numba.njit(draws) if compiled else draws
-    with lent((1, 0, 0)) as rng:
+    with generator((1, 0, 0)) as rng:
         assert isinstance(rng, np.random.Generator)
         singles, pairs, wide, reals, _ = zip(*(draw(rng) for _ in range(300)), strict=True)
         assert rng.choice([7]) == 7

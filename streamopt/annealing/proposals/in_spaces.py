@@ -7,26 +7,33 @@ and the edges of constraints, and long jumps leave a basin at any temperature.
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from streamopt.annealing.callbacks import generator
-from streamopt.annealing.metropolis import Function
-from streamopt.annealing.neighbours import whole_sweeper
-from streamopt.annealing.walker import Chain, Key, Rates, Swept, Walker
-from streamopt.core.randomness import drawing
+from streamopt.annealing.chains import Chain, Proposal, Sweep, Swept
+from streamopt.annealing.metropolis import AcceptanceRange, Function, full_sweep, generator
 from streamopt.objectives.problem import Problem
 from streamopt.spaces.box import Bits, Box
 from streamopt.spaces.permutation import Permutation
+from streamopt.spaces.space import Space
 from streamopt.support.arrays import Array, Floats
 from streamopt.support.compilation import is_compiled
+from streamopt.support.numba_internals import return_type
 
 _JUMP, _ALONG_TRAIL, _COORDINATE = range(3)
 """Kinds of move in a box. A short move of coordinate i is of kind `_COORDINATE + i`."""
 
+_TRAIL_SHARE, _JUMP_SHARE = 0.3, 0.3
+"""Of all moves in a box. Short ones, which polish, keep the largest share."""
+
 _TRAIL = 24
+"""Earlier states kept: enough to span a valley, and recent enough to be of its present scale."""
+
 _TARGET_RATE = 0.35
+"""The share of short moves to accept, between a random walk's best in one dimension and in many."""
+
 _FLOATS = np.finfo(float)
 _WIDEST = 5e306
 """Half the longest move: any more, and the growth of a step could overflow."""
@@ -34,28 +41,29 @@ _WIDEST = 5e306
 
 def _in_box(genes: Floats, context: Any, rng: Any) -> tuple[Floats, int]:
     """Move along a difference of two points of the trail, or else along one coordinate."""
-    steps, free, low, high, widths, discrete, categorical, trail, smooth, limits = context
+    steps, reach, free, limits, trail, smooth, lows, highs = context
     choice, size = rng.random(), 2 * rng.random() - 1
-    if choice < 0.3 and len(trail) > 1:
+    if choice < _TRAIL_SHARE and len(trail) > 1:
         first = int(rng.random() * len(trail))
         second = (first + 1 + int(rng.random() * (len(trail) - 1))) % len(trail)
         moved = genes + (trail[first] - trail[second]) * (size * steps[_ALONG_TRAIL]) * smooth
-        return np.minimum(np.maximum(moved, limits[0]), limits[1]), _ALONG_TRAIL
+        return np.minimum(np.maximum(moved, lows), highs), _ALONG_TRAIL
     i = free[int(rng.random() * len(free))]
-    if choice >= 0.7 or categorical[i]:
-        kind, step = _JUMP, widths[i] * size * (1.0 if categorical[i] else abs(size))
+    low, high, discrete, categorical = limits[i]
+    if choice >= 1 - _JUMP_SHARE or categorical:
+        kind, step = _JUMP, reach[i] * size * (1.0 if categorical else abs(size))
     else:
         kind, step = _COORDINATE + i, steps[_COORDINATE + i] * size
     value = float(genes[i])
-    if discrete[i]:
+    if discrete:
         # A whole step of at least one, round the ends, so that no move is wasted.
-        step = math.copysign(min(math.floor(abs(step)) + 1.0, widths[i]), step)
-        value = low[i] + (value + step - low[i]) % (widths[i] + 1)
+        step = math.copysign(min(math.floor(abs(step)) + 1.0, reach[i]), step)
+        value = low + (value + step - low) % (reach[i] + 1)
     else:
         value += step
-        if not low[i] <= value <= high[i]:
-            edge = low[i] if value < low[i] else high[i]
-            value = min(max(edge + (edge - value), low[i]), high[i])
+        if not low <= value <= high:
+            edge = low if value < low else high
+            value = min(max(edge + (edge - value), low), high)
     moved = genes.copy()
     moved[i] = value
     return moved, kind
@@ -82,60 +90,67 @@ def _in_order(genes: Array, context: Any, rng: Any) -> tuple[Array, int]:
     return moved, _JUMP
 
 
-class InSpace(Walker):
-    """A walker for any `Problem` over permutations, and the base of the one for boxes."""
+class SpaceProposal(Proposal):
+    """A proposal whose points are the genes of a space."""
+
+    space: Space
+
+    def starts(self, x0: Any) -> Sequence[Any]:
+        return [] if x0 is None else [self.space.encode(x0)]
+
+    def first_point(self, rng: np.random.Generator) -> Any:
+        return self.space.sample(rng, 1)[0]
+
+
+class ObjectiveProposal(SpaceProposal):
+    """Moves in the space of any `Problem`, each of which calls its objective."""
 
     start_evaluations = 1
-    neighbour: Any = staticmethod(_in_order)
+    neighbour: Function
 
     def __init__(self, problem: Problem) -> None:
         if problem.objective is None:
             raise ValueError("annealing needs an objective")
         self.problem, self.space, self.objective = problem, problem.space, problem.objective
-        self.moves = max(12 * self.space.size, 80)
+        self.default_moves = max(12 * self.space.size, 80)
         self.dtype = _candidate_dtype(self.space)
         self.direct = self.objective.direct
         plain = self.direct and self.dtype is not None and not problem.constraints
         self.compiled = plain and is_compiled(self.objective.function)
 
-    def checked(self, x0: Any) -> Array:
-        return self.space.encode(x0)
-
-    def begin(self, x0: Any, key: Key) -> Chain:
-        with drawing(*key) as rng:
-            genes = self.space.sample(rng, 1)[0] if x0 is None else x0
-        return Chain(self.space.solution(genes), *self._evaluate(genes), genes)
+    def chain_at(self, point: Array) -> Chain:
+        return Chain(self.space.solution(point), *self._evaluate(point), point)
 
     def context(self, chain: Chain, compiled: bool) -> Any:
         """What `neighbour` needs besides the genes."""
         return 0
 
     def adapted(self, chain: Chain, tried: Array, taken: Array) -> Chain:
+        """`chain`, having learnt how many moves of each kind were tried and taken."""
         return chain
 
-    def sweep(
-        self, chain: Chain, key: Key, count: int, temperature: float, sign: float, record: float
-    ) -> Swept:
-        settings = count, temperature, sign
-        if self.compiled and _returns_a_number(self.objective.function, self.dtype):
-            try:
-                sweeper = _compiled_sweeper(self.neighbour, self.objective.function, self.dtype)
-                return self._swept(sweeper, True, chain, key, settings)
-            except Exception:
-                # Compiled code cannot name the candidate, so meet the same error from Python.
-                self._swept(self._python_sweeper(), False, chain, key, settings)
-                raise
-        return self._swept(self._python_sweeper(), False, chain, key, settings)
+    def sweep(self, chain: Chain, sweep: Sweep) -> Swept:
+        if not (self.compiled and _returns_a_number(self.objective.function, self.dtype)):
+            return self._swept(chain, sweep, compiled=False)
+        try:
+            return self._swept(chain, sweep, compiled=True)
+        except Exception:
+            # Compiled code cannot name the candidate, so meet the same error from Python.
+            self._swept(chain, sweep, compiled=False)
+            raise
 
-    def _swept(
-        self, sweeper: Function, compiled: bool, chain: Chain, key: Key, settings: Any
-    ) -> Swept:
-        sign, kinds = settings[2], _COORDINATE + self.space.size
+    def _swept(self, chain: Chain, sweep: Sweep, compiled: bool) -> Swept:
+        key, count, beta, sign, _ = sweep
+        kinds = _COORDINATE + self.space.size
         tried, taken = np.zeros((2, kinds), np.int64) if compiled else ([0] * kinds, [0] * kinds)
-        point = chain.genes.copy(), sign * chain.energy, chain.violation
+        if compiled:
+            run = _compiled_sweep(self.neighbour, self.objective.function, self.dtype)
+        else:
+            run = full_sweep(self.neighbour, self._evaluate, compiled=False)
+        start = chain.genes.copy(), sign * chain.energy, chain.violation
         context = self.context(chain, compiled)
         with generator(key) as rng:
-            *points, changes, failures = sweeper(point, context, rng, tried, taken, settings)
+            *points, changes, failures = run(start, context, rng, tried, taken, count, beta, sign)
         end, best = (
             chain.changed(
                 state=self.space.solution(genes), energy=sign * cost, violation=excess, genes=genes
@@ -144,9 +159,6 @@ class InSpace(Walker):
         )
         end = self.adapted(end, np.asarray(tried), np.asarray(taken))
         return Swept(end, best, int(sum(taken)), changes, failures)
-
-    def _python_sweeper(self) -> Function:
-        return whole_sweeper(self.neighbour, self._evaluate, compiled=False)
 
     def _evaluate(self, genes: Array) -> tuple[float, float]:
         problem = self.problem
@@ -169,41 +181,48 @@ class InSpace(Walker):
         return number, violation
 
 
-class InBox(InSpace):
-    """A walker for any `Problem` over a box."""
+class OrderProposal(ObjectiveProposal):
+    neighbour = staticmethod(_in_order)
 
+
+class BoxProposal(ObjectiveProposal):
     neighbour = staticmethod(_in_box)
-    useful_rates = Rates(0.25, 0.003)
+    acceptance_range = AcceptanceRange(0.25, 0.003)
     space: Box
 
-    def __init__(self, problem: Problem, x0: Any) -> None:
+    def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         box = self.space
-        if x0 is None:
-            box.require_bounds("give finite bounds, or x0")
-        low, high = np.maximum(box.low, _FLOATS.min), np.minimum(box.high, _FLOATS.max)
+        limits = np.clip(box.limits, _FLOATS.min, _FLOATS.max)
+        low, high = self._bounds = limits[0], limits[1]
         self._bounded = np.isfinite(box.low) & np.isfinite(box.high)
-        self._widths = 2 * np.minimum(high / 2 - low / 2, _WIDEST)
+        self._widths: Floats = 2 * np.minimum(high / 2 - low / 2, _WIDEST)
         free = np.flatnonzero(low < high)
         self._free = free if len(free) else np.zeros(1, np.int64)
-        self._limits = low, high
+        self._tables = self._free, limits.T.copy()
+        self._lists = [each.tolist() for each in self._tables]
         self._smooth = 1.0 * ~box.discrete
         self._leaves_trail = self._smooth[self._free].sum() > 1
         self._least_steps = np.concatenate([[1, 1e-6], np.where(box.discrete, 0.5, _FLOATS.tiny)])
         self._most_steps = np.concatenate([[1, 4], self._widths])
 
-    def begin(self, x0: Any, key: Key) -> Chain:
-        chain = super().begin(x0, key)
+    def starts(self, x0: Any) -> Sequence[Any]:
+        if x0 is None:
+            self.space.require_bounds("give finite bounds, or x0")
+        return super().starts(x0)
+
+    def chain_at(self, point: Array) -> Chain:
         # The first two entries are for the kinds that move no single coordinate.
-        steps = np.concatenate([[1.0, 1.0], self._reach(chain.genes) / 4])
-        return chain.changed(steps=steps, trail=np.empty((0, self.space.size)))
+        steps = np.concatenate([[1.0, 1.0], self._reach(point) / 4])
+        return super().chain_at(point).changed(steps=steps, trail=np.empty((0, len(point))))
 
     def context(self, chain: Chain, compiled: bool) -> Any:
-        box, reach = self.space, self._reach(chain.genes)
-        columns = chain.steps, self._free, *self._limits, reach, box.discrete, box.categorical
+        steps, reach = chain.steps, self._reach(chain.genes)
+        for_trail = chain.trail.copy(), self._smooth, *self._bounds
+        if compiled:
+            return steps.copy(), reach, *self._tables, *for_trail
         # Python reads an item of a list much sooner than one of an array.
-        readable = (each.copy() if compiled else each.tolist() for each in columns)
-        return *readable, chain.trail.copy(), self._smooth, self._limits
+        return steps.tolist(), reach.tolist(), *self._lists, *for_trail
 
     def adapted(self, chain: Chain, tried: Array, taken: Array) -> Chain:
         steps = chain.steps * np.exp(4 * (taken - _TARGET_RATE * tried) / (tried + 2))
@@ -235,15 +254,12 @@ def _candidate_dtype(space: Any) -> Any:
 def _returns_a_number(function: Any, dtype: Any) -> bool:
     import numba
 
-    row = numba.from_dtype(np.dtype(dtype))[::1]
-    signature = numba.typeof(function).get_call_type(function.typingctx, (row,), {})
-    return isinstance(
-        getattr(signature, "return_type", None), numba.types.Float | numba.types.Integer
-    )
+    returned = return_type(function, numba.from_dtype(np.dtype(dtype))[::1])
+    return isinstance(returned, numba.types.Float | numba.types.Integer)
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled_sweeper(neighbour: Function, function: Function, dtype: Any) -> Function:
-    return whole_sweeper(
+def _compiled_sweep(neighbour: Function, function: Function, dtype: Any) -> Function:
+    return full_sweep(
         neighbour, lambda genes: (float(function(genes.astype(dtype))), 0.0), compiled=True
     )

@@ -6,38 +6,35 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from streamopt.annealing.deltas import DeltaWalker
-from streamopt.annealing.metropolis import Function, sweeper, within
-from streamopt.annealing.walker import Chain, Key
-from streamopt.core.randomness import drawing
+from streamopt.annealing.chains import Chain, DeltaProposal
+from streamopt.annealing.metropolis import Function, Key, accepts_bits, delta_sweep
+from streamopt.annealing.proposals.in_spaces import SpaceProposal
 from streamopt.objectives.problem import Problem
-from streamopt.spaces.space import Space
 from streamopt.support.arrays import Array, Floats, Ints
 from streamopt.support.compilation import jitable, kernel
 from streamopt.support.draws import bits, new_source
 
-_source = kernel(new_source)
+_source: Function = kernel(new_source)
 
 
 @jitable(forceinline=True, allocates=False)
 def _accepts(rise: float, source: Array) -> bool:
-    return within(rise, bits(source) >> np.uint64(11))
+    return accepts_bits(rise, bits(source) >> np.uint64(11))
 
 
 def compiled_sweep(name: str, propose: Function, delta: Function, apply: Function) -> Any:
-    """The sweep over three rules, which draw from `core.draws`, to be a class's `kernel`."""
-    sweep = sweeper(propose, delta, apply, _accepts)
+    """The sweep over three rules, which draw from `support.draws`, to be a class's `kernel`."""
+    sweep = delta_sweep(propose, delta, apply, _accepts)
     sweep.__qualname__ = f"{name}_sweep"  # Numba names its cache files and symbols by this.
     return staticmethod(kernel(sweep))
 
 
-class BuiltInMoves(DeltaWalker):
+class BuiltInProposal(SpaceProposal, DeltaProposal):
     """Compiled moves over rows of integers.
 
     The rules' state is a tuple: the arrays of `opened`, which moves change, then `constants`.
 
     Attributes:
-        space: The space of the solutions.
         values: The least and the greatest integer in a solution.
         can_maximize: Whether the moves serve as well for finding high energies.
     """
@@ -45,7 +42,6 @@ class BuiltInMoves(DeltaWalker):
     compiled = True
     can_maximize = False
     kernel: ClassVar[Function]
-    space: Space
     values: tuple[int, int]
     constants: tuple[Any, ...]
 
@@ -61,10 +57,10 @@ class BuiltInMoves(DeltaWalker):
         """`energies` for any input: compiled code would not notice an index out of range."""
         given = np.asarray(candidates)
         rows, (least, most) = given.astype(np.int64, order="C"), self.values
-        whole = given.dtype.kind in "iub" or np.array_equal(rows, given)
+        is_integral = given.dtype.kind in "iub" or np.array_equal(rows, given)
         if (
             rows.shape[1:] != (self.space.size,)
-            or not whole
+            or not is_integral
             or rows.min() < least
             or rows.max() > most
         ):
@@ -74,24 +70,17 @@ class BuiltInMoves(DeltaWalker):
     def energy_of(self, state: Ints) -> float:
         return self.energies(state[None].copy()).item()
 
-    def checked(self, x0: Any) -> Ints:
-        solution: Ints = self.space.solution(self.space.encode(x0))
-        return solution
-
-    def first_solution(self, rng: "np.random.Generator") -> Ints:
-        solution: Ints = self.space.solution(self.space.sample(rng, 1)[0])
-        return solution
-
-    def begin(self, x0: Any, key: Key) -> Chain:
-        with drawing(*key) as rng:
-            state = self.first_solution(rng) if x0 is None else x0
+    def chain_at(self, point: Array) -> Chain:
+        state = self.space.solution(point)
         return Chain(state, self.energy_of(state))
 
-    def run(self, state: Any, key: Key, changes: Floats, *settings: Any) -> tuple[Any, Any, Any]:
-        arrays = self.opened(state.copy(), iteration=key[1])
+    def run(self, state: Any, key: Key, changes: Floats, *terms: Any) -> tuple[Any, Any, Any]:
+        seed, iteration, lane = key
+        arrays = self.opened(state.copy(), iteration)
         spares = tuple([array.copy() for array in arrays])
         states = arrays + self.constants, spares + self.constants
-        outcome = type(self).kernel(*states, _source(*key), changes, *settings)
+        source = _source(seed, np.int64(iteration), lane)  # Plain Python would not wrap -1.
+        outcome = type(self).kernel(*states, source, changes, *terms)
         return (
             arrays[0].astype(np.int64, copy=False),
             spares[0].astype(np.int64, copy=False),
@@ -101,12 +90,12 @@ class BuiltInMoves(DeltaWalker):
 
 @attrs.frozen(slots=False, eq=False)
 class BuiltIn(Problem):
-    """A `Problem` for any optimiser, which annealing solves by its own `moves`."""
+    """A `Problem` for any optimiser, which annealing solves by its own `proposal`."""
 
-    moves: BuiltInMoves = attrs.field(kw_only=True, repr=False)
+    proposal: BuiltInProposal = attrs.field(kw_only=True, repr=False)
 
     @property
-    def suits_its_moves(self) -> bool:
+    def suits_its_proposal(self) -> bool:
         """False once a change, such as a constraint, has made it another problem."""
-        own = getattr(self.objective, "function", None) == self.moves.objective
-        return own and not self.constraints and (self.moves.can_maximize or not self.maximize)
+        own = getattr(self.objective, "function", None) == self.proposal.objective
+        return own and not self.constraints and (self.proposal.can_maximize or not self.maximize)

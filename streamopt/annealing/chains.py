@@ -1,0 +1,392 @@
+"""What both annealers stand on: Markov chains, the proposal that moves them, and their sweep."""
+
+import functools
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import attrs
+import numpy as np
+
+from streamopt.annealing.metropolis import SAMPLE, AcceptanceRange, Key, inverse, sizes_of
+from streamopt.annealing.stopping import cooled
+from streamopt.core.randomness import drawing
+from streamopt.core.record import Record
+from streamopt.core.search import SearchSnapshot, record_best
+from streamopt.core.snapshot import Run
+from streamopt.core.stream import Algorithm, Steering, Stream
+from streamopt.objectives.problem import Problem
+from streamopt.pipeline.rules import Rule
+from streamopt.pipeline.stopping import max_iterations
+from streamopt.support import checks
+from streamopt.support.arrays import Floats
+from streamopt.support.ranking import outranks
+from streamopt.support.threads import map_blocks
+
+A = TypeVar("A", bound="AnnealingSnapshot")
+
+_LONGEST_SWEEP = 2**20
+"""A longer step is cut into sweeps of this many moves, to bound memory and let Ctrl-C in."""
+
+_WORTH_A_THREAD = 5000
+"""Fewer compiled moves than this take less time than handing them to a thread."""
+
+_CALIBRATION_MOVES = 1000
+"""Enough to show the sizes of a problem's changes, and little beside a run."""
+
+_IMMUTABLE = frozenset({int, float, bool, str, complex, type(None), np.int64, np.float64})
+
+
+@attrs.frozen(slots=False)
+class Chain(Record):
+    """Where one Markov chain stands.
+
+    Attributes:
+        state: The current solution.
+        energy: Its value, in the user's own sign.
+        violation: How far it breaks the constraints.
+        genes: In a space, the state as the space encodes it.
+        steps: In a box, the size of each kind of move.
+        trail: In a box, the genes at the end of recent sweeps.
+        peak: With delta moves, the largest size of an earlier energy, for the audit.
+    """
+
+    saved_as: ClassVar[str] = "chain"
+
+    state: Any
+    energy: float
+    violation: float = 0.0
+    genes: Any = attrs.field(default=None, repr=False)
+    steps: Any = attrs.field(default=None, repr=False)
+    trail: Any = attrs.field(default=None, repr=False)
+    peak: float = attrs.field(default=0.0, repr=False)
+
+    def moved(self, to: "Chain") -> "Chain":
+        """This chain in another's state. Its step sizes suit its temperature, and stay."""
+        return to.changed(steps=self.steps, trail=self.trail)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        locked(self.state)
+
+
+@attrs.frozen(slots=False, kw_only=True)
+class AnnealingSnapshot(SearchSnapshot):
+    """The state of an annealing run. `evaluations` counts the moves tried.
+
+    Attributes:
+        temperature: The temperature of the next step.
+        acceptance: The share of the last step's moves that were accepted; NaN before any.
+        chains: Each chain's current state and energy.
+        changes: The changes of cost that the first chain's latest moves would have made.
+    """
+
+    saved_as: ClassVar[str] = "annealing"
+    schedulable: ClassVar[tuple[str, ...]] = ("temperature",)
+
+    temperature: float = 0.0
+    acceptance: float = math.nan
+    chains: tuple[Chain, ...] = attrs.field(repr=False)
+    changes: Floats = attrs.field(factory=lambda: np.empty(0), repr=False)
+
+    @property
+    def state(self) -> Any:
+        """The first chain's current state."""
+        return self.chains[0].state
+
+    @property
+    def energy(self) -> float:
+        """The value of `state`."""
+        return self.chains[0].energy
+
+    @property
+    def temperatures(self) -> tuple[float, ...]:
+        """Each chain's temperature in the next step."""
+        return (self.temperature,) * len(self.chains)
+
+    def default_rule(self) -> Rule:
+        return max_iterations(10_000) | cooled()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        locked(self.best)
+
+
+class Sweep(NamedTuple):
+    """The terms of one chain's sweep. Only a cost below `record` need be kept as its best."""
+
+    key: Key
+    moves: int
+    beta: float
+    sign: float
+    record: float
+
+
+class Swept(NamedTuple):
+    """A sweep's result. `best` is the best state that it met, if that may be a record."""
+
+    chain: Chain
+    best: Chain
+    accepted: int
+    changes: Floats
+    failures: int = 0
+
+
+class Proposal(ABC):
+    """One way of moving through one problem's states.
+
+    A *point* is a state in the form that the proposal works on: in a space, its genes.
+
+    Attributes:
+        default_moves: The number of moves at each temperature, unless the user gives one.
+        acceptance_range: The range in which cooling slowly pays.
+        compiled: Whether a sweep releases the GIL.
+        start_evaluations: What a chain's first state adds to `evaluations`.
+    """
+
+    default_moves: int
+    acceptance_range = AcceptanceRange()
+    compiled = False
+    start_evaluations = 0
+
+    @abstractmethod
+    def starts(self, x0: Any) -> Sequence[Any]:
+        """Private points for the user's `x0`; none if that is None."""
+
+    @abstractmethod
+    def first_point(self, rng: np.random.Generator) -> Any:
+        """Where a chain starts with no `x0`."""
+
+    @abstractmethod
+    def chain_at(self, point: Any) -> Chain:
+        """A new chain, with its true energy."""
+
+    @abstractmethod
+    def sweep(self, chain: Chain, sweep: Sweep) -> Swept:
+        """Propose moves, and make those that the Metropolis rule accepts."""
+
+    def begin(self, point: Any, key: Key) -> Chain:
+        """A chain at `point`, or at the problem's own start if that is None."""
+        with drawing(*key) as rng:
+            return self.chain_at(self.first_point(rng) if point is None else point)
+
+
+class Posed(NamedTuple):
+    """A problem, and the proposal for it. `problem` is None for `Moves` and `Neighbours`."""
+
+    problem: Problem | None
+    proposal: Proposal
+    maximize: bool
+
+
+@attrs.frozen(slots=False, eq=False)
+class Annealer(Algorithm[A]):
+    """The settings that both annealers share.
+
+    Args:
+        objective: A function of one candidate, a `Problem`, `Moves` or `Neighbours`.
+        x0: Where the chains start.
+        moves_per_temperature: The moves that each chain tries in a step. The default grows with
+            the size of the problem.
+    """
+
+    snapshot_type: ClassVar[type[AnnealingSnapshot]]
+
+    posed: Any = attrs.field(alias="problem")
+    x0: Any = None
+    moves_per_temperature: int | None = checks.field(checks.whole, None, least=1)
+    starts: Sequence[Any] = attrs.field(
+        init=False, default=attrs.Factory(lambda self: self.proposal.starts(self.x0), True)
+    )
+
+    def __attrs_post_init__(self) -> None:
+        size = self.chain_count * (8 * SAMPLE + self.proposal.default_moves)
+        checks.fits_in_memory(f"chains={self.chain_count}", size, "use fewer")
+        vars(self)["problem"] = self.posed.problem
+
+    @property
+    @abstractmethod
+    def chain_count(self) -> int: ...
+
+    @functools.cached_property
+    def proposal(self) -> Proposal:
+        return self.posed.proposal  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def moves(self) -> int:
+        return self.moves_per_temperature or self.proposal.default_moves
+
+    def describe(self, seed: int | None) -> Run:
+        return super().describe(seed).changed(maximize=self.posed.maximize)
+
+    def first(self, seed: int) -> A:
+        starts = zip(range(self.chain_count), itertools.cycle(self.starts or [None]))
+        # Iteration -1 has the draws of the calibration, and -2 those of the first states.
+        chains = tuple(self.proposal.begin(start, (seed, -2, lane)) for lane, start in starts)
+        empty: Any = self.snapshot_type(run=self.describe(seed), chains=chains)
+        return _evaluated(empty, chains, self.proposal.start_evaluations)  # type: ignore[no-any-return]
+
+    def swept(self, snapshot: A, moves: int) -> A:
+        """The next snapshot, after each chain has tried `moves` moves at its temperature."""
+        s, sign = snapshot, snapshot.run.sign
+        chains, changes, temperatures, lanes = s.chains, s.changes, s.temperatures, len(s.chains)
+        best = chains[0].changed(state=s.best, energy=s.best_value, violation=s.violation)
+        accepted = failures = 0
+
+        def sweep(lane: int) -> Swept:
+            key = s.run.seed or 0, s.iteration, lane + done * lanes
+            count, beta = min(moves - done, _LONGEST_SWEEP), inverse(float(temperatures[lane]))
+            record = min(math.inf, sign * best.energy)  # Infinite, if the best is NaN.
+            return self.proposal.sweep(chains[lane], Sweep(key, count, beta, sign, record))
+
+        threaded = self.proposal.compiled and moves >= _WORTH_A_THREAD
+        for done in range(0, moves, _LONGEST_SWEEP):  # noqa: B007
+            results = map_blocks(sweep, range(lanes)) if threaded else [*map(sweep, range(lanes))]
+            chains = tuple([each.chain for each in results])
+            changes = np.concatenate([changes, results[0].changes])[-SAMPLE:].copy()
+            for each in results:
+                best = each.best if is_better(each.best, best, sign) else best
+                accepted += each.accepted
+                failures += each.failures
+        return record_best(
+            s,
+            best.state,
+            best.energy,
+            best.violation,
+            evaluations=moves * lanes,
+            failures=failures,
+            acceptance=accepted / (moves * lanes),
+            chains=chains,
+            changes=changes,
+        )
+
+
+def is_better(chain: Chain, other: Chain, sign: float) -> bool:
+    return outranks(sign * chain.energy, chain.violation, sign * other.energy, other.violation)
+
+
+def _evaluated(snapshot: A, chains: Sequence[Chain], each: int = 1) -> A:
+    """Record new chains, at `each` evaluations apiece. The iteration does not advance."""
+    status = snapshot.status
+    for chain in chains:
+        snapshot = record_best(
+            snapshot,
+            chain.state,
+            chain.energy,
+            chain.violation,
+            evaluations=each,
+            failures=each * math.isnan(chain.energy),
+            iteration=snapshot.iteration,
+        )
+    # A valid state late among many takes back a verdict of "no valid value".
+    return snapshot.changed(status=status) if snapshot.best_cost < math.inf else snapshot
+
+
+class Calibrated(Steering):
+    """A default schedule. A short descent before iteration 0 gives it a sample of changes."""
+
+    name = "the automatic schedule"
+
+    @property
+    def controls(self) -> str:
+        return "temperature"
+
+    @abstractmethod
+    def cool(self, snapshot: Any, useful: AcceptanceRange) -> Any:
+        """`snapshot` at the temperature of its next step."""
+
+    def wrap(self, inner: Stream[Any]) -> tuple[Callable[[Any], Any], Callable[[], Any]]:
+        annealer = inner.algorithm
+        useful = annealer.proposal.acceptance_range
+
+        def first() -> Any:
+            start = inner.first().changed(iteration=-1, temperature=0.0)
+            return self.cool(annealer.swept(start, min(annealer.moves, _CALIBRATION_MOVES)), useful)
+
+        return lambda snapshot: self.cool(inner.step(snapshot), useful), first
+
+
+class DeltaProposal(Proposal):
+    """Moves that keep a running energy, which is audited at the end of each sweep."""
+
+    audit = True
+
+    @abstractmethod
+    def energy_of(self, state: Any) -> float: ...
+
+    @abstractmethod
+    def run(self, state: Any, key: Key, changes: Floats, *terms: Any) -> tuple[Any, Any, Any]:
+        """A `delta_sweep`'s state and spare, both begun as copies of `state`, and its result."""
+
+    def sweep(self, chain: Chain, sweep: Sweep) -> Swept:
+        key, count, beta, sign, record = sweep
+        changes = np.empty(min(count, SAMPLE))
+        peak = max(chain.peak, abs(chain.energy)) if math.isfinite(chain.energy) else chain.peak
+
+        def run(count: int, record: float) -> tuple[Any, Any, Any]:
+            cost = sign * chain.energy
+            return self.run(chain.state, key, changes, count, beta, sign, cost, record)
+
+        def at(state: Any) -> Chain:
+            return chain.changed(state=locked(state), energy=self.energy_of(state), peak=peak)
+
+        def agrees(found: Chain, cost: float) -> bool:
+            return _is_rounding(chain, found.energy, sign * cost, travelled, changes)
+
+        state, spare, (cost, record, record_at, accepted, travelled) = run(count, record)
+        end = best = at(state) if accepted else chain
+        if record_at:
+            best = at(spare)
+            if not (agrees(end, cost) and agrees(best, record)):
+                # A move that points into its own state cannot be made on a copy: draw them anew.
+                best, end = (at(run(moves, -math.inf)[0]) for moves in (record_at, count))
+        if self.audit and not agrees(end, cost):
+            raise ValueError(
+                f"delta disagrees with energy: from {chain.energy!r}, the deltas of {accepted} "
+                f"accepted moves lead to {sign * cost!r}, but energy gives {end.energy!r}. delta "
+                "must be the energy after apply minus that before, and apply must work in place"
+            )
+        return Swept(
+            end, best if sign * best.energy < sign * end.energy else end, accepted, changes
+        )
+
+
+def _is_rounding(
+    start: Chain, after: float, running: float, travelled: float, changes: Floats
+) -> bool:
+    """Whether rounding explains the gap between the energy and its running sum."""
+    gap, size = abs(after - running), abs(start.energy) + abs(after)
+    if not math.isfinite(start.energy) or after == running or gap <= 1e-11 * size < math.inf:
+        return True
+    with np.errstate(over="ignore"):
+        single = all(float(np.float32(energy)) == energy for energy in (start.energy, after))
+    # An energy near zero may be a sum of large terms. Earlier energies and the changes tried
+    # hint at their size.
+    sizes = sizes_of(changes)
+    terms = 1e-13 * start.peak + (1e-4 * float(np.median(sizes)) if len(sizes) else 1e-9)
+    return gap <= 1e-5 * size * single + 1e-6 * travelled + terms < math.inf
+
+
+def locked(state: Any) -> Any:
+    """`state`, with the arrays in its lists, tuples and dicts made read-only."""
+    for leaf in leaves(state):
+        if isinstance(leaf, np.ndarray):
+            leaf.setflags(write=False)
+    return state
+
+
+def leaves(state: Any) -> Iterator[Any]:
+    """What nested lists, tuples and dicts hold. One of immutable items is itself a leaf."""
+    pending, seen = [state], set()
+    while pending:
+        part = pending.pop()
+        if id(part) in seen:
+            continue
+        seen.add(id(part))
+        items = part.values() if isinstance(part, dict) else part
+        if isinstance(part, list | tuple | dict) and not _IMMUTABLE.issuperset(map(type, items)):
+            pending += items
+        else:
+            yield part

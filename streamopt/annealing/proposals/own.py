@@ -1,0 +1,253 @@
+"""A user's own states and moves: `Neighbours` evaluates each in full, and `Moves` by its delta."""
+
+import contextlib
+import copy
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from streamopt.annealing.chains import Chain, DeltaProposal, Proposal, Sweep, Swept, leaves, locked
+from streamopt.annealing.metropolis import (
+    Function,
+    Key,
+    accepts,
+    accepts_compiled,
+    delta_sweep,
+    full_sweep,
+    generator,
+)
+from streamopt.objectives.calling import Objective, as_objective
+from streamopt.support import checks
+from streamopt.support.arrays import Floats
+from streamopt.support.compilation import is_compiled, jit
+from streamopt.support.values import brief, same
+
+_SIGNATURES = (
+    "Moves calls propose(state, rng), delta(state, move) and apply(state, move), "
+    "and delta must return one number"
+)
+
+
+def copied(state: Any) -> Any:
+    """A deep copy whose arrays are writable."""
+    if type(state) is np.ndarray and not state.dtype.hasobject:
+        return state.copy(order="K")
+    # `deepcopy` would visit each number of a flat list, at fifty times the cost.
+    flat = {id(leaf): leaf.copy() for leaf in leaves(state) if type(leaf) in (list, dict)}
+    return copy.deepcopy(state, flat)
+
+
+def _size_of(state: Any) -> int:
+    """A rough count of the things that a move could change: the longest length in `state`."""
+    parts = vars(state) if hasattr(state, "__dict__") else state
+    sized = (each for each in (parts, *leaves(parts)) if isinstance(each, list | dict | np.ndarray))
+    return max((len(each) for each in sized if getattr(each, "ndim", 1)), default=1)
+
+
+def _own_start(start: Any) -> Any:
+    return start if callable(start) else copied(start)
+
+
+@attrs.frozen(slots=False, eq=False, kw_only=True)
+class OwnProposal(Proposal):
+    """Moves through states that only the user's functions understand."""
+
+    _start: Any = attrs.field(converter=_own_start)
+    energy: Callable[[Any], float]
+    copy: Callable[[Any], Any] = copied
+
+    def __attrs_post_init__(self) -> None:
+        for field in attrs.fields(type(self)):
+            if field.name not in ("_start", "audit"):
+                checks.function(field.name, getattr(self, field.name))
+
+    @functools.cached_property
+    def default_moves(self) -> int:  # type: ignore[override]
+        return max(50_000 if self.compiled else 1000, 10 * _size_of(self._start))
+
+    def starts(self, x0: Any) -> Sequence[Any]:
+        return [] if x0 is None else [copied(x0)]
+
+    def first_point(self, rng: np.random.Generator) -> Any:
+        return self._start(rng) if callable(self._start) else self._start
+
+    def chain_at(self, point: Any) -> Chain:
+        if isinstance(self.energy, Objective) and not isinstance(point, np.ndarray | dict):
+            raise TypeError(
+                "a wrapper such as tolerant or cached takes arrays and dicts, but the state is a "
+                f"{type(point).__name__}: use one of those, or give the plain energy"
+            )
+        state = copied(point)
+        return Chain(state, self.energy_of(state))
+
+    def require_own(self, chain: Chain) -> None:
+        """Refuse another problem's chain: a user's functions have no digest for `resume`."""
+        energy = self.energy_of(chain.state)
+        if math.isclose(energy, chain.energy, rel_tol=1e-6):
+            return
+        if all(self.energy_of(chain.state) == energy for _ in range(20)):  # So it is not noise.
+            raise ValueError(
+                f"the state had the energy {chain.energy!r}, but now has {energy!r}: a run cannot "
+                "go on with another problem. To begin a new one from there, give x0=snapshot.best"
+            )
+
+    def energy_of(self, state: Any) -> float:
+        return self.as_energy(self.energy(self.copy(state)))
+
+    def as_energy(self, result: Any) -> float:
+        energy = as_objective(self.energy, "energy").checked(result)
+        if type(energy) is not float:
+            raise TypeError(f"energy must return one number, but it returned {brief(result)}")
+        return energy
+
+
+@attrs.frozen(slots=False, eq=False, kw_only=True)
+class Neighbours(OwnProposal):
+    """Your own annealing problem, given by an energy and a way to make a nearby state.
+
+    If `energy` and `neighbour` are both `numba.njit` functions, sweeps run compiled.
+
+    Args:
+        start: The first state (a list, dict, array or object), or `start(rng)` to draw one.
+        energy: `energy(state) -> float`.
+        neighbour: `neighbour(state, rng) -> state`, where `rng` is a NumPy `Generator`.
+        copy: Copies a state, a few times in each sweep. The default is a deep copy.
+    """
+
+    neighbour: Function
+
+    @functools.cached_property
+    def compiled(self) -> bool:  # type: ignore[override]
+        return is_compiled(self.energy) and is_compiled(self.neighbour)
+
+    def sweep(self, chain: Chain, sweep: Sweep) -> Swept:
+        key, count, beta, sign, _ = sweep
+
+        def run(guarded: bool) -> Swept:
+            tried, taken = np.zeros((2, 1), np.int64)
+            start = self.copy(chain.state), sign * chain.energy, 0.0
+            with generator(key) as rng:
+                *starts, changes, failures = self._full_sweep(guarded)(
+                    start, 0, rng, tried, taken, count, beta, sign
+                )
+            end, best = (
+                chain.changed(state=locked(self.copy(state)), energy=sign * cost)
+                for state, cost, _ in starts
+            )
+            return Swept(end, best, taken.item(), changes, failures)
+
+        self.require_own(chain)
+        if not self._changes_its_argument(chain.state, key):
+            swept = run(guarded=False)
+            # A function that changes its argument only now and then shows in a stale energy.
+            if all(same(self.energy_of(each.state), each.energy) for each in swept[:2]):
+                return swept
+        return run(guarded=True)
+
+    def _changes_its_argument(self, state: Any, key: Key) -> bool:
+        given = self.copy(state)
+        with generator(key) as rng:
+            candidate = self.neighbour(given, rng)
+        if candidate is None and state is not None:
+            raise TypeError("neighbour must return the new state, but it returned None")
+        return not same(given, state)
+
+    def _full_sweep(self, guarded: bool) -> Function:
+        if self.compiled and not guarded:
+            return _compiled_full_sweep(self.neighbour, self.energy)
+        neighbour, energy = self.neighbour, self.energy
+        copy = self.copy if guarded else lambda state: state
+
+        def evaluate(state: Any) -> tuple[float, float]:
+            result = energy(copy(state))
+            return float(result) if isinstance(result, float | int) else self.as_energy(result), 0.0
+
+        return full_sweep(
+            lambda state, _, rng: (copy(neighbour(copy(state), rng)), 0), evaluate, False
+        )
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled_full_sweep(neighbour: Function, energy: Function) -> Function:
+    return full_sweep(
+        lambda state, _, rng: (neighbour(state, rng), 0),
+        lambda state: (float(energy(state)), 0.0),
+        compiled=True,
+    )
+
+
+@attrs.frozen(slots=False, eq=False, kw_only=True)
+class Moves(OwnProposal, DeltaProposal):
+    """Your own annealing problem, with moves that are priced before they are made.
+
+    If `propose`, `delta` and `apply` are all `numba.njit` functions, sweeps run compiled.
+
+    Args:
+        start: The first state (a list, dict, array or object), or `start(rng)` to draw one.
+        energy: `energy(state) -> float`.
+        propose: `propose(state, rng) -> move`, where `rng` is a NumPy `Generator`.
+        delta: `delta(state, move) -> float`, the change of energy that the move would make.
+        apply: `apply(state, move)` makes the move in place, on the sweep's private copy.
+        copy: Copies a state, a few times in each sweep. The default is a deep copy.
+        audit: Whether a running energy that disagrees with `energy` is an error.
+    """
+
+    propose: Function
+    delta: Function
+    apply: Function
+    audit: bool = True
+
+    @functools.cached_property
+    def compiled(self) -> bool:  # type: ignore[override]
+        return all(map(is_compiled, (self.propose, self.delta, self.apply)))
+
+    def sweep(self, chain: Chain, sweep: Sweep) -> Swept:
+        if sweep.sign * chain.energy < math.inf:
+            try:
+                return super().sweep(chain, sweep)
+            except ValueError:
+                self.require_own(chain)  # The audit would blame `delta` for it.
+                raise
+        # No delta leads on from NaN or infinity, so this sweep evaluates each state in full.
+        full = Neighbours(start=None, energy=self.energy, neighbour=self._moved, copy=self.copy)
+        return full.sweep(chain, sweep)
+
+    def _moved(self, state: Any, rng: Any) -> Any:
+        state = self.copy(state)
+        self.apply(state, self.propose(state, rng))
+        return state
+
+    def run(self, state: Any, key: Key, changes: Floats, *terms: Any) -> tuple[Any, Any, Any]:
+        working = self.copy(state)
+        if self.compiled:
+            spare, sweep = (
+                self.copy(state),
+                _compiled_delta_sweep(self.propose, self.delta, self.apply),
+            )
+            with generator(key) as rng:
+                return working, spare, sweep(working, spare, rng, changes, *terms)
+
+        lazy_spare = functools.cache(lambda: self.copy(state))
+
+        def reapply(spare: Function, move: Any) -> None:
+            with contextlib.suppress(Exception):  # The spare's energy will show that this failed.
+                self.apply(spare(), move)
+
+        sweep = delta_sweep(self.propose, self.delta, self.apply, accepts, reapply)
+        with generator(key) as rng:
+            try:
+                outcome = sweep(working, lazy_spare, rng, changes.data, *terms)
+            except TypeError as error:
+                if error.__traceback__.tb_next.tb_next is None:  # type: ignore[union-attr]
+                    error.add_note(_SIGNATURES)
+                raise
+        return working, lazy_spare() if outcome[2] else None, outcome
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled_delta_sweep(propose: Function, delta: Function, apply: Function) -> Function:
+    return jit(delta_sweep(propose, delta, apply, accepts_compiled), cache=False)

@@ -9,16 +9,16 @@ mutate first, and the genes then mutate with the new values, so selection judges
 """
 
 import math
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import attrs
 import numpy as np
 
 from streamopt.core.constructor import optimiser, posed_from_x0
-from streamopt.core.population import Population, PopulationMethod
+from streamopt.core.population import Population
 from streamopt.core.randomness import drawing
 from streamopt.core.snapshot import CONVERGED, Run, Status
-from streamopt.evolution.bounds import DEVIATION, Bounds, any_option, moved, rounded
+from streamopt.evolution.bounds import DEVIATION, any_option, moved, rounded
 from streamopt.evolution.convergence import (
     PLATEAU_GROWTH,
     EvolutionSnapshot,
@@ -27,8 +27,8 @@ from streamopt.evolution.convergence import (
     stagnation,
     standing_of,
 )
-from streamopt.evolution.repair import Repair
-from streamopt.evolution.start import SigmaLike, Start, StartLike, require_box
+from streamopt.evolution.method import EvolutionMethod
+from streamopt.evolution.start import SigmaLike
 from streamopt.spaces.box import CATEGORICAL, DISCRETE
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats
@@ -70,6 +70,7 @@ class StrategySnapshot(EvolutionSnapshot):
 
     saved_as: ClassVar[str] = "evolution_strategy"
     schedulable: ClassVar[tuple[str, ...]] = ("sigma",)
+    readouts: ClassVar[tuple[str, ...]] = (*EvolutionSnapshot.readouts, "mutation")
 
     sigma: float
     mutation: str
@@ -79,7 +80,7 @@ class StrategySnapshot(EvolutionSnapshot):
 
 
 @attrs.frozen(slots=False, eq=False)
-class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
+class EvolutionStrategy(EvolutionMethod[StrategySnapshot]):
     """A classic evolution strategy. One step is one generation.
 
     `offspring` and `mutation` shape the first snapshot; steps follow the snapshot.
@@ -97,22 +98,20 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
             "auto" is ("discrete", "global_intermediate"), or "intermediate" if the mutation
             learns a rotation.
         x0: The first parent. By default the first generation is spread over the box.
-        sigma: The first deviation, of all genes or of each. By default a quarter of the box.
+            Several candidates, or a snapshot, make a first generation with their children.
+        sigma: The first deviation, of all genes or of each. By default a quarter of the box,
+            or the spread of the population that `x0` gives.
     """
 
     name: ClassVar[str] = "evolution_strategy"
     snapshot_type: ClassVar[type[StrategySnapshot]] = StrategySnapshot
 
-    x0: StartLike = attrs.field(default=None, kw_only=True)
     sigma: SigmaLike = attrs.field(default=None, kw_only=True)
     parents: int = attrs.field(default=15, kw_only=True)
     offspring: int | None = attrs.field(default=None, kw_only=True)
     selection: Literal["comma", "plus"] = attrs.field(default="comma", kw_only=True)
     mutation: str = attrs.field(default="per_coordinate", kw_only=True)
     recombination: str | tuple[str, str] | None = attrs.field(default="auto", kw_only=True)
-    origin: Start = attrs.field(init=False, repr=False)
-    bounds: Bounds = attrs.field(init=False, repr=False)
-    repair: Repair | None = attrs.field(init=False, repr=False)
     mixing: tuple[int, int] = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
@@ -126,8 +125,7 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
                 f"comma selection needs more offspring than parents, not {count} for "
                 f"{parents}: give more offspring, or selection='plus'"
             )
-        box = require_box(self.name, self.problem)
-        origin, size = Start(box, self.x0, self.sigma), box.size
+        size = self.box.size
         numbers = (parents + count) * (2 * size + sum(strategy_shape(mutation, size)))
         numbers += 3 * size**2 * (mutation == INDEPENDENT)
         checks.fits_in_memory(
@@ -135,21 +133,21 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
         )
         mixing = _mixing(self.recombination, mutation)
         # Steps that cannot align with an inequality would collapse against it.
-        repair = Repair.of(self.problem, box, origin.deviations, inequalities=True)
-        vars(self).update(origin=origin, bounds=Bounds(box, origin.deviations), repair=repair)
+        self._set_up(self.sigma, repairs_inequalities=True)
         vars(self).update(parents=parents, offspring=count, mixing=mixing)
 
     def initial(self, run: Run) -> StrategySnapshot:
         bounds, mutation = self.bounds, MUTATIONS.index(self.mutation)
         steps, others = strategy_shape(mutation, bounds.box.size)
+        parents = self.origin.given if len(self.origin.given) else self.origin.genes(run.seed, 1)
         return self.snapshot_type(
             iteration=-1,
             run=run,
             offspring=self.offspring or 0,
-            population=self.origin.genes(run.seed, 1),
+            population=parents,
             sigma=bounds.sigma,
             mutation=self.mutation,
-            strategies=np.repeat([[1.0, 0.0]], [steps, others], axis=1),
+            strategies=np.repeat([[1.0, 0.0]] * len(parents), [steps, others], axis=1),
             factor=np.eye(bounds.box.size if mutation == INDEPENDENT else 0),
         )
 
@@ -157,7 +155,7 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
         """Recombine and mutate, and keep each child's strategy parameters and normal draws."""
         s, bounds, given = snapshot, self.bounds, self.origin.given
         seed: Any = s.run.seed
-        count = s.offspring if s.iteration >= 0 else max(s.offspring, self.parents)
+        count = s.offspring if s.iteration >= 0 else max(s.offspring, self.parents, len(given))
         scale = max(s.sigma / bounds.sigma, 1e-200)  # A schedule may bring sigma to zero.
         genes, strategies, z = _offspring(
             seed, s.iteration, count, s.population, s.strategies, s.factor,
@@ -213,6 +211,27 @@ class EvolutionStrategy(PopulationMethod[StrategySnapshot]):
         kept = pool.order()[:count]
         strategies = snapshot.strategies[np.where(kept < count, kept, 0)]
         return self.with_members(snapshot.changed(strategies=strategies), pool[kept])
+
+    def with_members(self, snapshot: StrategySnapshot, members: Population) -> StrategySnapshot:
+        """`snapshot` with new parents, ranked anew. Each keeps the strategy of its row."""
+        order = members.order()
+        ranked = snapshot.changed(strategies=snapshot.strategies[order])
+        return super().with_members(ranked, members[order])
+
+    def steered(self, before: StrategySnapshot, after: StrategySnapshot) -> StrategySnapshot:
+        """`after`, unless it leaves too few offspring to select from."""
+        least = self.parents + 1 if self.selection == "comma" else 1
+        checks.whole("offspring", after.offspring, min(least, before.offspring))
+        return super().steered(before, after)
+
+    def restarted(self, growth: float = 1.0, narrowing: float = 1.0) -> Self:
+        """Settings with parents, offspring and sigma scaled. A grown run starts anywhere."""
+        if growth == 1:
+            return self
+        parents, offspring = int(growth * self.parents), int(growth * (self.offspring or 0))
+        return attrs.evolve(
+            self, parents=parents, offspring=offspring, **self.origin.again(narrowing)
+        )
 
     def _judged(
         self, s: StrategySnapshot, children: Array, stands: Standing, changes: dict[str, Any]
@@ -297,7 +316,8 @@ def _offspring(
     A step size of 1 stands for `scale` times the gene's initial deviation, and evolves up to
     `reach` times that deviation.
     """
-    size, source = parents.shape[1], new_source(seed, iteration, 0)
+    signed: Any = np.int64(iteration)  # It may be -1, which a Python int cannot wrap.
+    size, source = parents.shape[1], new_source(seed, signed, 0)
     (steps, others), (gene_mixing, strategy_mixing) = strategy_shape(mutation, size), mixing
     genes, draws = np.empty((count, size)), np.empty((count, size))
     own, move = np.empty((count, steps + others)), np.empty(size)

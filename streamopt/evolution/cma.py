@@ -6,20 +6,21 @@ acceleration for covariance matrix adaptation evolution strategies". The equatio
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
 
-from streamopt.core.population import Population, PopulationMethod
+from streamopt.core.population import Population
 from streamopt.core.randomness import drawing
 from streamopt.core.snapshot import CONVERGED, Run, Status
 from streamopt.evolution import cma_choices
 from streamopt.evolution.bounds import DEVIATION, Bounds
 from streamopt.evolution.cma_update import FACTOR, SIGMA, parameters, sample, update
 from streamopt.evolution.convergence import EvolutionSnapshot, stagnation
-from streamopt.evolution.repair import Repair
-from streamopt.evolution.start import SigmaLike, Start, StartLike, require_box
+from streamopt.evolution.method import EvolutionMethod
+from streamopt.evolution.start import SigmaLike
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, read_only
 from streamopt.support.linalg import WORST_CONDITION, condition_of, updated_factor
@@ -43,6 +44,7 @@ class CMASnapshot(EvolutionSnapshot):
 
     saved_as: ClassVar[str] = "cma_es"
     schedulable: ClassVar[tuple[str, ...]] = ("sigma",)
+    readouts: ClassVar[tuple[str, ...]] = (*EvolutionSnapshot.readouts, "population")
 
     mean: Floats
     sigma: float
@@ -70,7 +72,7 @@ class CMASnapshot(EvolutionSnapshot):
 
 
 @attrs.frozen(slots=False, eq=False)
-class CMAES(PopulationMethod[CMASnapshot]):
+class CMAES(EvolutionMethod[CMASnapshot]):
     """The settings of `cma_es`, with `start`, `ask` and `tell`.
 
     `population` and `diagonal` shape the first snapshot; steps follow the snapshot.
@@ -78,7 +80,9 @@ class CMAES(PopulationMethod[CMASnapshot]):
     Args:
         problem: The `Problem` to solve. For ask and tell, its objective may be None.
         x0: The first mean, which is also evaluated. By default a random point of the box.
-        sigma: The first deviation, of all genes or of each. By default a quarter of the box.
+            Several candidates, or a snapshot, are the first generation; the best becomes the mean.
+        sigma: The first deviation, of all genes or of each. By default a quarter of the box,
+            or the spread of the population that `x0` gives.
         population: Candidates in a generation: lambda. By default 4 + 3 ln(n).
         diagonal: Learn the scaling only, in time and memory linear in n.
     """
@@ -87,26 +91,20 @@ class CMAES(PopulationMethod[CMASnapshot]):
     restart_strategy: ClassVar[str] = "bipop"
     snapshot_type: ClassVar[type[CMASnapshot]] = CMASnapshot
 
-    x0: StartLike = attrs.field(default=None, kw_only=True)
     sigma: SigmaLike = attrs.field(default=None, kw_only=True)
     population: int | None = attrs.field(default=None, kw_only=True)
     diagonal: bool = attrs.field(default=False, kw_only=True)
-    origin: Start = attrs.field(init=False, repr=False)
-    bounds: Bounds = attrs.field(init=False, repr=False)
-    repair: Repair | None = attrs.field(init=False, repr=False)
     offspring: int = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
-        box = require_box(self.name, self.problem)
-        origin = Start(box, self.x0, self.sigma)
-        bounds = Bounds(box, origin.deviations)
+        self._set_up(self.sigma)
+        box, bounds = self.box, self.bounds
         usual = 4 + int(3 * math.log(max(1, len(bounds.free) + box.categorical.sum())))  # (eq. 48)
         count = usual if self.population is None else checks.whole("population", self.population, 2)
         checks.fits_in_memory("this population", 32 * count * box.size, "use a smaller one")
         if not self.diagonal:
             checks.fits_in_memory("a full covariance", 48 * box.size**2, "give diagonal=True")
-        repair = Repair.of(self.problem, box, origin.deviations)
-        vars(self).update(origin=origin, bounds=bounds, repair=repair, offspring=count)
+        vars(self).update(offspring=count)
 
     @property
     def frame(self) -> Bounds:
@@ -135,6 +133,8 @@ class CMAES(PopulationMethod[CMASnapshot]):
     def propose(self, snapshot: CMASnapshot) -> tuple[Array, Any]:
         """Sample a generation, and keep the normal draws z behind it."""
         s, bounds = snapshot, self.bounds
+        if s.iteration < 0 and len(self.origin.given) > 1:
+            return self.origin.given.copy(), None
         mean, scales = (s.mean, s.scales) if bounds.all_free else self._free_part(s)
         seed: Any = s.run.seed
         genes, z = sample(
@@ -154,6 +154,8 @@ class CMAES(PopulationMethod[CMASnapshot]):
     ) -> dict[str, Any]:
         """Update the distribution from the ranks of the draws."""
         s, bounds, z, generation = snapshot, self.bounds, extra, snapshot.iteration + 2
+        if z is None:
+            return self._from_members(s, Population(genes, values, violations, s.run.maximize))
         mean, scales = (s.mean, s.scales) if bounds.all_free else self._free_part(s)
         weights, rates, interval = parameters(len(mean), len(values))
         old = mean, s.sigma, scales, s.paths, s.pending
@@ -191,10 +193,36 @@ class CMAES(PopulationMethod[CMASnapshot]):
             snapshot = snapshot.changed(**self._centred(snapshot, pool.genes[order[0]]))
         return self.with_members(snapshot, pool[order[:count]])
 
+    def repaired(self, snapshot: CMASnapshot, repair: Callable[[Any], Any]) -> CMASnapshot:
+        """Refused, since no step builds on the members."""
+        raise TypeError(
+            f"{self.name} draws each generation afresh, so a repair would have no effect: "
+            "give constraints, or steer the mean"
+        )
+
+    def steered(self, before: CMASnapshot, after: CMASnapshot) -> CMASnapshot:
+        """`after`, unless no generation could be drawn from it."""
+        after, choices = super().steered(before, after), self.box.categorical
+        checks.whole("offspring", after.offspring, least=2)
+        if not self.box.holds(after.mean[None]):
+            raise ValueError(f"steer cannot move the mean outside the space, to {after.mean}")
+        if after.odds is before.odds and (after.mean != before.mean)[choices].any():
+            raise ValueError("a choice is drawn by its odds, not around the mean: steer `odds`")
+        return after
+
     def restarted(self, growth: float = 1.0, narrowing: float = 1.0) -> Self:
         """Settings for a new run with population and sigma scaled, from anywhere in the box."""
         population = int(growth * self.offspring)
         return attrs.evolve(self, population=population, **self.origin.again(narrowing))
+
+    def _from_members(self, s: CMASnapshot, given: Population) -> dict[str, Any]:
+        """The first generation, if `x0` gave it. It was not drawn, so only its best counts."""
+        changes = {
+            "population": given.genes,
+            "values": given.values,
+            "violations": given.violations,
+        }
+        return changes | self._centred(s, given.best(1).genes[0])
 
     def _centred(self, s: CMASnapshot, genes: Floats) -> dict[str, Any]:
         odds = self._odds_towards(s, genes[None], np.ones(1)) if len(s.odds) else s.odds

@@ -8,7 +8,7 @@ and is empty in a diagonal search. The paths p_c and p_d are kept in units of D.
 
 import functools
 import math
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -98,7 +98,8 @@ def sample(
     limits: Floats,
 ) -> tuple[Floats, Floats]:
     """Genes x within the limits, and the normal draws z behind them."""
-    z = _orthogonal_normals(new_source(seed, iteration, 0), count, len(mean))  # (eq. 38)
+    signed: Any = np.int64(iteration)  # It may be -1, which a Python int cannot wrap.
+    z = _orthogonal_normals(new_source(seed, signed, 0), count, len(mean))  # (eq. 38)
     x = np.empty((count, len(mean)))
     _correlate(factor, z, x)  # (eq. 39)
     for k in range(count):

@@ -50,6 +50,7 @@ class EvolutionSnapshot(PopulationSnapshot):
     """
 
     saved_as: ClassVar[str] = "evolution"
+    readouts: ClassVar[tuple[str, ...]] = ("values", "violations")
 
     offspring: int
     record: tuple[float, float] = attrs.field(default=(math.inf, math.inf), repr=False)

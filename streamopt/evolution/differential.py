@@ -12,9 +12,9 @@ import attrs
 import numpy as np
 
 from streamopt.core.constructor import optimiser, posed_from_x0
-from streamopt.core.population import Population, PopulationMethod
+from streamopt.core.population import Population
 from streamopt.core.snapshot import CONVERGED, Run
-from streamopt.evolution.bounds import HIGH_WALL, LOW_WALL, Bounds, any_option, rounded
+from streamopt.evolution.bounds import HIGH_WALL, LOW_WALL, any_option, rounded
 from streamopt.evolution.convergence import (
     EvolutionSnapshot,
     Standing,
@@ -22,8 +22,7 @@ from streamopt.evolution.convergence import (
     stagnation,
     standing,
 )
-from streamopt.evolution.repair import Repair
-from streamopt.evolution.start import Start, StartLike, require_box
+from streamopt.evolution.method import EvolutionMethod
 from streamopt.spaces.box import CATEGORICAL, DISCRETE
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Bools, Floats
@@ -51,13 +50,14 @@ class DifferentialSnapshot(EvolutionSnapshot):
     """
 
     saved_as: ClassVar[str] = "differential_evolution"
+    readouts: ClassVar[tuple[str, ...]] = (*EvolutionSnapshot.readouts, "offspring")
 
     archive: Floats = attrs.field(repr=False)
     successes: Floats = attrs.field(repr=False)
 
 
 @attrs.frozen(slots=False, eq=False)
-class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
+class DifferentialEvolution(EvolutionMethod[DifferentialSnapshot]):
     """Differential evolution, with no control parameters to tune.
 
     It suits bounded problems with many peaks, above all if coordinates interact little.
@@ -65,7 +65,8 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
 
     Args:
         space: The box to search, with finite bounds.
-        x0: A candidate to put in the first population.
+        x0: A candidate, several, or a snapshot, for the first population. Random members fill
+            it up, and of too many the best stay.
         population: The number of members. By default 6 n, but from 40 to 300.
     """
 
@@ -73,34 +74,26 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
     restart_strategy: ClassVar[str] = "bipop"
     snapshot_type: ClassVar[type[DifferentialSnapshot]] = DifferentialSnapshot
 
-    x0: StartLike = attrs.field(default=None, kw_only=True)
     population: int | None = attrs.field(default=None, kw_only=True)
-    origin: Start = attrs.field(init=False, repr=False)
-    bounds: Bounds = attrs.field(init=False, repr=False)
-    repair: Repair | None = attrs.field(init=False, repr=False)
     offspring: int = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
-        box = require_box(self.name, self.problem)
+        box = self.box
         box.require_bounds("give finite bounds, or use cma_es with x0 and sigma")
         usual = min(max(40, 6 * box.size), 300)
         count = usual if self.population is None else checks.whole("population", self.population, 4)
         checks.fits_in_memory("this population", 56 * count * box.size, "use a smaller one")
-        origin = Start(box, self.x0, None)
-        bounds, repair = (
-            Bounds(box, origin.deviations),
-            Repair.of(self.problem, box, origin.deviations),
-        )
-        vars(self).update(origin=origin, bounds=bounds, repair=repair, offspring=count)
+        self._set_up(sigma=None)
+        vars(self).update(offspring=count)
 
     def initial(self, run: Run) -> DifferentialSnapshot:
-        genes = self.origin.genes(run.seed, self.offspring)
+        genes = self.origin.genes(run.seed, max(self.offspring, len(self.origin.given)))
         return DifferentialSnapshot(
             iteration=-1,
             run=run,
             offspring=self.offspring,
             population=genes,
-            archive=genes,
+            archive=genes[: self.offspring],
             successes=np.full((_HISTORY, 2), 0.5),
         )
 
@@ -146,6 +139,12 @@ class DifferentialEvolution(PopulationMethod[DifferentialSnapshot]):
         """Let migrants replace the worst members, if they are better."""
         members = self.members(snapshot)
         return self.with_members(snapshot, members.merge(migrants).best(len(members)))
+
+    def with_members(
+        self, snapshot: DifferentialSnapshot, members: Population
+    ) -> DifferentialSnapshot:
+        """`snapshot` with new members, ranked anew, since the first rows lead the others."""
+        return super().with_members(snapshot, members.best(len(members)))
 
     def restarted(self, growth: float = 1.0, narrowing: float = 1.0) -> Self:
         """Settings for a new run with the population scaled. It always spans the whole box."""

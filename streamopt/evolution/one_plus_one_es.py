@@ -1,10 +1,11 @@
 """The (1+1) strategy with the 1/5 success rule of Rechenberg (1973), in Schwefel's form."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import attrs
 
 from streamopt.core.constructor import optimiser, posed_from_x0
+from streamopt.core.stream import Algorithm
 from streamopt.evolution.classic import EvolutionStrategy, StrategySnapshot
 from streamopt.evolution.convergence import standing
 from streamopt.support.arrays import Array, Floats
@@ -23,6 +24,7 @@ class OnePlusOneSnapshot(StrategySnapshot):
     """
 
     saved_as: ClassVar[str] = "one_plus_one"
+    readouts: ClassVar[tuple[str, ...]] = (*StrategySnapshot.readouts, "offspring")
 
     successes: tuple[int, ...] = attrs.field(default=(0,), repr=False)
 
@@ -36,7 +38,9 @@ class OnePlusOne(EvolutionStrategy):
     Args:
         space: The box to search. It may be left out if `x0` and `sigma` are given.
         x0: The first parent. By default a random point of the box.
-        sigma: The first deviation, of all genes or of each. By default a quarter of the box.
+            Several candidates, or a snapshot, are all evaluated, and the best is the parent.
+        sigma: The first deviation, of all genes or of each. By default a quarter of the box,
+            or the spread of the population that `x0` gives.
     """
 
     name: ClassVar[str] = "one_plus_one"
@@ -66,6 +70,10 @@ class OnePlusOne(EvolutionStrategy):
         changes = self._judged(s, genes, standing(value, violation, sign, order), changes)
         changes["sigma"], changes["successes"] = self._one_fifth_rule(s, changes["sigma"], success)
         return changes
+
+    def restarted(self, growth: float = 1.0, narrowing: float = 1.0) -> Self:
+        """The same settings: one parent and one child cannot grow."""
+        return Algorithm.restarted(self, growth, narrowing)
 
     def _one_fifth_rule(
         self, s: OnePlusOneSnapshot, sigma: float, success: bool

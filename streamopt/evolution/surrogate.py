@@ -13,6 +13,7 @@ import numpy as np
 from streamopt.core.snapshot import Run
 from streamopt.evolution.cma import CMAES, CMASnapshot
 from streamopt.evolution.surrogate_model import Model, term_count
+from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats
 
 _TRUSTED = 0.85
@@ -37,6 +38,7 @@ class SurrogateSnapshot(CMASnapshot):
     """
 
     saved_as: ClassVar[str] = "cma_es_surrogate"
+    readouts: ClassVar[tuple[str, ...]] = (*CMASnapshot.readouts, "agreement")
 
     quota: int
     agreement: float = 0.0
@@ -59,6 +61,8 @@ class SurrogateCMAES(CMAES):
 
     def propose(self, snapshot: Any) -> tuple[Array, Any]:
         genes, draws = super().propose(snapshot)
+        if draws is None:
+            return genes, None
         model = snapshot.model
         if model is not None:
             if len(model.optimum):
@@ -70,9 +74,12 @@ class SurrogateCMAES(CMAES):
     def select(
         self, snapshot: Any, genes: Array, extra: Any, values: Floats, violations: Floats
     ) -> dict[str, Any]:
-        (everyone, draws), sign, told = extra, self.problem.sign, len(genes)
+        sign, told = self.problem.sign, len(genes)
         costs = sign * values
         learned = self._learned(snapshot, genes, costs)
+        if extra is None:  # The members that `x0` gave.
+            return super().select(snapshot, genes, None, values, violations) | learned
+        everyone, draws = extra
         model, archive = learned["model"], learned["archive"]
         agreement, ranking = 0.0, np.full(len(everyone), math.inf)
         if model is not None:
@@ -96,6 +103,10 @@ class SurrogateCMAES(CMAES):
             agreement=agreement, quota=quota if model is not None else len(everyone),
         )  # fmt: skip
         return changes
+
+    def steered(self, before: CMASnapshot, after: Any) -> CMASnapshot:
+        checks.whole("quota", after.quota, least=1)
+        return super().steered(before, after)
 
     def _learned(self, s: SurrogateSnapshot, genes: Array, costs: Floats) -> dict[str, Any]:
         """The archive with the new points in it, and the model, refitted if that is due."""

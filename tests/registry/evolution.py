@@ -30,6 +30,11 @@ SUBJECTS = {
     "one_plus_one, named": on_a_named_space(so.one_plus_one, steps=40),
     "evolution_strategy": on_a_box(strategy()),
     "evolution_strategy, plus": on_a_box(strategy(selection="plus", mutation="one_step"), **HARD),
+    "evolution_strategy, ipop": on_a_box(
+        lambda *args, **options: so.restarts(so.max_iterations(5), "ipop")(
+            strategy()(*args, **options)
+        )
+    ),
     "evolution_strategy, correlated": on_a_box(strategy(mutation="correlated")),
     "evolution_strategy, directed": on_a_named_space(strategy(mutation="directed")),
     "evolution_strategy, independent": on_a_box(strategy(mutation="coordinate_independent")),

@@ -205,8 +205,10 @@ class PopulationMethod(Algorithm[P], Generic[P]):
         return Population(genes, [s.best_value], [s.violation], maximize)
 
     def with_members(self, snapshot: P, members: Population) -> P:
-        """`snapshot` with its members replaced, row for row."""
+        """`snapshot` with its members replaced, row for row. `best` yields only to a better."""
         if not isinstance(snapshot, PopulationSnapshot):
+            if len(members) == 1:
+                return self.admit(snapshot, members)
             raise TypeError(f"{self.name} has no members to replace: see so.PopulationSnapshot")
         values, violations = members.values, members.violations
         return snapshot.changed(population=members.genes, values=values, violations=violations)

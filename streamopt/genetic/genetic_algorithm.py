@@ -26,6 +26,7 @@ from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, Ints, read_only
 from streamopt.support.compilation import kernel
 from streamopt.support.distinct import distinct_rows
+from streamopt.support.values import same
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -34,11 +35,12 @@ BARREN_MUTANTS, BARREN_GENERATIONS = 5000, 10_000
 """After either with nobody new, a run has converged. Else `max_evaluations` could never fire."""
 
 
-@attrs.frozen(slots=False, kw_only=True)
+@attrs.frozen(slots=False, kw_only=True, init=False)
 class GeneticSnapshot(SearchSnapshot):
     """A generation.
 
     Attributes:
+        population: The genes of each member. `attrs.evolve` and `changed` take it for `genes`.
         genes: `population` as it is stored, with bits and permutations in narrow integers.
         values: The objective at each member.
         violations: How far each member breaks the constraints.
@@ -51,6 +53,7 @@ class GeneticSnapshot(SearchSnapshot):
 
     saved_as: ClassVar[str] = "genetic"
     schedulable: ClassVar[tuple[str, ...]] = ("crossover_rate", "mutation_rate", "gene_rate")
+    readouts: ClassVar[tuple[str, ...]] = ("radii",)
 
     genes: Array
     values: Floats
@@ -60,6 +63,12 @@ class GeneticSnapshot(SearchSnapshot):
     gene_rate: float
     barren: int = attrs.field(default=0, repr=False)
     radii: Floats = attrs.field(repr=False)
+
+    def __init__(self, **fields: Any) -> None:
+        self.__attrs_init__(**_with_genes(fields))
+
+    def changed(self, **changes: Any) -> Self:
+        return super().changed(**_with_genes(changes))
 
     @property
     def population(self) -> Array:
@@ -74,6 +83,13 @@ class GeneticSnapshot(SearchSnapshot):
     def default_rule(self) -> Callable[[Self], bool]:
         genes = len(self.radii)
         return stalled(100 + genes) | max_iterations(1000 + 50 * genes)
+
+
+def _with_genes(fields: dict[str, Any]) -> dict[str, Any]:
+    """`fields`, with any `population` under the name by which it is stored."""
+    if "population" in fields:
+        fields["genes"] = np.array(fields.pop("population"))
+    return fields
 
 
 G = TypeVar("G", bound=GeneticSnapshot)
@@ -106,7 +122,8 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
         mutation_rate: The chance that a child is mutated.
         gene_rate: The chance for each gene of a mutated child; by default 1 / genes. At least
             one gene is always picked, so 0 means exactly one.
-        x0: One candidate or several for the first generation. The rest are random.
+        x0: One candidate or several, or another run's snapshot or `population`, for the first
+            generation. Too few are filled up at random. Of too many, the best are kept.
     """
 
     population: int = checks.field(checks.whole, 100, least=2)
@@ -130,9 +147,7 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
         settings["_operators"] = [resolved(kind, settings[kind], space) for kind in kinds]
         if self.gene_rate is None:
             settings["gene_rate"] = min(0.5, 1 / space.size)
-        given = settings["x0"] = space.decode(space.genes_of(() if self.x0 is None else self.x0))
-        if len(given) > count:
-            raise ValueError(f"x0 has {len(given)} candidates, but the population is {count}")
+        settings["x0"] = space.decode(space.genes_of(() if self.x0 is None else self.x0))
 
     @property
     def offspring_count(self) -> int:
@@ -158,7 +173,7 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
         """The genes of the first generation: `x0`, and random individuals for the other places."""
         space = self.problem.space
         given = space.genes_of(self.x0)
-        return self._stored(given, space.sample(rng, self.population - len(given)))
+        return self._stored(given, space.sample(rng, max(self.population - len(given), 0)))
 
     # The step: `propose` selects, crosses and mutates; the base class evaluates what it returns;
     # and `select` lets the best survive.
@@ -238,6 +253,23 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
         migrants = migrants[new - len(members)]
         offspring = Population(genes[new], migrants.values, migrants.violations, members.maximize)
         return snapshot.changed(**self.survive(snapshot, offspring, members))
+
+    def with_members(self, snapshot: G, members: Population) -> G:
+        """`snapshot` with these members in place of its own, ranked anew."""
+        members = attrs.evolve(members, genes=self._stored(members.genes))
+        return snapshot.changed(**self.survive(snapshot, members, members[:0]))
+
+    def steered(self, before: G, after: G) -> G:
+        genes, after = np.asarray(after.genes), after.changed(genes=before.genes)
+        if not same(genes, before.genes):
+            return self.with_genes(after, self.members(before), genes)
+        if same((after.values, after.violations), (before.values, before.violations)):
+            return after
+        values, violations = np.array(after.values, float), np.array(after.violations, float)
+        if (values.shape, violations.shape) != (before.values.shape, before.violations.shape):
+            raise ValueError("values and violations must keep their shapes: see so.inject")
+        members = attrs.evolve(self.members(before), values=values, violations=violations)
+        return self.with_members(after, members)
 
     def _stored_members(self, s: G) -> Population:
         return Population(s.genes, s.values, s.violations, self.problem.maximize)

@@ -35,7 +35,7 @@ _ALWAYS_EXACT_POINTS = 12
 """By objectives, and for any number: the most points whose exact volume suits a generation."""
 
 
-@attrs.frozen(slots=False, kw_only=True)
+@attrs.frozen(slots=False, kw_only=True, init=False)
 class ParetoSnapshot(GeneticSnapshot):
     """A generation of `nsga2`. `values` has a column for each objective.
 
@@ -52,6 +52,10 @@ class ParetoSnapshot(GeneticSnapshot):
     """
 
     saved_as: ClassVar[str] = "pareto"
+    readouts: ClassVar[tuple[str, ...]] = (
+        *GeneticSnapshot.readouts,
+        *("front", "front_values", "best_front_values", "hypervolume", "reference"),
+    )
 
     front: Any = ()
     front_values: Floats = attrs.field(factory=lambda: np.empty((0, 0)))
@@ -194,6 +198,12 @@ class ParetoMethod(GeneticMethod[ParetoSnapshot]):
         counts = {"evaluations": evaluations, "failures": failures, "iteration": s.iteration}
         after = record_best(s, front, volume, violation, **counts)
         return after if after.best is s.best else after.changed(best_front_values=s.front_values)
+
+    def injected(self, snapshot: ParetoSnapshot, candidates: Sequence[Any]) -> ParetoSnapshot:
+        return self.scored(super().injected(snapshot, candidates))
+
+    def with_members(self, snapshot: ParetoSnapshot, members: Population) -> ParetoSnapshot:
+        return self.scored(super().with_members(snapshot, members))
 
     def _solutions(self, genes: Array) -> Any:
         candidates = self.problem.space.decode(genes)

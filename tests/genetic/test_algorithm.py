@@ -312,7 +312,6 @@ def test_a_broken_operator_is_named(options, message):
         (BOX, {"elite": 1, "replacement": "plus"}, "elite belongs to generational"),
         (BOX, {"replacement": "comma"}, "replacement must be one of"),
         (BOX, {"mutation_rate": 1.5}, "mutation_rate must be in"),
-        (BOX, {"x0": [[0, 0]] * 3, "population": 2}, "x0 has 3 candidates"),
         (BOX, {"x0": [[0, 0], [0, 9]]}, r"x0\[1\] is outside"),
         (so.Permutation(3), {"x0": [0, 0, 1]}, "x0 must hold each"),
         ([(0, 1), (0, None)], {}, "coordinate 1 is unbounded"),

@@ -1,11 +1,9 @@
 """What both annealers stand on: Markov chains, the proposal that moves them, and their sweep."""
 
-import functools
-import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import attrs
 import numpy as np
@@ -15,12 +13,9 @@ from streamopt.annealing.stopping import cooled
 from streamopt.core.randomness import drawing
 from streamopt.core.record import Record
 from streamopt.core.search import SearchSnapshot, record_best
-from streamopt.core.snapshot import Run
-from streamopt.core.stream import Algorithm, Steering, Stream
-from streamopt.objectives.problem import Problem
+from streamopt.core.stream import Steering, Stream
 from streamopt.pipeline.rules import Rule
 from streamopt.pipeline.stopping import max_iterations
-from streamopt.support import checks
 from streamopt.support.arrays import Floats
 from streamopt.support.ranking import outranks
 from streamopt.support.threads import map_blocks
@@ -85,6 +80,7 @@ class AnnealingSnapshot(SearchSnapshot):
 
     saved_as: ClassVar[str] = "annealing"
     schedulable: ClassVar[tuple[str, ...]] = ("temperature",)
+    readouts: ClassVar[tuple[str, ...]] = ("acceptance",)
 
     temperature: float = 0.0
     acceptance: float = math.nan
@@ -109,9 +105,25 @@ class AnnealingSnapshot(SearchSnapshot):
     def default_rule(self) -> Rule:
         return max_iterations(10_000) | cooled()
 
+    def __new__(cls, **fields: Any) -> Self:
+        _refuse_bare_state(fields)  # For `attrs.evolve`.
+        return super().__new__(cls)
+
+    def changed(self, **changes: Any) -> Self:
+        _refuse_bare_state(changes)
+        return super().changed(**changes)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         locked(self.best)
+
+
+def _refuse_bare_state(fields: dict[str, Any]) -> None:
+    if "state" in fields or "energy" in fields:
+        raise TypeError(
+            "state and energy only show the first chain, and a new state must be evaluated: "
+            "use so.repair(function) to replace states, or so.inject to offer some"
+        )
 
 
 class Sweep(NamedTuple):
@@ -156,6 +168,14 @@ class Proposal(ABC):
         """Private points for the user's `x0`; none if that is None."""
 
     @abstractmethod
+    def points(self, states: Sequence[Any], name: str) -> Sequence[Any]:
+        """The points of a user's states, or an error that calls them `name`."""
+
+    def writable(self, state: Any) -> Any:
+        """A copy of a chain's state that a user's function may change."""
+        return state.copy()
+
+    @abstractmethod
     def first_point(self, rng: np.random.Generator) -> Any:
         """Where a chain starts with no `x0`."""
 
@@ -173,115 +193,43 @@ class Proposal(ABC):
             return self.chain_at(self.first_point(rng) if point is None else point)
 
 
-class Posed(NamedTuple):
-    """A problem, and the proposal for it. `problem` is None for `Moves` and `Neighbours`."""
+def swept(snapshot: A, proposal: Proposal, moves: int) -> A:
+    """The next snapshot, after each chain has tried `moves` moves at its temperature."""
+    s, sign = snapshot, snapshot.run.sign
+    chains, changes, temperatures, lanes = s.chains, s.changes, s.temperatures, len(s.chains)
+    best = chains[0].changed(state=s.best, energy=s.best_value, violation=s.violation)
+    accepted = failures = 0
 
-    problem: Problem | None
-    proposal: Proposal
-    maximize: bool
+    def sweep(lane: int) -> Swept:
+        key = s.run.seed or 0, s.iteration, lane + done * lanes
+        count, beta = min(moves - done, _LONGEST_SWEEP), inverse(float(temperatures[lane]))
+        record = min(math.inf, sign * best.energy)  # Infinite, if the best is NaN.
+        return proposal.sweep(chains[lane], Sweep(key, count, beta, sign, record))
 
-
-@attrs.frozen(slots=False, eq=False)
-class Annealer(Algorithm[A]):
-    """The settings that both annealers share.
-
-    Args:
-        objective: A function of one candidate, a `Problem`, `Moves` or `Neighbours`.
-        x0: Where the chains start.
-        moves_per_temperature: The moves that each chain tries in a step. The default grows with
-            the size of the problem.
-    """
-
-    snapshot_type: ClassVar[type[AnnealingSnapshot]]
-
-    posed: Any = attrs.field(alias="problem")
-    x0: Any = None
-    moves_per_temperature: int | None = checks.field(checks.whole, None, least=1)
-    starts: Sequence[Any] = attrs.field(
-        init=False, default=attrs.Factory(lambda self: self.proposal.starts(self.x0), True)
+    threaded = proposal.compiled and moves >= _WORTH_A_THREAD
+    for done in range(0, moves, _LONGEST_SWEEP):  # noqa: B007
+        results = map_blocks(sweep, range(lanes)) if threaded else [*map(sweep, range(lanes))]
+        chains = tuple([each.chain for each in results])
+        changes = np.concatenate([changes, results[0].changes])[-SAMPLE:].copy()
+        for each in results:
+            best = each.best if is_better(each.best, best, sign) else best
+            accepted += each.accepted
+            failures += each.failures
+    return record_best(
+        s,
+        best.state,
+        best.energy,
+        best.violation,
+        evaluations=moves * lanes,
+        failures=failures,
+        acceptance=accepted / (moves * lanes),
+        chains=chains,
+        changes=changes,
     )
-
-    def __attrs_post_init__(self) -> None:
-        size = self.chain_count * (8 * SAMPLE + self.proposal.default_moves)
-        checks.fits_in_memory(f"chains={self.chain_count}", size, "use fewer")
-        vars(self)["problem"] = self.posed.problem
-
-    @property
-    @abstractmethod
-    def chain_count(self) -> int: ...
-
-    @functools.cached_property
-    def proposal(self) -> Proposal:
-        return self.posed.proposal  # type: ignore[no-any-return]
-
-    @functools.cached_property
-    def moves(self) -> int:
-        return self.moves_per_temperature or self.proposal.default_moves
-
-    def describe(self, seed: int | None) -> Run:
-        return super().describe(seed).changed(maximize=self.posed.maximize)
-
-    def first(self, seed: int) -> A:
-        starts = zip(range(self.chain_count), itertools.cycle(self.starts or [None]))
-        # Iteration -1 has the draws of the calibration, and -2 those of the first states.
-        chains = tuple(self.proposal.begin(start, (seed, -2, lane)) for lane, start in starts)
-        empty: Any = self.snapshot_type(run=self.describe(seed), chains=chains)
-        return _evaluated(empty, chains, self.proposal.start_evaluations)  # type: ignore[no-any-return]
-
-    def swept(self, snapshot: A, moves: int) -> A:
-        """The next snapshot, after each chain has tried `moves` moves at its temperature."""
-        s, sign = snapshot, snapshot.run.sign
-        chains, changes, temperatures, lanes = s.chains, s.changes, s.temperatures, len(s.chains)
-        best = chains[0].changed(state=s.best, energy=s.best_value, violation=s.violation)
-        accepted = failures = 0
-
-        def sweep(lane: int) -> Swept:
-            key = s.run.seed or 0, s.iteration, lane + done * lanes
-            count, beta = min(moves - done, _LONGEST_SWEEP), inverse(float(temperatures[lane]))
-            record = min(math.inf, sign * best.energy)  # Infinite, if the best is NaN.
-            return self.proposal.sweep(chains[lane], Sweep(key, count, beta, sign, record))
-
-        threaded = self.proposal.compiled and moves >= _WORTH_A_THREAD
-        for done in range(0, moves, _LONGEST_SWEEP):  # noqa: B007
-            results = map_blocks(sweep, range(lanes)) if threaded else [*map(sweep, range(lanes))]
-            chains = tuple([each.chain for each in results])
-            changes = np.concatenate([changes, results[0].changes])[-SAMPLE:].copy()
-            for each in results:
-                best = each.best if is_better(each.best, best, sign) else best
-                accepted += each.accepted
-                failures += each.failures
-        return record_best(
-            s,
-            best.state,
-            best.energy,
-            best.violation,
-            evaluations=moves * lanes,
-            failures=failures,
-            acceptance=accepted / (moves * lanes),
-            chains=chains,
-            changes=changes,
-        )
 
 
 def is_better(chain: Chain, other: Chain, sign: float) -> bool:
     return outranks(sign * chain.energy, chain.violation, sign * other.energy, other.violation)
-
-
-def _evaluated(snapshot: A, chains: Sequence[Chain], each: int = 1) -> A:
-    """Record new chains, at `each` evaluations apiece. The iteration does not advance."""
-    status = snapshot.status
-    for chain in chains:
-        snapshot = record_best(
-            snapshot,
-            chain.state,
-            chain.energy,
-            chain.violation,
-            evaluations=each,
-            failures=each * math.isnan(chain.energy),
-            iteration=snapshot.iteration,
-        )
-    # A valid state late among many takes back a verdict of "no valid value".
-    return snapshot.changed(status=status) if snapshot.best_cost < math.inf else snapshot
 
 
 class Calibrated(Steering):
@@ -298,12 +246,12 @@ class Calibrated(Steering):
         """`snapshot` at the temperature of its next step."""
 
     def wrap(self, inner: Stream[Any]) -> tuple[Callable[[Any], Any], Callable[[], Any]]:
-        annealer = inner.algorithm
-        useful = annealer.proposal.acceptance_range
+        proposal, moves = inner.algorithm.proposal, inner.algorithm.moves
+        useful = proposal.acceptance_range
 
         def first() -> Any:
             start = inner.first().changed(iteration=-1, temperature=0.0)
-            return self.cool(annealer.swept(start, min(annealer.moves, _CALIBRATION_MOVES)), useful)
+            return self.cool(swept(start, proposal, min(moves, _CALIBRATION_MOVES)), useful)
 
         return lambda snapshot: self.cool(inner.step(snapshot), useful), first
 

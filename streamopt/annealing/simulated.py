@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 import attrs
 
-from streamopt.annealing.chains import Annealer, AnnealingSnapshot, Calibrated
+from streamopt.annealing.annealer import Annealer, annealer
+from streamopt.annealing.chains import AnnealingSnapshot, Calibrated, swept
 from streamopt.annealing.metropolis import AcceptanceRange
-from streamopt.annealing.proposals import annealer
 from streamopt.core.record import Record
 from streamopt.core.stream import Steering
 from streamopt.support import checks
@@ -47,7 +47,7 @@ class SimulatedAnnealing(Annealer[AnnealingSnapshot]):
         return self.chains
 
     def step(self, snapshot: AnnealingSnapshot) -> AnnealingSnapshot:
-        return self.swept(snapshot, self.moves)
+        return swept(snapshot, self.proposal, self.moves)
 
     def default_stages(self) -> tuple[Steering, ...]:
         return (CoolingCycles(),)

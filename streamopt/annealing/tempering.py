@@ -11,9 +11,9 @@ from typing import ClassVar, Self
 import attrs
 import numpy as np
 
-from streamopt.annealing.chains import Annealer, AnnealingSnapshot, Calibrated, Chain, is_better
+from streamopt.annealing.annealer import Annealer, annealer
+from streamopt.annealing.chains import AnnealingSnapshot, Calibrated, Chain, is_better, swept
 from streamopt.annealing.metropolis import AcceptanceRange
-from streamopt.annealing.proposals import annealer
 from streamopt.annealing.stopping import stale
 from streamopt.core.randomness import drawing
 from streamopt.core.stream import Steering
@@ -39,6 +39,7 @@ class TemperingSnapshot(AnnealingSnapshot):
     """
 
     saved_as: ClassVar[str] = "tempering"
+    readouts: ClassVar[tuple[str, ...]] = ("acceptance", "swaps")
 
     ladder: tuple[float, ...] = ()
     swaps: tuple[int, ...] = ()
@@ -92,7 +93,7 @@ class ParallelTempering(Annealer[TemperingSnapshot]):
         return super().first(seed).at(temperatures).changed(swaps=(0,) * (self.chain_count - 1))
 
     def step(self, snapshot: TemperingSnapshot) -> TemperingSnapshot:
-        s = self.swept(snapshot, self.moves)
+        s = swept(snapshot, self.proposal, self.moves)
         chains, swaps, temperatures = list(s.chains), list(s.swaps), s.temperatures
         with drawing(s.run.seed, snapshot.iteration, _EXCHANGE_LANE) as rng:
             draws = rng.standard_exponential(len(swaps)).tolist()
@@ -105,6 +106,12 @@ class ParallelTempering(Annealer[TemperingSnapshot]):
 
     def default_stages(self) -> tuple[Steering, ...]:
         return () if self.temperatures else (CalibratedLadder(),)
+
+    def steered(self, before: TemperingSnapshot, after: TemperingSnapshot) -> TemperingSnapshot:
+        ladder = [checks.number("each ratio of the ladder", ratio) for ratio in after.ladder]
+        if len(ladder) != len(before.chains) or ladder[0] != 1 or ladder != sorted(ladder):
+            raise ValueError(f"the ladder must be {len(before.chains)} ratios that rise from 1")
+        return super().steered(before, after)
 
 
 def _exchanges(

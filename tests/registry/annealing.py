@@ -45,6 +45,9 @@ SUBJECTS = {
         short(so.simulated_annealing, chains=2), vectorized=True, maximize=True, constrained=True
     ),
     "box, reheated": on_a_box(short(so.simulated_annealing, reheated)),
+    "box, injected": on_a_box(
+        short(so.simulated_annealing, so.inject(lambda s: [s.best]), chains=2)
+    ),
     "named": on_a_named_space(short(so.simulated_annealing)),
     "tempering, box": on_a_box(short(so.parallel_tempering, chains=3), constrained=True, steps=6),
     "moves": discrete(lambda trial: sorting_moves(trial.f_scale), unsortedness),

@@ -96,7 +96,12 @@ class SpaceProposal(Proposal):
     space: Space
 
     def starts(self, x0: Any) -> Sequence[Any]:
-        return [] if x0 is None else [self.space.encode(x0)]
+        return [] if x0 is None else self.points(x0, "x0")
+
+    def points(self, states: Any, name: str) -> Sequence[Any]:
+        if len(genes := self.space.genes_of(states, name)) == 0:
+            raise ValueError(f"{name} is empty")
+        return list(genes)
 
     def first_point(self, rng: np.random.Generator) -> Any:
         return self.space.sample(rng, 1)[0]

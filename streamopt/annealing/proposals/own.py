@@ -20,11 +20,12 @@ from streamopt.annealing.metropolis import (
     full_sweep,
     generator,
 )
+from streamopt.core.snapshot import Snapshot
 from streamopt.objectives.calling import Objective, as_objective
 from streamopt.support import checks
 from streamopt.support.arrays import Floats
 from streamopt.support.compilation import is_compiled, jit
-from streamopt.support.values import brief, same
+from streamopt.support.values import FrozenDict, brief, same
 
 _SIGNATURES = (
     "Moves calls propose(state, rng), delta(state, move) and apply(state, move), "
@@ -36,6 +37,8 @@ def copied(state: Any) -> Any:
     """A deep copy whose arrays are writable."""
     if type(state) is np.ndarray and not state.dtype.hasobject:
         return state.copy(order="K")
+    if type(state) is FrozenDict:  # Another optimiser's `best`, in a named space.
+        state = dict(state)
     # `deepcopy` would visit each number of a flat list, at fifty times the cost.
     flat = {id(leaf): leaf.copy() for leaf in leaves(state) if type(leaf) in (list, dict)}
     return copy.deepcopy(state, flat)
@@ -70,7 +73,15 @@ class OwnProposal(Proposal):
         return max(50_000 if self.compiled else 1000, 10 * _size_of(self._start))
 
     def starts(self, x0: Any) -> Sequence[Any]:
-        return [] if x0 is None else [copied(x0)]
+        return [] if x0 is None else [copied(x0.best if isinstance(x0, Snapshot) else x0)]
+
+    def points(self, states: Sequence[Any], name: str) -> Sequence[Any]:
+        if not isinstance(states, list | tuple | np.ndarray):
+            raise TypeError(f"{name} must be a list of states, not {brief(states)}")
+        return list(states)
+
+    def writable(self, state: Any) -> Any:
+        return self.copy(state)
 
     def first_point(self, rng: np.random.Generator) -> Any:
         return self._start(rng) if callable(self._start) else self._start

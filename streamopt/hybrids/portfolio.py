@@ -6,21 +6,23 @@ snapshot is in `turns`, and each member's tactics are in `members`.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import attrs
 import numpy as np
 
 from streamopt.core.constructor import optimiser, posed_from_x0
-from streamopt.core.population import PopulationMethod
+from streamopt.core.population import Population, PopulationMethod
 from streamopt.core.randomness import child_seed
-from streamopt.core.snapshot import CONVERGED, RUNNING, Run
+from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Snapshot
 from streamopt.hybrids.members import Exhaustive, Local, Polish, team_for
 from streamopt.hybrids.nesting import absorb
 from streamopt.hybrids.survey import findings, survey
 from streamopt.hybrids.turns import Member, PortfolioSnapshot, Task
 from streamopt.objectives.problem import total_violation
 from streamopt.spaces.box import Box
+from streamopt.spaces.space import Space
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats
 from streamopt.support.values import FrozenDict
@@ -53,7 +55,8 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         space: Any space. It may be unbounded, or left out, if `x0` is given.
         budget: The evaluations to plan for. The last batch is cut to fit, and the status is
             then "converged". With None the search goes on for as long as it is read.
-        x0: The first point to evaluate. By default the centre of the box.
+        x0: What to evaluate first: a candidate, several, or another method's population or
+            snapshot. By default the centre of the box.
     """
 
     name: ClassVar[str] = "portfolio"
@@ -67,7 +70,7 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
     def __attrs_post_init__(self) -> None:
         space, x0 = self.problem.space, self.x0
         if x0 is not None:
-            x0 = space.solution(space.encode(x0))
+            x0 = _distinct_candidates(space, x0)
         elif isinstance(space, Box):
             space.require_bounds("give finite bounds, or x0")
         starts = np.empty((0, space.size)) if x0 is None else space.genes_of(x0)
@@ -128,7 +131,7 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         s, left = snapshot, self.task.budget - snapshot.evaluations - len(genes)
         changes = {"budget": self.task.planned, "status": RUNNING if left > 0 else CONVERGED}
         if s.current is None:
-            return changes | (findings(values) if extra.complete else {})
+            return changes | (findings(self.task, values) if extra.complete else {})
         member, run = self._member(s), s.current
         if extra.complete:
             # Copies, as the member locks what it keeps and Numba would compile for both kinds.
@@ -137,6 +140,13 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
             changes["status"] = verdict
         spent = s.spent.set(s.member, s.spent[s.member] + len(genes))
         return changes | {"current": member.paced(run, left), "spent": spent}
+
+    def injected(self, snapshot: PortfolioSnapshot, candidates: Sequence[Any]) -> PortfolioSnapshot:
+        genes = self._affordable(snapshot, self.problem.space.genes_of(candidates))
+        return _noting_outside_best(snapshot, self.evaluated(snapshot, genes)[0])
+
+    def admit(self, snapshot: PortfolioSnapshot, migrants: Population) -> PortfolioSnapshot:
+        return _noting_outside_best(snapshot, super().admit(snapshot, migrants))
 
     def _affordable(self, s: PortfolioSnapshot, genes: Array) -> Array:
         return genes if self.budget is None else genes[: max(self.budget - s.evaluations, 0)]
@@ -188,6 +198,25 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
             return s.spent[member.name] / share, member.name == Local.name
 
         return min((member for member in self.team.values() if member.share(s)), key=standing)
+
+
+def _distinct_candidates(space: Space, x0: Any) -> tuple[Any, ...]:
+    """Frozen copies of the candidates in `x0`, in their order."""
+    genes = space.genes_of(x0)
+    if not len(genes):
+        raise ValueError("x0 holds no candidate: give at least one, or leave it out")
+    if isinstance(x0, Snapshot) and np.ndim(getattr(getattr(x0, "lead", x0), "values", 0)) < 2:
+        # With one objective there is a best, which the population may have lost.
+        genes = np.vstack([space.encode(x0.best), genes])
+    firsts = np.unique(genes, axis=0, return_index=True)[1]
+    return tuple(map(space.solution, genes[np.sort(firsts)]))
+
+
+def _noting_outside_best(before: PortfolioSnapshot, after: PortfolioSnapshot) -> PortfolioSnapshot:
+    """A new best from outside awaits a polish, and is no credit to the member whose turn it is."""
+    if after.best is before.best:
+        return after
+    return after.changed(polished=False, to_beat=after.feasible_cost)
 
 
 portfolio = optimiser(Portfolio, pose=posed_from_x0)

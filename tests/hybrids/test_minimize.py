@@ -304,3 +304,83 @@ class TestScipyMethod:
     def test_ignored_options_are_named(self):
         with pytest.warns(scipy.optimize.OptimizeWarning, match="jac"):
             self.minimize(rosen, [0, 0], jac=scipy.optimize.rosen_der)
+
+
+class TestComposition:
+    @pytest.mark.parametrize("method", [so.genetic_algorithm, so.cma_es, so.simulated_annealing])
+    @pytest.mark.parametrize(("objective", "space"), [(rastrigin, BOX), (mixed_cost, MIXED)])
+    def test_a_snapshot_as_x0_loses_nothing_at_any_budget(self, method, objective, space):
+        earlier = so.solve(method(objective, space, seed=1), so.max_iterations(8))
+        assert so.minimize(objective, space, x0=earlier, budget=1).best_value == earlier.best_value
+
+    def test_a_best_that_the_population_has_lost_is_kept(self):
+        run = itertools.islice(so.cma_es(rastrigin, BOX, seed=1), 40)
+        earlier = next(s for s in run if s.values.min() > s.best_value)
+        assert so.minimize(rastrigin, BOX, x0=earlier, budget=1).best_value == earlier.best_value
+
+    def test_a_population_of_genes_as_x0(self):
+        earlier = next(so.genetic_algorithm(mixed_cost, MIXED, population=12, seed=1))
+        final = so.minimize(mixed_cost, MIXED, x0=earlier.population, budget=12)
+        assert final.best_value == pytest.approx(earlier.values.min(), rel=1e-14)
+
+    def test_a_front_as_x0(self):
+        earlier = next(so.nsga2(lambda x: (rosen(x), x @ x), BOX, population=12, seed=1))
+        final = so.minimize(rosen, BOX, x0=earlier, budget=12)
+        assert final.best_value == earlier.values[:, 0].min()
+
+    def test_several_starts_are_evaluated_once_each_and_do_not_mislead_the_survey(self):
+        seen, starts = [], [[3, 3, 3, 3], [1, 2, 3, 4], [3, 3, 3, 3], [0.1, 0, 0, 0]]
+        first = next(so.portfolio(lambda x: seen.append(x.tolist()) or x @ x, BOX, x0=starts))
+        assert seen[:3] == [starts[0], starts[1], starts[3]]
+        assert (first.separable, first.noisy) == (True, False)
+
+    def test_no_starts_are_refused(self):
+        with pytest.raises(ValueError, match="x0 holds no candidate"):
+            so.portfolio(rosen, BOX, x0=[])
+
+    def test_an_injected_best_is_polished(self):
+        def needle(x):
+            return min(rosen(x), 1e6 * np.sum((x - 5) ** 2) - 10)
+
+        hint = so.inject(lambda s: [[5.001] * 4] if s.iteration == 30 else None)
+        final = so.solve(hint(so.portfolio(needle, BOX, budget=400, seed=1)))
+        assert final.evaluations == 400
+        assert final.best_value == pytest.approx(-10, abs=1e-6)
+
+    def test_injection_keeps_to_the_budget(self):
+        seen = []
+        search = so.portfolio(lambda x: seen.append(x) or rosen(x), BOX, budget=20, seed=1)
+        final = so.solve(so.inject(lambda s: np.eye(4))(search))
+        assert len(seen) == final.evaluations == 20
+
+    @pytest.mark.parametrize("change", [{"member": "polish"}, {"budget": 9}, {"current": None}])
+    def test_steering_that_the_run_would_not_follow_is_refused(self, change):
+        steer = so.steer(lambda s: attrs.evolve(s, **change))
+        with pytest.raises(ValueError, match="steer cannot set"):
+            next(steer(so.portfolio(rastrigin, BOX, seed=1)))
+
+    def test_steering_a_finding_takes_effect(self):
+        noisy = so.steer(lambda s: attrs.evolve(s, noisy=True))
+        final = so.solve(noisy(so.portfolio(rosen, BOX, budget=600, seed=1)))
+        assert final.spent["local"] == final.spent["lines"] == 0
+
+    @pytest.mark.parametrize(
+        "join",
+        [
+            lambda make: so.then(lambda s: make(x0=s))(make(seed=1)),
+            lambda make: so.race(make(seed=1), make(seed=2)),
+            lambda make: so.restarts()(make(seed=1)),
+        ],
+        ids=["then", "race", "restarts"],
+    )
+    def test_joined_runs_each_spend_their_own_budget(self, join):
+        values = []
+
+        def objective(x):
+            values.append(rastrigin(x))
+            return values[-1]
+
+        stream = join(lambda **options: so.portfolio(objective, BOX, budget=60, **options))
+        final = so.solve(stream, so.max_evaluations(120))
+        assert len(values) == final.evaluations == 120
+        assert final.best_value == min(values)

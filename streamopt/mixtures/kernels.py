@@ -21,6 +21,7 @@ import numpy as np
 from streamopt.mixtures.tables import ABSENT, RowBlock
 from streamopt.support.arrays import Array, Bools, Floats, Ints, read_only
 from streamopt.support.compilation import jitable, kernel
+from streamopt.support.linalg import cholesky
 
 CORRELATED = ("full", "tied")
 WEIGHTS, MEANS, COVARIANCES = range(3)  # The rows of the mask `fixed`.
@@ -442,19 +443,18 @@ def _factorise_correlated(
     """Inverse Cholesky factors, each component's log-density at its mean, and the tightness."""
     count, d = len(covariances), len(units)
     width = _padded(d)
-    whitening, lower = np.zeros((count, width, width)), np.zeros((1, d, d))
+    whitening, lower = np.zeros((count, width, width)), np.zeros((d, d))
     peaks = np.zeros(len(weights))
     tightness = 0.0
     for c in range(count):
         for i in range(d):
             for j in range(i + 1):
-                rest = covariances[c, i, j]
-                for t in range(j):
-                    rest -= lower[0, i, t] * lower[0, j, t]
-                lower[0, i, j] = rest / lower[0, j, j] if j < i else math.sqrt(rest)
-            whitening[c, i, i] = 1 / lower[0, i, i]
+                lower[i, j] = covariances[c, i, j]
+        scale = 1.0 if cholesky(lower) else math.nan  # Which spreads to every result.
+        for i in range(d):
+            whitening[c, i, i] = scale / lower[i, i]
             for j in range(i):
-                factor = lower[0, i, j] * whitening[c, i, i]
+                factor = lower[i, j] * whitening[c, i, i]
                 for t in range(j + 1):
                     whitening[c, i, t] -= factor * whitening[c, j, t]
             for j in range(i + 1):

@@ -38,9 +38,11 @@ class EMSnapshot(Snapshot):
         movement: The length of the last step, free of units.
         distance: The estimated distance to the limit, in the same measure.
         slowest_rate: The slowest rate of convergence that `accelerated` has met.
+        start: The parameters that a `start(rng)` drew for this run; otherwise None.
     """
 
     saved_as: ClassVar[str] = "em"
+    readouts: ClassVar[tuple[str, ...]] = ("current", "current_value", "distance", "start")
 
     current: Any = attrs.field(default=None, repr=False)
     current_value: float = -math.inf
@@ -48,6 +50,7 @@ class EMSnapshot(Snapshot):
     movement: float = 0.0
     distance: float = math.inf
     slowest_rate: float = attrs.field(default=0.0, repr=False)
+    start: Any = attrs.field(default=None, repr=False)
 
     def default_rule(self) -> Callable[[Self], bool]:
         return DEFAULT_LIMIT

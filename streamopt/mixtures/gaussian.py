@@ -7,7 +7,7 @@ by those responsibilities. `em` has the loop, `kernels` the arithmetic and `tabl
 
 import functools
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -44,14 +44,24 @@ class MixtureSnapshot(EMSnapshot):
         collapsed: The components of `current` that have shrunk onto a point or a plane.
         empty: The components of `current` that have no rows.
         reseedings: How many times such components were given half of another. It stops at 2k.
+        assignment: "soft", or "hard", for which the values are classification log-likelihoods.
     """
 
     saved_as: ClassVar[str] = "gaussian_mixture"
+    readouts: ClassVar[tuple[str, ...]] = (*EMSnapshot.readouts, "collapsed", "empty", "assignment")
 
     best: Mixture = None  # type: ignore[assignment]
     collapsed: tuple[int, ...] = ()
     empty: tuple[int, ...] = ()
     reseedings: int = 0
+    assignment: str = attrs.field(default="soft", repr=False)
+
+    @classmethod
+    def migrated(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        """Earlier files describe the model in `run.space`, which ended with the assignment."""
+        if not (run := fields["run"]).space:
+            return fields
+        return fields | {"run": run.changed(space=""), "assignment": run.space.split()[-2]}
 
     def failure(self, at_default_limit: bool) -> str | None:
         if self.status != Status.DEGENERATE:
@@ -87,8 +97,22 @@ class GaussianEM(EM[MixtureSnapshot]):
     tol: float
 
     def describe(self, seed: int | None) -> Run:
-        space = f"k={self.k}, {self.covariance} covariance, {self.assignment} assignment"
-        return Run("gaussian_mixture", seed, True, space, self.summary.digest)
+        # It names no space, since all mixtures of one table may be chained and raced.
+        return Run("gaussian_mixture", seed, maximize=True, data=self.summary.digest)
+
+    def resumed(self, saved: MixtureSnapshot) -> MixtureSnapshot:
+        mixture = super().resumed(saved).current
+        for name, was, now in [
+            ("k", len(mixture.weights), self.k),
+            ("covariance", mixture.covariance_type, self.covariance),
+            ("assignment", saved.assignment, self.assignment),
+        ]:
+            if was != now:
+                raise ValueError(
+                    f"cannot resume with another {name}: "
+                    f"the snapshot has {was!r}, the stream {now!r}"
+                )
+        return saved
 
     def first(self, seed: int) -> MixtureSnapshot:
         if isinstance(self.start, Mixture):
@@ -130,7 +154,9 @@ class GaussianEM(EM[MixtureSnapshot]):
 
     def started(self, start: Mixture, seed: int, passes: int = 0) -> MixtureSnapshot:
         """The snapshot at iteration 0, from a start that took so many `passes` to make."""
-        return self.opening(start, MixtureSnapshot(run=self.describe(seed), evaluations=passes))
+        run = self.describe(seed)
+        blank = MixtureSnapshot(run=run, evaluations=passes, assignment=self.assignment)
+        return self.opening(start, blank)
 
     def given(self, start: Mixture) -> Mixture:
         """A user's start. Twin components may stay only where something could part them."""

@@ -8,10 +8,11 @@ from typing import Any
 import attrs
 import numpy as np
 
+from streamopt.core.randomness import Seed, drawing, resolve_seed
 from streamopt.core.snapshot import CONVERGED, Run, Status
 from streamopt.core.stream import Stream
 from streamopt.mixtures.em import EM, EMSnapshot, Expectation
-from streamopt.mixtures.parameters import flat, frozen, shaped, thawed
+from streamopt.mixtures.parameters import flat, frozen, is_data_class, shaped, thawed
 from streamopt.support import checks
 from streamopt.support.arrays import Floats
 from streamopt.support.values import brief
@@ -21,7 +22,7 @@ _NOISE = 1e-9  # A relative fall that rounding in a user's sums could explain.
 
 @attrs.frozen(eq=False)
 class OwnModel(EM[EMSnapshot]):
-    """The settings of `expectation_maximization`."""
+    """The settings of `expectation_maximization`. With no `start`, each run calls `draw`."""
 
     snapshot_type = EMSnapshot
     invalid = Status.NO_VALID_VALUE
@@ -29,14 +30,20 @@ class OwnModel(EM[EMSnapshot]):
     expect: Callable[[Any], tuple[Any, float]]
     maximise: Callable[[Any], Any]
     start: Any
+    draw: Callable[[np.random.Generator], Any] | None
     valid: Callable[[Any], bool] | None
     tol: float
 
     def describe(self, seed: int | None) -> Run:
-        return Run("expectation_maximization", None, True, f"{len(flat(self.start))} parameters")
+        space = "" if self.draw else f"{len(flat(self.start))} parameters"
+        return Run("expectation_maximization", seed if self.draw else None, True, space)
 
     def first(self, seed: Any) -> EMSnapshot:
-        return self.opening(self.start, EMSnapshot(run=self.describe(seed)))
+        if self.draw is None:
+            return self.opening(self.start, EMSnapshot(run=self.describe(seed)))
+        with drawing(seed, 0) as rng:
+            start = _checked("start(rng)", self.draw(rng))
+        return self.opening(start, EMSnapshot(run=self.describe(seed), start=start))
 
     def e_step(self, parameters: Any, snapshot: EMSnapshot) -> Expectation:
         parameters = frozen(parameters)
@@ -60,9 +67,8 @@ class OwnModel(EM[EMSnapshot]):
         if self.valid is not None:
             return point if self.valid(thawed(point)) else None
         # Past 0 or 1, a variance or a probability may still give a finite, higher likelihood.
-        start, here, there = (
-            np.digitize(flat(each), [0, 1]) for each in (self.start, snapshot.current, point)
-        )
+        points = self._start_of(snapshot), snapshot.current, point
+        start, here, there = (np.digitize(flat(each), [0, 1]) for each in points)
         return None if ((start == here) & (here != there)).any() else point
 
     def flat(self, point: Any) -> Floats:
@@ -74,7 +80,7 @@ class OwnModel(EM[EMSnapshot]):
     def separation(self, point: Any, other: Any, snapshot: EMSnapshot) -> float:
         here, there = flat(point), flat(other)
         # The start's size keeps a parameter that tends to zero from never settling.
-        size = np.abs([here, there, flat(self.start)]).max(axis=0)
+        size = np.abs([here, there, flat(self._start_of(snapshot))]).max(axis=0)
         moved = here != there  # The logarithm of a probability may settle at -inf.
         with np.errstate(invalid="ignore"):
             change = (here[moved] - there[moved]) / size[moved]
@@ -83,6 +89,16 @@ class OwnModel(EM[EMSnapshot]):
     def verdict(self, snapshot: EMSnapshot) -> Status:
         fall = snapshot.best_value - snapshot.current_value
         return Status.DIVERGED if fall > _NOISE * abs(snapshot.best_value) + self.tol else CONVERGED
+
+    def _start_of(self, snapshot: EMSnapshot) -> Any:
+        return self.start if snapshot.start is None else snapshot.start
+
+
+def _checked(name: str, start: Any) -> Any:
+    start = frozen(start)
+    if not (len(flat(start)) and np.isfinite(flat(start)).all()):
+        raise ValueError(f"{name} must hold finite numbers, not {brief(start)}")
+    return start
 
 
 def _holds_nan(parameters: Any) -> bool:
@@ -100,6 +116,7 @@ def expectation_maximization(
     *,
     valid: Callable[[Any], bool] | None = None,
     tol: float = 1e-7,
+    seed: Seed = None,
 ) -> Stream[EMSnapshot]:
     """EM for your own model. An iteration calls each function once.
 
@@ -107,21 +124,22 @@ def expectation_maximization(
         e_step: From parameters to a pair: the expectations that `m_step` needs, in any form, and
             the log-likelihood of those parameters (plus the log-prior, if there is one).
         m_step: From those expectations to new parameters.
-        start: Numbers and arrays, alone or in tuples, dicts or data classes.
+        start: Numbers and arrays, alone or in tuples, dicts or data classes. Or a function that
+            draws them from a NumPy generator, so that `restarts` and `race` can vary the start.
         valid: Whether parameters are allowed. `accelerated` jumps only to those that are. By
             default it takes no number across 0 or 1, unless EM itself has done so.
         tol: Converge when the estimated relative distance to the limit is at most this.
+        seed: Fixes the draws of a `start` that is a function.
 
     Returns:
-        The stream, which has called neither function yet.
+        The stream, which has called none of the functions yet.
     """
-    start = frozen(start)
-    if not (len(flat(start)) and np.isfinite(flat(start)).all()):
-        raise ValueError(f"start must hold finite numbers, not {brief(start)}")
+    is_drawn = callable(start) and not is_data_class(start)
     return OwnModel(
-        checks.function("e_step", e_step),
-        checks.function("m_step", m_step),
-        start,
-        None if valid is None else checks.function("valid", valid),
-        checks.number("tol", tol, low=0),
-    ).stream(None)
+        expect=checks.function("e_step", e_step),
+        maximise=checks.function("m_step", m_step),
+        start=None if is_drawn else _checked("start", start),
+        draw=start if is_drawn else None,
+        valid=None if valid is None else checks.function("valid", valid),
+        tol=checks.number("tol", tol, low=0),
+    ).stream(resolve_seed(seed) if is_drawn else None)

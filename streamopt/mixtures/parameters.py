@@ -33,7 +33,7 @@ def mapped(function: Callable[[Any], Any], tree: Any, mapping: type = FrozenDict
         return mapping(
             {key: mapped(function, tree[key], mapping) for key in sorted(tree, key=repr)}
         )
-    if attrs.has(type(tree)) or dataclasses.is_dataclass(tree):
+    if is_data_class(tree):
         result = copy.copy(tree)
         for field in (
             attrs.fields(type(tree)) if attrs.has(type(tree)) else dataclasses.fields(tree)
@@ -46,6 +46,10 @@ def mapped(function: Callable[[Any], Any], tree: Any, mapping: type = FrozenDict
         "parameters must be numbers and arrays, alone or in tuples, dicts or data classes, "
         f"not {brief(tree)}"
     )
+
+
+def is_data_class(tree: Any) -> bool:
+    return attrs.has(type(tree)) or dataclasses.is_dataclass(tree)
 
 
 def frozen(tree: Any) -> Any:

@@ -210,11 +210,11 @@ def test_steering_the_proposal_constrains_the_fit():
     [
         (B + 1, 2, {}, "data set"),
         (B, 2, {"weights": np.arange(200)}, "data set"),
-        (B, 3, {}, "k=3"),
+        (B, 3, {}, "another k: the snapshot has 2, the stream 3"),
         (B, 2, {"covariance": "diag"}, "diag"),
     ],
 )
 def test_resume_refuses_another_problem(data, k, options, message):
     saved = next(so.gaussian_mixture(B, 2))
     with pytest.raises(ValueError, match=message):
-        so.resume(saved)(so.gaussian_mixture(data, k, **options))
+        next(so.resume(saved)(so.gaussian_mixture(data, k, **options)))

@@ -38,6 +38,15 @@ def poisson(*stages):
     return Subject(build, value_of=lambda best: poisson_mixture.e_step(best)[1], seeded=False)
 
 
+def drawn_poisson(trial):
+    return so.expectation_maximization(
+        trial.spy(poisson_mixture.e_step),
+        lambda days: np.array(poisson_mixture.m_step(days)),
+        lambda rng: rng.uniform(0.1, [0.9, 2, 4]),
+        seed=trial.seed,
+    )
+
+
 SUBJECTS = {
     **{kind: gaussian(ROWS, covariance=kind) for kind in TYPES},
     "hard": gaussian(
@@ -51,4 +60,7 @@ SUBJECTS = {
     "many blocks": gaussian(blobs(20_000, 3, 3)[0], steps=2),
     "own model": poisson(),
     "own model, accelerated": poisson(so.accelerated()),
+    "own model, drawn start": Subject(
+        drawn_poisson, value_of=lambda best: poisson_mixture.e_step(best)[1]
+    ),
 }

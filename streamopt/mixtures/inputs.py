@@ -2,17 +2,21 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from streamopt.support.arrays import Array
 from streamopt.support.values import brief
 
-Data: TypeAlias = ArrayLike | Sequence[Any]
-"""An array, a data frame, a Dask array, or a list, which may hold None."""
 
+class SupportsArray(Protocol):
+    """An array, a data frame, a series or a Dask array."""
+
+    def __array__(self) -> Any: ...
+
+
+Data: TypeAlias = SupportsArray | Sequence[Any]
 Names: TypeAlias = tuple[str, ...]
 
 _NUMERIC = "biuf"

@@ -2,11 +2,12 @@
 
 import cmath
 import functools
+import inspect
 import math
 import numbers
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,17 +15,39 @@ from streamopt.core.snapshot import Run
 from streamopt.roots.batch import BatchSearch
 from streamopt.roots.equations import Equations, unmasked
 from streamopt.roots.scalar import ScalarSearch
-from streamopt.roots.state import EPS, LARGEST, NAN, TINY, Method, Tolerances
-from streamopt.support import checks
+from streamopt.roots.state import EPS, LARGEST, NAN, TINY, Growth, Method, Tolerances
+from streamopt.support import checks, docstrings
 from streamopt.support.arrays import Array, digest, read_only
 from streamopt.support.values import brief
 
 Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
 
 RTOL = 4 * EPS
 
 _PLAIN = frozenset({float, int, np.float64})
 _NAMES = ("a", "b", "x0", "x1")
+
+
+def documented(function: F) -> F:
+    """Complete a root finder's docstring with the arguments that they share.
+
+    Args:
+        f: A function of a number. For a batch: of arrays, or a `numba.njit` function of numbers.
+        a: One end of a bracket across which f - target changes sign.
+        b: The other end.
+        args: Further arguments for f.
+        target: The value that f should take.
+        xtol: The search ends once the root is known to within `xtol + rtol * abs(x)`.
+        rtol: By default, four times the machine epsilon.
+        ftol: The search also ends once `abs(f - target) <= ftol`.
+    """
+    entries = docstrings.arguments(function, documented)
+    names = inspect.signature(function).parameters
+    says_result = "Returns:" in (function.__doc__ or "")
+    result = "" if says_result else "The stream, which has evaluated nothing yet."
+    function.__doc__ = docstrings.with_arguments(function, entries, names, result)
+    return function
 
 
 def tolerances(xtol: float, rtol: float, ftol: float) -> Tolerances:
@@ -67,13 +90,13 @@ def search(
     target = numeric("target", target)
     args = tuple(map(_argument, args if isinstance(args, tuple | list) else (args,)))
     is_complex = any(map(_is_complex, (*given.values(), target)))
-    if is_complex and method.bracketed:
+    if is_complex and not method.is_open:
         raise TypeError("a bracket is real: for complex roots use newton or secant, with none")
     if np.ndarray in map(type, (*given.values(), target, *args)):
         return _batch(method, functions, given, args, target, tol, is_complex)
 
     for name, value in (*given.items(), ("target", target)):
-        is_a_limit = name in ("a", "b") and not method.evaluates_ends
+        is_a_limit = name in ("a", "b") and method.state is Growth
         if value != value or not (cmath.isfinite(value) or is_a_limit):
             advice = ": so.grow_bracket finds a bracket from one guess" if len(name) == 1 else ""
             raise ValueError(f"{name} must be finite, not {value!r}{advice}")
@@ -95,6 +118,36 @@ def numeric(name: str, value: Any) -> Any:
         raise TypeError(f"{name} must be a number or an array of numbers, not {brief(value)}")
     array = array.astype(complex if array.dtype.kind == "c" else float, order="C")
     return array if array.ndim else array.item()
+
+
+def beside(x0: Any, share: float) -> Any:
+    """A point near `x0`. Zero has no scale of its own, so there the share is of 1."""
+    return x0 + share * (x0 + (x0 == 0))
+
+
+def second_start(x0: Any, x1: Any, share: float) -> Any:
+    """`x1`, checked, or by default a point beside `x0`."""
+    if x1 is None:
+        return beside(x0, share)
+    x1 = numeric("x1", x1)
+    same = x1 == x0
+    if same is True:
+        raise ValueError(f"x1 must differ from x0, but both are {x0!r}")
+    return x1 if same is False else np.where(same | np.isnan(x1), beside(x0, share), x1)
+
+
+def around(name: str, ends: Any, x0: Any) -> tuple[Any, Any]:
+    """A pair of ends, checked to hold `x0`."""
+    try:
+        a, b = ends
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a pair of ends, not {ends!r}") from None
+    a, b, x = numeric(name, a), numeric(name, b), x0.real
+    outside = ((x < a.real) & (x < b.real)) | ((x > a.real) & (x > b.real))
+    if outside is not False and np.any(outside):
+        place = f" at index {np.argwhere(outside)[0].tolist()}" if np.ndim(outside) else ""
+        raise ValueError(f"x0 lies outside the {name}{place}")
+    return a, b
 
 
 def _argument(value: Any) -> Any:
@@ -169,7 +222,7 @@ def _batch(
     *columns, target = (flat(v) if isinstance(v, np.ndarray) else v for v in (*args, target))
     with np.errstate(invalid="ignore"):  # A round share could give 0, where factors do not show.
         inside = flat(x0 if "x0" in given else 0.4142135 * a + 0.5857865 * b)
-    if "x1" in given and not method.bracketed:
+    if "x1" in given and method.is_open:
         inside = flat(x1)
     equations = Equations(functions, tuple(columns), target, inside, shape)
     # A sample tells data sets apart, and reading all would cost as much as an iteration.

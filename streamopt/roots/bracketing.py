@@ -1,15 +1,15 @@
-"""Narrow a bracket around a sign change, whichever formula chooses the points.
+"""What bracketing methods share: narrow a sign change, then tell a root from a pole or a jump.
 
-The state's own three numbers are:
-
-- `height`: abs(f) summed over the first bracket's ends.
-- `level`: the rise of f across the last bracket that was wide beside the root's magnitude.
-  A rise well below it, across a tight bracket, shows a root.
-- `hole`: a point inside at which f was NaN.
+In Chandrupatla's symbols, a is the newest point, b the bracket's other end, and c the end that a
+replaced. A method is a formula that chooses the next point from these, or gives NaN to leave the
+choice to `split`. Formulas use only ratios of values of f, whose scale so cannot overflow them.
 """
 
 import math
+from collections.abc import Callable
+from typing import TypeAlias
 
+from streamopt.core.snapshot import Run
 from streamopt.roots.state import (
     CONVERGED,
     EPS,
@@ -21,26 +21,38 @@ from streamopt.roots.state import (
     POLE,
     RUNNING,
     TINY,
-    Chooser,
+    Bracket,
+    Method,
     Slopes,
     Starts,
-    State,
     Tolerances,
 )
 from streamopt.support.compilation import jitable
 
+Points: TypeAlias = tuple[float, float, float, float, float, float]
+"""a, f(a), b, f(b), c, f(c)."""
+Formula: TypeAlias = Callable[[Bracket, Points, float, Slopes], float]
+"""The next point, from the state, the points, half the tolerance, and the slopes at a."""
+
 PATIENCE = 100
 """Steps after which `split` chooses every point. It closes any bracket in under 90 more."""
-
 WIDE, TIGHT = 2.0**-20, 2.0**-40
 """Widths relative to the root. From one to the other, the rise of a continuous f shrinks."""
+FAR_ABOVE = 1024.0
+"""A ratio of two rises that neither a curve in f nor its rounding errors would explain."""
+NOISE = 2.0**-23
+"""The largest share of f's height that passes for rounding error: that of single precision."""
+
+
+def bracketing_method(name: str, begin: Callable[..., None], formula: Formula) -> Method:
+    return Method(Run(name), Bracket, begin, narrow, formula)
 
 
 @jitable(forceinline=True)
 def enclose(
-    starts: Starts, fa: float, fb: float, tolerances: Tolerances, least_share: float = 0.25
-) -> State:
-    """The state of a new bracket. Its first point is `x0` if given.
+    s: Bracket, starts: Starts, fa: float, fb: float, tolerances: Tolerances, least_share: float
+) -> None:
+    """Start from the ends a and b. The first point is `x0` if given.
 
     If not, it is on the line through the ends, but `least_share` of the width from the nearer.
     """
@@ -49,96 +61,68 @@ def enclose(
     if size_b > size_a or fb != fb:
         a, fa, size_a, b, fb, size_b = b, fb, size_b, a, fa, size_a
     height = size_a + size_b if size_a < INF else size_b if size_b < INF else 0.0
-    count = -1
+    s.code, s.count, s.improved = RUNNING, -1, 0
     if x != x:
         share = size_b / height if least_share * height < size_b < height else least_share
-        x, count = share * a + (1.0 - share) * b, 0
-    code = RUNNING
+        x, s.count = share * a + (1.0 - share) * b, 0
     if size_b <= tolerances[2]:
-        code, a, fa = CONVERGED, b, fb
+        s.code, a, fa = CONVERGED, b, fb
     elif fa != fa or not abs(x) < INF:
-        code, x = NAN_VALUE, a
+        s.code, x = NAN_VALUE, a
     elif (fa < 0.0) == (fb < 0.0):
-        code = NO_SIGN_CHANGE
+        s.code = NO_SIGN_CHANGE
     elif abs(a - b) <= 4.0 * EPS * abs(b) + TINY:
-        code = CONVERGED
-    return code, x, b, fb, a, fa, NAN, count, 0, height, height, NAN
-
-
-@jitable
-def enclose_by_halves(starts: Starts, fa: float, fb: float, tolerances: Tolerances) -> State:
-    """`enclose` with the middle as the first point."""
-    return enclose(starts, fa, fb, tolerances, 0.5)
-
-
-@jitable
-def enclose_by_secant(starts: Starts, fa: float, fb: float, tolerances: Tolerances) -> State:
-    """`enclose` for Brent's method, whose first point is on the line through the ends."""
-    state = enclose(starts, fa, fb, tolerances, 0.5)
-    code, x, best, f_best, other, f_other = state[:6]
-    if code == RUNNING:
-        width, margin = abs(other - best), 0.5 * (tolerances[0] + tolerances[1] * abs(best))
-        length = max(width / (1.0 - f_other / f_best), margin)
-        if 0.0 < length < 0.5 * width < INF:
-            x = best + math.copysign(length, other - best)
-    return (code, x, *state[2:])
+        s.code = CONVERGED
+    s.x, s.best, s.f_best = x, b, fb
+    s.other, s.f_other, s.moved = a, fa, NAN
+    s.height, s.level, s.hole = height, height, NAN
 
 
 @jitable(forceinline=True)
-def narrow(
-    state: State, fa: float, slopes: Slopes, choose: Chooser, tolerances: Tolerances
-) -> State:
-    """Take in the new point a: the end b stays, and the end c is dropped."""
+def narrow(s: Bracket, fa: float, slopes: Slopes, formula: Formula, tolerances: Tolerances) -> None:
+    """The step: a replaces the end at which f has its sign, and the formula chooses anew."""
+    s.count += 1
     if fa != fa:
-        return _sidestep(state)
-    _, a, c, fc, b, fb, _, count, improved, height, level, hole = state
+        return _sidestep(s)
     xtol, rtol, ftol = tolerances
-    count += 1
-    moved = abs(a - c)
+    a, b, fb = s.x, s.other, s.f_other
+    c, fc = s.best, s.f_best
+    s.moved = abs(a - c)
     if (fa < 0.0) != (fc < 0.0):
         b, c = c, b
         fb, fc = fc, fb
+
     size_a, size_b = abs(fa), abs(fb)
+    if size_a <= size_b or size_a <= ftol:
+        s.best, s.f_best, s.improved = a, fa, s.count
+        s.other, s.f_other = b, fb
+    else:
+        s.best, s.f_best = b, fb
+        s.other, s.f_other = a, fa
     if size_a <= ftol:
-        if size_a == 0.0:
-            b, fb = a, fa
-        return CONVERGED, a, a, fa, b, fb, moved, count, count, height, level, hole
-    if size_a <= size_b:
-        best, f_best, improved = a, fa, count
-        other, f_other = b, fb
-    else:
-        best, f_best = b, fb
-        other, f_other = a, fa
-    if a < b:
-        lower, upper = a, b
-    else:
-        lower, upper = b, a
-    size, width = abs(best), upper - lower
-    tolerance = xtol + rtol * size
+        return _accept(s)
+
+    lower, upper = (a, b) if a < b else (b, a)
+    size, width = abs(s.best), upper - lower
     if width > WIDE * size:
         if size_a + size_b < INF:
-            level = size_a + size_b
-    elif abs(a - c) <= TIGHT * size and size_a < 0.98 * abs(fc) and level < height:
-        level = height  # Over so few floats a root or noise can fall, but no pole or jump.
+            s.level = size_a + size_b
+    elif abs(a - c) <= TIGHT * size and size_a < 0.98 * abs(fc) and s.level < s.height:
+        s.level = s.height  # Over so few floats a root or noise can fall, but no pole or jump.
 
-    code, x = RUNNING, NAN
+    x, tolerance = NAN, xtol + rtol * size
     if width <= tolerance:
-        code = _judge(a, fa, b, fb, c, fc, height, level)
-    elif count < PATIENCE:
-        margin = 0.5 * tolerance
-        x = choose(a, fa, b, fb, c, fc, best, f_best, moved, margin, count, slopes)
+        s.code = _judge(s, (a, fa, b, fb, c, fc))
+    elif s.count < PATIENCE:
         # A step of at least the margin crosses a root that is nearer, which closes the bracket.
-        if x < lower + margin:
-            x = lower + margin
-        elif x > upper - margin:
-            x = upper - margin
-    if not lower < x < upper and code == RUNNING:
-        x = split(lower, upper, count, hole)
-    return code, x, best, f_best, other, f_other, moved, count, improved, height, level, hole
+        margin = 0.5 * tolerance
+        x = formula(s, (a, fa, b, fb, c, fc), margin, slopes)
+        x = lower + margin if x < lower + margin else upper - margin if x > upper - margin else x
+    s.x = x if lower < x < upper or s.code != RUNNING else split(lower, upper, s.count, s.hole)
 
 
 @jitable
-def split(lower: float, upper: float, count: float, hole: float) -> float:
+def split(lower: float, upper: float, count: int, hole: float) -> float:
     """Bisect: by length at first, and more nearly in floating-point order as `count` grows."""
     if lower < 0.0 < upper:
         if hole != 0.0:
@@ -154,42 +138,47 @@ def split(lower: float, upper: float, count: float, hole: float) -> float:
     return math.copysign(max(geometric, abs(far) * 0.5 ** (count * count // 16.0)), far)
 
 
+@jitable(forceinline=True)
+def _accept(s: Bracket) -> None:
+    """End at a point where f is small enough. An exact zero closes the bracket."""
+    s.code = CONVERGED
+    if s.f_best == 0.0:
+        s.other, s.f_other = s.best, s.f_best
+
+
 @jitable
-def _judge(
-    a: float, fa: float, b: float, fb: float, c: float, fc: float, height: float, level: float
-) -> int:
+def _judge(s: Bracket, points: Points) -> int:
     """What a bracket within the tolerance holds. In doubt it runs on, to adjacent floats."""
+    a, fa, b, fb, c, fc = points
     rise, width = abs(fa - fb), abs(a - b)
     tight = width <= TIGHT * abs(a)
     # Rounding errors near a pole can pass for anything, but f never comes down there.
-    if rise < INF and (rise <= height or 1024.0 * rise <= level):
-        if tight and 2.0 * rise <= level:
+    if rise < INF and (rise <= s.height or FAR_ABOVE * rise <= s.level):
+        if tight and 2.0 * rise <= s.level:
             return CONVERGED
         if a != c and rise * (abs(c - a) / width) <= 4.0 * (abs(fc) - abs(fa)) < INF:
             return CONVERGED  # f is about as steep beside the bracket as across it.
     middle = a + 0.5 * (b - a)
     if middle != a and middle != b:
         return RUNNING
-    if rise == INF or rise > 1024.0 * level:
+    if rise == INF or rise > FAR_ABOVE * s.level:
         return POLE
     # Rounding errors in f make stairs or noise, while the sides of a true jump slope smoothly.
-    smooth = 0.0 < abs(rise - level) < rise / 64.0
-    if tight and not smooth and rise <= 2.0**-23 * height:
+    smooth = 0.0 < abs(rise - s.level) < rise / 64.0
+    if tight and not smooth and rise <= NOISE * s.height:
         return CONVERGED
-    return POLE if rise > 1024.0 * height or abs(fa) > 1.001 * abs(fc) else JUMP
+    return POLE if rise > FAR_ABOVE * s.height or abs(fa) > 1.001 * abs(fc) else JUMP
 
 
 @jitable
-def _sidestep(state: State) -> State:
+def _sidestep(s: Bracket) -> None:
     """Go round a lone NaN, such as sin(x) / x has at 0. One at another point ends the search."""
-    code, x, best, f_best, other, f_other, moved, count, improved, height, level, hole = state
-    end = best if abs(x - best) >= abs(x - other) else other
-    beside, rise = 0.5 * x + 0.5 * end, abs(f_best - f_other)
-    closed = beside in (x, end)
-    if (hole != hole or hole == x) and not closed:
-        hole, x = x, beside
-    elif rise > 1024.0 * height:
-        code = POLE
+    farther = s.best if abs(s.x - s.best) >= abs(s.x - s.other) else s.other
+    beside, rise = 0.5 * s.x + 0.5 * farther, abs(s.f_best - s.f_other)
+    closed = beside == s.x or beside == farther
+    if (s.hole != s.hole or s.hole == s.x) and not closed:
+        s.hole, s.x = s.x, beside
+    elif rise > FAR_ABOVE * s.height:
+        s.code = POLE
     else:
-        code = JUMP if closed and 2.0 * rise > level else NAN_VALUE
-    return code, x, best, f_best, other, f_other, moved, count + 1, improved, height, level, hole
+        s.code = JUMP if closed and 2.0 * rise > s.level else NAN_VALUE

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamopt.support.arrays import Array, Ints
 from streamopt.support.compilation import is_compiled, jit
+from streamopt.support.numba_internals import return_type
 from streamopt.support.values import brief
 
 PROBED = 1024
@@ -58,7 +59,7 @@ class Equations:
                     values[done[0]] = np.nan
                     done += 1
         elif elementwise:
-            args = [_part(arg, where) for arg in self.args]
+            args = [items_at(arg, where) for arg in self.args]
             values = self._call(order, x.copy(), args)
         else:
             everywhere = self.inside.copy()
@@ -66,7 +67,7 @@ class Equations:
             args = [a.reshape(self.shape) if isinstance(a, np.ndarray) else a for a in self.args]
             values = self._call(order, everywhere.reshape(self.shape), args).reshape(-1)[where]
         if order == 0 and (isinstance(self.target, np.ndarray) or self.target):
-            values -= _part(self.target, where)
+            values -= items_at(self.target, where)
         return values
 
     def probe(self) -> tuple[bool, int]:
@@ -122,7 +123,7 @@ def unmasked(value: Any) -> Any:
     return np.ma.filled(value * 1.0, np.nan) if np.ma.is_masked(value) else value
 
 
-def _part(value: Any, where: Ints) -> Any:
+def items_at(value: Any, where: Ints) -> Any:
     """The items of an array at `where`, which is sorted."""
     if not isinstance(value, np.ndarray):
         return value
@@ -142,15 +143,15 @@ def _compiled_loop(function: Any, kinds: tuple[Any, ...]) -> Callable[..., None]
     is_column = [isinstance(kind, numba.types.Array) for kind in kinds]
     items = tuple(k.dtype if column else k for k, column in zip(kinds, is_column, strict=True))
     try:
-        signature = numba.typeof(function).get_call_type(function.typingctx, items, {})
-    except numba.core.errors.NumbaError:
+        returned = return_type(function, *items)
+    except numba.NumbaError:
         return None
     wanted = (
         numba.types.Number
         if items[0] == numba.complex128
         else numba.types.Float | numba.types.Integer
     )
-    if not isinstance(getattr(signature, "return_type", None), wanted):
+    if not isinstance(returned, wanted):
         return None
 
     def with_columns(count: int) -> Any:

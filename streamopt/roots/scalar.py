@@ -12,16 +12,14 @@ from streamopt.core.snapshot import Failed, Run
 from streamopt.core.stream import Algorithm
 from streamopt.roots.snapshots import RootSnapshot
 from streamopt.roots.state import (
-    CODE,
     CONVERGED,
-    COUNT,
     NAN,
     STATUSES,
+    Bracket,
     Method,
     Starts,
     State,
     Tolerances,
-    X,
 )
 from streamopt.support.values import FrozenDict, brief
 
@@ -49,63 +47,56 @@ class ScalarSearch(Algorithm[RootSnapshot]):
         return self.run
 
     def first(self, seed: None) -> RootSnapshot:
-        state, evaluations = self._begin()
-        return self._snapshot(state, 0, evaluations, _NO_MEMORY)
+        s, evaluations = self._begin(self.starts)
+        return self._snapshot(s, 0, evaluations, _NO_MEMORY)
 
     def step(self, snapshot: RootSnapshot) -> RootSnapshot:
-        method, state = self.method, snapshot.state
-        advance, x = method.advance, state[X]
-        slopes = self._slopes(x) if self.derivatives else _NO_SLOPES
-        state = advance(state, _value(self.f, x), slopes, method.choose, self.tolerances)
-        return self._snapshot(
-            state, snapshot.iteration + 1, snapshot.evaluations + 1, snapshot.memory
-        )
+        method, s = self.method, snapshot.state.copy()
+        slopes = self._slopes(s.x) if self.derivatives else _NO_SLOPES
+        method.advance(s, _value(self.f, s.x), slopes, method.formula, self.tolerances)
+        return self._snapshot(s, snapshot.iteration + 1, snapshot.evaluations + 1, snapshot.memory)
 
     def finish(self) -> RootSnapshot:
         """What `solve` gives on the stream of a method with no derivatives, but directly."""
         method, f, tolerances = self.method, self.f, self.tolerances
-        advance, choose = method.advance, method.choose
-        state, evaluations = self._begin()
-        while not state[CODE]:
-            state = advance(state, _value(f, state[X]), _NO_SLOPES, choose, tolerances)
-        steps = state[COUNT]
-        final = self._snapshot(state, steps, evaluations + steps, _NO_MEMORY)
-        final.__dict__["stopped_by"] = _STOPPED_BY[state[CODE]]
-        if state[CODE] != CONVERGED:
+        advance, formula = method.advance, method.formula
+        s, evaluations = self._begin(self.starts)
+        while not s.code:
+            advance(s, _value(f, s.x), _NO_SLOPES, formula, tolerances)
+        final = self._snapshot(s, s.count, evaluations + s.count, _NO_MEMORY)
+        vars(final)["stopped_by"] = _STOPPED_BY[s.code]
+        if s.code != CONVERGED:
             raise Failed(f"{method.run.algorithm} failed: {final.failure(False)}", final)
         return final
 
-    def _begin(self) -> tuple[State, int]:
+    def _begin(self, starts: Starts) -> tuple[State, int]:
         """The state at iteration 0, and the evaluations that it took."""
-        method, f, starts, tolerances = self.method, self.f, self.starts, self.tolerances
-        fa, fb, evaluations = NAN, NAN, 0
-        if method.evaluates_ends:
+        method, f, tolerances = self.method, self.f, self.tolerances
+        s, fa, fb, evaluations = method.state(), NAN, NAN, 0
+        if method.state is Bracket:
             fa, fb, evaluations = _value(f, starts[0], ()), _value(f, starts[1], ()), 2
-        state = method.begin(starts, fa, fb, tolerances)
-        while state[COUNT] < 0 and not state[CODE]:
-            x = state[X]
-            state = method.advance(
-                state, _value(f, x, ()), self._slopes(x), method.choose, tolerances
-            )
+        method.begin(s, starts, fa, fb, tolerances)
+        while s.count < 0 and not s.code:
+            method.advance(s, _value(f, s.x, ()), self._slopes(s.x), method.formula, tolerances)
             evaluations += 1
-        return state, evaluations
+        return s, evaluations
 
     def _slopes(self, x: Any) -> tuple[Any, Any]:
         given = self.derivatives
         return _value(given[0], x) if given else 0.0, _value(given[1], x) if given[1:] else 0.0
 
     def _snapshot(
-        self, state: State, iteration: int, evaluations: int, memory: FrozenDict
+        self, s: State, iteration: int, evaluations: int, memory: FrozenDict
     ) -> RootSnapshot:
-        """`RootSnapshot` derives its other fields from these."""
+        """The snapshot reads its `REPORTED` fields from the state."""
         fields = {
             "iteration": iteration,
             "evaluations": evaluations,
-            "status": STATUSES[state[CODE]],
+            "best_iteration": s.improved,
+            "status": STATUSES[s.code],
             "run": self.run,
             "memory": memory,
-            "state": state,
-            "_bracketed": self.method.bracketed,
+            "state": s,
         }
         return assembled(RootSnapshot, fields)
 

@@ -10,14 +10,33 @@ import numpy as np
 
 from streamopt.core.snapshot import Snapshot, Status
 from streamopt.pipeline.stopping import max_iterations
-from streamopt.roots.state import CONVERGED, IMPROVED, REPORTED, STATUSES, report
+from streamopt.roots.migration import named_state
+from streamopt.roots.state import CONVERGED, REPORTED, STATUSES, OpenState, State
 from streamopt.support.arrays import Array, Bools, read_only
 
 _BACKSTOP = max_iterations(10_000)  # Every method ends by itself long before, unless steered.
 
 
+class _Reported:
+    """One item of the state's report. Unlike a property, it gives way to a stored value."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.index = REPORTED.index(name)
+
+    def __get__(self, snapshot: Any, owner: type) -> Any:
+        return self if snapshot is None else snapshot.state.report()[self.index]
+
+
+class _Unstored:
+    """Fields that a scalar step leaves out: storing them costs a quarter more, and few are read."""
+
+    best, best_value, lower, upper, step_size, error = (_Reported() for _ in REPORTED)
+    violation: float = 0.0
+    stopped_by: tuple[str, ...] = ()
+
+
 @attrs.frozen(slots=False, kw_only=True)
-class RootSnapshot(Snapshot):
+class RootSnapshot(Snapshot, _Unstored):
     """A search for a root. `best` is the estimate x, and `best_value` is f(x) - target.
 
     Both are NaN once the search has failed.
@@ -27,7 +46,7 @@ class RootSnapshot(Snapshot):
         upper: Its upper end.
         step_size: How far the latest point lay from the estimate before it.
         error: An estimate of the distance to the root: the bracket's width, or else the last step.
-        state: What the method remembers.
+        state: What the method remembers, by name. A running batch holds its records as bytes.
     """
 
     saved_as: ClassVar[str] = "root"
@@ -53,36 +72,20 @@ class RootSnapshot(Snapshot):
             return f"no root within {self.iteration} iterations"
         if self.status not in _CAUSES:
             return None
-        _, x, best, f_best, other, f_other, *_ = self.state
-        if self.lower != self.lower and self.upper != self.upper:
-            x = best
-        ends = f"f({best!r}) = {f_best!r} and f({other!r}) = {f_other!r}"
-        return f"{self.status}: " + _CAUSES[self.status].format(x=x, fx=f_best, ends=ends)
+        s = self.state
+        x = s.best if isinstance(s, OpenState) else s.x
+        ends = f"f({s.best!r}) = {s.f_best!r} and f({s.other!r}) = {s.f_other!r}"
+        cause = _CAUSES[self.status].format(x=x, fx=s.f_best, ends=ends)
+        return f"{self.status}: {cause}"
 
+    @classmethod
+    def migrated(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        state = fields["state"]
+        is_named = isinstance(state, State) or getattr(state, "dtype", None) == np.uint8
+        if is_named or not len(state):
+            return fields
+        return fields | {"state": named_state(fields["run"].algorithm, state)}
 
-class _Derived:
-    """A field that is worked out when it is read, unless the snapshot holds it."""
-
-    def __init__(self, value_of: Callable[[Any], Any]) -> None:
-        self.value_of = value_of
-
-    def __get__(self, snapshot: Any, owner: type) -> Any:
-        return self if snapshot is None else self.value_of(snapshot)
-
-
-def _reported(index: int) -> _Derived:
-    return _Derived(lambda snapshot: report(snapshot.state, snapshot._bracketed)[index])
-
-
-# Storing every field would take a scalar step as long as its rule does, and few are ever read.
-_UNSTORED = {
-    **{name: _reported(index) for index, name in enumerate(REPORTED)},
-    "best_iteration": _Derived(lambda snapshot: snapshot.state[IMPROVED]),
-    "violation": 0.0,
-    "stopped_by": (),
-}
-for _name, _field in _UNSTORED.items():
-    setattr(RootSnapshot, _name, _field)
 
 _CAUSES = {
     Status.NO_SIGN_CHANGE: "{ends}",

@@ -1,0 +1,56 @@
+"""The secant method: go to where the line through the last two points crosses zero."""
+
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from streamopt.core.stream import Stream
+from streamopt.roots.arguments import (
+    RTOL,
+    Function,
+    documented,
+    numeric,
+    search,
+    second_start,
+    tolerances,
+)
+from streamopt.roots.open_methods import open_method
+from streamopt.roots.snapshots import RootSnapshot
+from streamopt.roots.state import Number, OpenState, Slopes
+from streamopt.support.compilation import jitable
+
+SECOND_START = 2.0**-13
+"""How far the default `x1` lies from `x0`, as a share of it: near, yet far above rounding error."""
+
+
+@jitable(forceinline=True)
+def secant_correction(s: OpenState, slopes: Slopes) -> Number:
+    if s.f_best == s.f_other:
+        return 4.0 * (s.other - s.best)  # Where f is flat, stride on until a slope shows.
+    return (s.best - s.other) * (s.f_best / (s.f_best - s.f_other))
+
+
+SECANT = open_method("secant", secant_correction)
+
+
+@documented
+def secant(
+    f: Function,
+    x0: ArrayLike,
+    x1: ArrayLike | None = None,
+    args: Any = (),
+    *,
+    target: ArrayLike = 0.0,
+    xtol: float = 0.0,
+    rtol: float = RTOL,
+    ftol: float = 0.0,
+) -> Stream[RootSnapshot]:
+    """The secant method, of order 1.6 for one evaluation a step.
+
+    Args:
+        x0: The first start, real or complex.
+        x1: The second; by default close beside `x0`.
+    """
+    x0 = numeric("x0", x0)
+    starts = None, None, x0, second_start(x0, x1, SECOND_START)
+    return search(SECANT, (f,), starts, args, target, tolerances(xtol, rtol, ftol)).stream(None)

@@ -99,13 +99,33 @@ def sample(
 ) -> tuple[Floats, Floats]:
     """Genes x within the limits, and the normal draws z behind them."""
     signed: Any = np.int64(iteration)  # It may be -1, which a Python int cannot wrap.
-    z = _orthogonal_normals(new_source(seed, signed, 0), count, len(mean))  # (eq. 38)
-    x = np.empty((count, len(mean)))
-    _correlate(factor, z, x)  # (eq. 39)
+    size, source = len(mean), new_source(seed, signed, 0)
+    x, z, squares = np.empty((count, size)), np.empty((count, size)), np.empty(count)
+
+    # Orthogonal normal draws (eq. 38)
+    group = 0
     for k in range(count):
-        for i in range(len(mean)):
+        square = 0.0
+        for i in range(size):
+            z[k, i] = draw = normal(source)
+            square += draw * draw
+        # Turned at right angles to its group, a draw is still normal, but probes a new direction.
+        if k - group in (size, _GROUP):
+            group = k
+        for other in range(group, k):
+            overlap = dot(z, k, z, other, size) / squares[other]
+            for i in range(size):
+                z[k, i] -= overlap * z[other, i]
+        squares[k], stretch = square, math.sqrt(square / dot(z, k, z, k, size))
+        for i in range(size):
+            z[k, i] *= stretch
+
+    # Correlate them (eq. 39), and step from the mean (eq. 40)
+    _correlate(factor, z, x)
+    for k in range(count):
+        for i in range(size):
             step = sigma * scales[i] * (x[k, i] if len(factor) else z[k, i])
-            x[k, i] = rounded(moved(mean[i], step, limits, i)[0], limits, i)  # (eq. 40)
+            x[k, i] = rounded(moved(mean[i], step, limits, i)[0], limits, i)
     return x, z
 
 
@@ -122,8 +142,9 @@ def update(
     record: Array,
 ) -> tuple[Adapted, float, Standing]:
     """Learn from the values, violations and sign of the draws `z`. See `_confine` for `spread`."""
-    (mean, sigma, scales, old_paths, pending), (values, violations, sign) = old, results
-    rates, n = record[0], len(mean)
+    (_, sigma, _, old_paths, pending), (values, violations, sign) = old, results
+    rates, n = record[0], z.shape[1]
+    mean, scales = np.empty(n), np.empty(n)
     paths, whitened = np.empty((3, n)), np.empty((3, n))  # The latter: <z>_w, and A^-1 of p_c, p_d.
 
     # Selection, recombination and step-size control (eqs. 41, 43, 44)
@@ -136,7 +157,7 @@ def update(
     h_sigma = square < filled * n * (2 + 4 / (n + 1))
 
     # The mean, and covariance matrix adaptation (eqs. 42, 45 to 47)
-    mean, scales, narrowed = _move_mean(old, factor, limits, rates, h_sigma, paths, whitened)
+    narrowed = _move_mean(old, factor, limits, rates, h_sigma, mean, scales, paths, whitened)
     pending, stretch = _rank_one_and_mu(pending, whitened, z, order, weights, rates, generation)
     # Diagonal decoding. The more correlated the search, the less it may stretch along the axes.
     beta = 2 * max(1.0, condition - 1)
@@ -152,28 +173,6 @@ def update(
         growth = PLATEAU_GROWTH
     sigma, spread = _confine(mean, sigma * growth, scales, limits, rates.least_integer)
     return (mean, sigma, scales, paths, pending), spread, stands
-
-
-@jitable(fastmath=True, inline="always")
-def _orthogonal_normals(source: Array, count: int, size: int) -> Floats:
-    """Turned at right angles to its group, a draw is still normal, but probes a new direction."""
-    z, squares = np.empty((count, size)), np.empty(count)
-    group = 0
-    for k in range(count):
-        square = 0.0
-        for i in range(size):
-            z[k, i] = draw = normal(source)
-            square += draw * draw
-        if k - group in (size, _GROUP):
-            group = k
-        for other in range(group, k):
-            overlap = dot(z, k, z, other, size) / squares[other]
-            for i in range(size):
-                z[k, i] -= overlap * z[other, i]
-        squares[k], stretch = square, math.sqrt(square / dot(z, k, z, k, size))
-        for i in range(size):
-            z[k, i] *= stretch
-    return z
 
 
 @jitable(fastmath=True, allocates=False)
@@ -212,22 +211,24 @@ def _cumulate_p_sigma(
     return square
 
 
-@jitable(fastmath=True)
+@jitable(fastmath=True, allocates=False)
 def _move_mean(
     old: Adapted,
     factor: Floats,
     limits: Floats,
     rates: Rates,
     h_sigma: bool,
+    new_mean: Floats,
+    new_scales: Floats,
     paths: Floats,
     whitened: Floats,
-) -> tuple[Floats, Floats, bool]:
+) -> bool:
     """Step the mean by <y>_w (eq. 42), and add that step to p_c and p_d in `paths` (eq. 45).
 
-    Returns the mean; the scales, negated where it met a mirror; and whether any has narrowed.
+    The new scales are negated where the mean met a mirror. Returns whether any has narrowed.
     """
     mean, sigma, scales, old_paths, _ = old
-    new_mean, new_scales, narrowed = np.empty(len(mean)), np.empty(len(mean)), False
+    narrowed = False
     for i in range(len(mean)):
         y_w = dot(factor, i, whitened, SIGMA, i + 1) if len(factor) else whitened[SIGMA, i]
         new_mean[i], direction = moved(mean[i], sigma * scales[i] * y_w, limits, i)
@@ -239,7 +240,7 @@ def _move_mean(
         paths[SCALES, i] = whitened[SCALES, i] = p_d
     for row in range(FACTOR, SCALES + 1):
         forward_substitute(factor, whitened, row)
-    return new_mean, new_scales, narrowed
+    return narrowed
 
 
 @jitable(fastmath=True)

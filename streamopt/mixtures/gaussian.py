@@ -225,7 +225,7 @@ class GaussianEM(EM[MixtureSnapshot]):
     def _above_floor(self, mixture: Mixture) -> tuple[Mixture, Densities | None, tuple[int, ...]]:
         """`mixture` above its floor, its densities unless it is singular, and what collapsed."""
         densities, tightness = kernels.factorised(mixture, self.units, self.summary.has_missing)
-        if tightness * self.regularization < _CLEAR and tightness * COLLAPSE < _CLEAR:
+        if tightness * max(self.regularization, COLLAPSE) < _CLEAR:
             return mixture, densities, ()
         mixture, collapsed = _floored(mixture, self.units, self.regularization, self.fixed)
         densities, tightness = kernels.factorised(mixture, self.units, self.summary.has_missing)

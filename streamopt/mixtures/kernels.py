@@ -44,7 +44,6 @@ _ROOT_HALF = int(np.sqrt(0.5).view(np.int64))  # As bits.
 _ROUNDING = 2.0**-46
 
 _STACKING: dict[str, Any] = {
-    "full": np.s_[...],
     "diag": np.s_[:, None],
     "spherical": np.s_[:, None, None],
     "tied": np.s_[None],
@@ -74,8 +73,8 @@ class Gaussians(Protocol):
 
 def stacked(mixture: Gaussians) -> Floats:
     """The covariances with three axes."""
-    layers: Floats = mixture.covariances[_STACKING[mixture.covariance_type]]
-    return layers
+    layers = mixture.covariances
+    return layers if layers.ndim == 3 else layers[_STACKING[mixture.covariance_type]]
 
 
 def factorised(mixture: Gaussians, units: Floats, missing: bool) -> tuple["Densities", float]:

@@ -1,158 +1,207 @@
-"""Never evaluate the same candidate twice, even across a kill."""
+"""Never evaluate the same candidate twice, even across a kill, and never serve a stale value.
+
+Two things guard a stored value. Its key holds the function's fingerprint, which covers the code
+and data in reach. Fresh evaluation covers the rest, such as files and the environment: each
+earlier run is a *source* of values, and is checked before any of them is served.
+"""
 
 import contextlib
 import hashlib
 import os
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Generator, Iterable, Iterator
+import time
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import attrs
 import numpy as np
 
 from streamopt.objectives import fingerprints
 from streamopt.objectives.calling import Objective, Outcome, as_objective, picked
+from streamopt.objectives.store import Entry, Memory, Store
 from streamopt.support import checks
+from streamopt.support.arrays import Floats
 
-if TYPE_CHECKING:
-    from sqlite3 import Connection
-
-_TABLES = """
-CREATE TABLE IF NOT EXISTS evaluations (key BLOB PRIMARY KEY, value BLOB);
-CREATE TABLE IF NOT EXISTS owners (owner BLOB PRIMARY KEY, latest_state BLOB);
-"""
+_CHECKS = 2  # The first candidate is often a start, such as 0, at which many functions agree.
+_WEAK_CHECK = 0.25  # What a match counts for if the value is 0, infinite or NaN.
+_ROUNDING = 1e-12  # Relative. Another machine's sums differ by less.
+_NOISE_MARGIN = 1000  # Normal noise gives so uneven a pair of differences once in 1,500 checks.
+_SMALL_FUNCTION = 2**18  # Bytes. So few are quick to fingerprint again.
+_COSTLY_BATCH = 10  # So many times the cost of a fingerprint pays for another.
 
 
 def cached(
     function: Callable[[Any], Any],
     size: int = 100_000,
     store: str | os.PathLike[str] | None = None,
+    verify: bool = True,
 ) -> Objective:
-    """Remember the values of a deterministic function. Exceptions are not remembered.
+    """Remember the values of a function. Exceptions are not remembered.
 
     A cache hit still counts in `evaluations`, so the run is the same with or without the cache.
 
     Args:
         function: The objective.
-        size: The most candidates to remember, in memory and in the store each.
+        size: The most values to keep.
         store: An SQLite file that takes each value as it arrives, so that a killed generation's
             finished evaluations are kept. Entries belong to the function's code and to your
-            code and data that it reaches. Delete the store when a file, a program or an
-            installed library that it uses changes.
+            code and data that it reaches.
+        verify: Whether to evaluate two of an earlier run's candidates again, uncounted, before
+            serving its values. That exposes a changed file, program, library or environment.
+
+    Returns:
+        The wrapped objective.
     """
     objective, size = as_objective(function), checks.whole("size", size, least=1)
-    path = None if store is None else Path(store).expanduser().resolve()
-    return objective.with_layer(_Cache(size, path))
+    kept = Memory(size) if store is None else Store(size, Path(store).expanduser().resolve())
+    return objective.with_layer(_Cache(kept, checks.flag("verify", verify)))
+
+
+@attrs.define
+class _Trust:
+    """What one run has learnt of the sources of values."""
+
+    source: int = attrs.field(factory=lambda: int.from_bytes(os.urandom(7)) + 1)
+    matches: dict[int, float] = attrs.field(factory=dict)
+    refuted: set[int] = attrs.field(factory=set)
+
+    def confirms(self, source: int) -> bool:
+        return source == self.source or self.matches.get(source, 0) >= _CHECKS
+
+    def match(self, source: int, value: Floats) -> None:
+        weight = 1 if np.any(np.isfinite(value) & (value != 0)) else _WEAK_CHECK
+        self.matches[source] = self.matches.get(source, 0) + weight
+        if self.confirms(source):
+            # Carry that source on, so that a run that is often killed leaves only one to check.
+            self.matches[self.source], self.source = _CHECKS, source
 
 
 class _Cache:
-    """Keys are digests of candidates, and entries the bytes of their values."""
-
     depth = 2
 
-    def __init__(self, size: int, store: Path | None) -> None:
-        self.size, self.store = size, store
-        self.recent: OrderedDict[bytes, bytes] = OrderedDict()
-        self.lock = threading.Lock()
+    def __init__(self, kept: Memory | Store, verify: bool, trust: _Trust | None = None) -> None:
+        self.kept, self.verify, self.trust = kept, verify, trust or _Trust()
+        self._lock = threading.RLock()
+        self._owners: tuple[bytes, ...] = ()
+        self._glance: fingerprints.Glance | None = None
+        self._batches_under_way = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Cache, (self.size, self.store)
+        return _Cache, (self.kept, self.verify, self.trust)
+
+    def begin_run(self) -> None:
+        """Take nothing as known of the function, nor of the values kept so far."""
+        with self._lock:
+            self.trust, self._glance = _Trust(), None
+            if isinstance(self.kept, Store):
+                self.kept.close()  # The file may have been deleted.
 
     def outcomes(self, inner: Objective, candidates: Any) -> Generator[Outcome, None, None]:
-        with self._database() as database, _owner(inner.function, database) as owner:
+        with self._watching(inner.function) as owners:
             places: dict[bytes, list[int]] = {}
             for index, candidate in enumerate(candidates):
-                key = hashlib.sha256(owner + fingerprints.of_candidate(candidate)).digest()
-                places.setdefault(key, []).append(index)
-            missing = []
-            for key, indices in places.items():
-                entry = self._recall(key, database)
-                if entry is None:
-                    missing.append(key)
+                places.setdefault(fingerprints.of_candidate(candidate), []).append(index)
+            missing: list[tuple[bytes, list[int]]] = []
+            for name, indices in places.items():
+                keys = [hashlib.sha256(owner + name).digest() for owner in owners]
+                value = self._recall(keys, inner, candidates, indices[0])
+                if value is None:
+                    missing.append((keys[0], indices))
+                elif isinstance(value, Exception):
+                    yield indices, value
                 else:
-                    yield indices, _values([entry] * len(indices))
-            if not missing:
-                return
-            fresh = inner.outcomes(picked(candidates, [places[key][0] for key in missing]))
-            with contextlib.closing(fresh):
-                for positions, values in fresh:
-                    keys = [missing[position] for position in positions]
-                    indices = [index for key in keys for index in places[key]]
-                    if isinstance(values, Exception):
-                        yield indices, values
-                        continue
-                    entries = {
-                        k: v.astype("<f8").tobytes() for k, v in zip(keys, values, strict=True)
-                    }
-                    self._remember(entries, database)
-                    yield indices, _values(entries[key] for key in keys for _ in places[key])
+                    yield indices, _values([value] * len(indices))
+            if missing:
+                yield from self._evaluated(missing, inner, candidates)
 
-    def _recall(self, key: bytes, database: "Connection | None") -> bytes | None:
-        with self.lock:
-            if key in self.recent:
-                self.recent.move_to_end(key)
-                return self.recent[key]
-        if database is None:
+    def _evaluated(
+        self, missing: list[tuple[bytes, list[int]]], inner: Objective, candidates: Any
+    ) -> Iterator[Outcome]:
+        fresh = inner.outcomes(picked(candidates, [indices[0] for _, indices in missing]))
+        with contextlib.closing(fresh):
+            for positions, values in fresh:
+                keys, places = zip(*(missing[position] for position in positions), strict=True)
+                indices = [index for alike in places for index in alike]
+                if isinstance(values, Exception):
+                    yield indices, values
+                    continue
+                rows = list(zip(places, values.reshape(len(keys), -1).copy(), strict=True))
+                source = self.trust.source
+                self.kept.add(keys, [Entry(candidates[at[0]], row, source) for at, row in rows])
+                yield indices, _values([row for alike, row in rows for _ in alike])
+
+    def _recall(
+        self, keys: list[bytes], inner: Objective, candidates: Any, index: int
+    ) -> Floats | Exception | None:
+        """A kept value that can be trusted, or what its check gave. None if nothing is kept."""
+        trust, candidate = self.trust, candidates[index]
+        found = [each for key in keys for each in self.kept.find(key, candidate)]
+        found = [(source, value) for source, value in found if source not in trust.refuted]
+        for source, value in found:
+            if not self.verify or trust.confirms(source):
+                return value
+        if not found:
             return None
-        row = database.execute("SELECT value FROM evaluations WHERE key = ?", (key,)).fetchone()
-        return None if row is None else bytes(row[0])
-
-    def _remember(self, entries: dict[bytes, bytes], database: "Connection | None") -> None:
-        with self.lock:
-            self.recent.update(entries)
-            while len(self.recent) > self.size:
-                self.recent.popitem(last=False)
-        if database is not None:
-            with database:
-                database.executemany("REPLACE INTO evaluations VALUES (?, ?)", entries.items())
-                database.execute(
-                    "DELETE FROM evaluations "
-                    "WHERE rowid <= (SELECT max(rowid) FROM evaluations) - ?",
-                    (self.size,),
-                )
+        fresh: list[Floats] = []
+        while len(fresh) < 2:  # A second evaluation tells noise from change.
+            [(_, outcome)] = inner.outcomes(picked(candidates, [index]))
+            if isinstance(outcome, Exception):
+                return outcome
+            fresh.append(outcome.ravel())
+            for source, value in found:
+                if _agrees(value, fresh[0], fresh[-1]):
+                    trust.match(source, value)
+                    return value
+        trust.refuted.update(source for source, _ in found)
+        self.kept.add(keys[:1], [Entry(candidate, fresh[0], trust.source)])
+        return fresh[0]
 
     @contextlib.contextmanager
-    def _database(self) -> "Iterator[Connection | None]":
-        if self.store is None:
-            yield None
+    def _watching(self, function: Any) -> Iterator[tuple[bytes, ...]]:
+        """The fingerprints that the function's values are kept under, the present one first.
+
+        They are taken once in a run. A change to the function between two batches begins a new
+        run. One within a batch is its own doing, such as a counter or a log, and does not.
+        """
+        if not isinstance(store := self.kept, Store):
+            yield (b"",)
             return
-        import sqlite3
-
-        self.store.parent.mkdir(parents=True, exist_ok=True)
+        with self._lock:
+            before = fingerprints.Glance(function)
+            if self._glance is not None and self._glance != before and not self._batches_under_way:
+                self.begin_run()
+            if self._glance is None:
+                self._whole = fingerprints.of_function(function)
+                self._whole.warn_if_blind()
+                self._owners, self._glance = tuple(map(store.owner, self._whole.digests)), before
+            self._batches_under_way += 1
+            owners, whole, began = self._owners, self._whole, time.perf_counter()
         try:
-            with contextlib.closing(sqlite3.connect(self.store, timeout=60)) as database:
-                # With a log, a value outlives a kill at once, and only closing waits for the disk.
-                with contextlib.suppress(sqlite3.OperationalError):  # Another opener is at it.
-                    database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
-                database.executescript(_TABLES)
-                yield database
-        except sqlite3.Error as error:
-            error.add_note(f"in the store of cached evaluations, {self.store}")
-            raise
+            yield owners
+        finally:
+            is_costly = time.perf_counter() - began > _COSTLY_BATCH * whole.seconds
+            with self._lock:
+                self._batches_under_way -= 1
+                after = fingerprints.Glance(function)
+                if self._glance is not None:
+                    self._glance = after
+                # So that the next run in this process knows the function by its new state.
+                if after != before and (is_costly or whole.size < _SMALL_FUNCTION):
+                    self._whole = fingerprints.of_function(function)
+                    store.follow(owners[0], self._whole.digests[0])
 
 
-@contextlib.contextmanager
-def _owner(function: Any, database: "Connection | None") -> Iterator[bytes]:
-    """What ties stored values to one function and its data, so that no other's are served.
-
-    What changes within the block is the function's own doing, such as a counter or a log, so the
-    state that it ends in keeps the same owner. Any other change makes a new one.
-    """
-    if database is None:
-        yield b""
-        return
-    before = fingerprints.of_function(function)
-    row = database.execute("SELECT owner FROM owners WHERE latest_state = ?", (before,)).fetchone()
-    owner = before if row is None else row[0]
-    try:
-        yield owner
-    finally:
-        if (after := fingerprints.of_function(function)) != before:
-            with database:
-                database.execute("REPLACE INTO owners VALUES (?, ?)", (owner, after))
+def _agrees(kept: Floats, first: Floats, second: Floats) -> bool:
+    """Whether two fresh values match a kept one, to within rounding and their own difference."""
+    if not kept.shape == first.shape == second.shape:
+        return False
+    with np.errstate(all="ignore"):
+        noise = np.nan_to_num(_NOISE_MARGIN * abs(first - second), nan=0, posinf=0)
+        close = np.isclose([first, second], kept, _ROUNDING, noise, equal_nan=True)
+    return bool(close.all(axis=1).any())
 
 
-def _values(entries: Iterable[bytes]) -> Any:
-    rows = np.array([np.frombuffer(entry, "<f8") for entry in entries])
-    return rows[:, 0] if rows.shape[1] == 1 else rows
+def _values(rows: list[Floats]) -> Floats:
+    values = np.array(rows)
+    return values[:, 0] if values.shape[1] == 1 else values

@@ -2,9 +2,9 @@ import functools
 import itertools
 import os
 import sqlite3
+import sys
 import threading
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import closing
 from multiprocessing import get_context
 
 import numpy as np
@@ -12,7 +12,10 @@ import pytest
 
 import streamopt as so
 from examples.own_algorithm import shrinking_search
+from streamopt.objectives.executors import as_executor, map_on
+from streamopt.objectives.store import read_store
 from tests.hard_inputs import BOX, sphere
+from tests.processes import python
 
 ROWS = np.arange(12.0).reshape(6, 2)
 
@@ -44,7 +47,13 @@ def processes():
         yield pool
 
 
-@pytest.mark.parametrize("executor", ["threads", "processes", "dask_client"])
+@pytest.fixture(scope="module")
+def own_pool():
+    with as_executor(2) as pool:
+        yield pool
+
+
+@pytest.mark.parametrize("executor", ["threads", "processes", "dask_client", "own_pool"])
 @pytest.mark.parametrize("form", [lambda f: f, so.vectorized])
 def test_every_executor_gives_the_serial_run(executor, form, request):
     expected = run(lambda x: np.nan if x[0] < 0 else sphere(x))
@@ -157,10 +166,10 @@ def test_the_store_keeps_a_broken_generations_finished_evaluations(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         so.cached(Counting(4), store=store).many(ROWS)
     function = Counting(4)
-    assert so.cached(function, size=5, store=store).many(ROWS).tolist() == [0, 2, 4, 6, 8, 10]
+    objective = so.cached(function, size=5, store=store, verify=False)
+    assert objective.many(ROWS).tolist() == [0, 2, 4, 6, 8, 10]
     assert function.seen == [8, 10]
-    with closing(sqlite3.connect(store)) as database:
-        assert database.execute("SELECT count(*) FROM evaluations").fetchone() == (5,)
+    assert len(read_store(store)) == 5
 
 
 def scaled(factor, x):
@@ -181,3 +190,93 @@ def test_a_foreign_file_is_not_taken_as_a_store(tmp_path):
     with pytest.raises(sqlite3.DatabaseError, match=r"notes\.txt"):
         so.cached(sphere, store=path)([0.0])
     assert path.read_text() == "precious " * 100
+
+
+def dies_at_four(x):
+    return os._exit(1) if x[0] == 4 else x[0]
+
+
+def holds_the_gil_at_four(x):
+    return sum(range(10**15)) if x[0] == 4 else x[0]
+
+
+ALL_BUT_FOUR = [0, 2, np.nan, 6, 8, 10]
+
+
+def test_our_pool_takes_lambdas_and_outlives_a_death_and_a_hang(own_pool):
+    dying = so.parallel(lambda x: os._exit(1) if x[0] == 4 else x[0], own_pool)
+    np.testing.assert_array_equal(so.tolerant(dying).many(ROWS), ALL_BUT_FOUR)
+    hanging = so.parallel(lambda x: sum(range(10**15)) if x[0] == 4 else x[0], own_pool, timeout=1)
+    with pytest.raises(TimeoutError, match=r"(?s)after 1 seconds.*\[4.0, 5.0\]"):
+        hanging.many(ROWS)
+    assert own_pool.submit(pow, 2, exp=3).result() == 8
+
+
+def test_a_script_with_our_pool_needs_no_guard_and_ends_while_a_worker_hangs():
+    script = (
+        "import time, numpy as np, streamopt as so\n"
+        "class Odd(Exception): pass\n"
+        "def f(x): time.sleep(x[0]); raise Odd\n"
+        "objective = so.parallel(f, 2); print(so.tolerant(objective, Odd)([0]))\n"
+        "objective.many(np.array([[600], [0.2]]))"
+    )
+    done = python(script, check=False)
+    assert done.stdout == "nan\n" and done.stderr.count("on the worker") == 2, done.stderr
+
+
+@pytest.mark.parametrize("workers", [0, 2.5, True, "8"])
+def test_a_wrong_number_of_workers_is_refused(workers):
+    with pytest.raises((TypeError, ValueError), match="number of workers"):
+        so.parallel(sphere, workers)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.parametrize("executor", ["processes", "dask_client"])
+def test_a_timeout_holds_against_the_gil(executor, request):
+    pool = request.getfixturevalue(executor)
+    for function in (holds_the_gil_at_four, dies_at_four):
+        values = so.tolerant(so.parallel(function, pool, timeout=1)).many(ROWS)
+        np.testing.assert_array_equal(values, ALL_BUT_FOUR)
+
+
+def test_of_the_tasks_on_a_dead_dask_worker_only_the_guilty_one_fails():
+    import dask
+    from distributed import Client, LocalCluster
+
+    options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(
+            n_workers=1,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs=options,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        objective = so.parallel(lambda x: os._exit(1) if x[0] == 4 else x[0], client)
+        np.testing.assert_array_equal(so.tolerant(objective).many(ROWS), ALL_BUT_FOUR)
+
+
+@pytest.mark.parametrize("given", ["threads", "dask_client", "own_pool"])
+def test_work_maps_on_whatever_parallel_takes(given, request):
+    executor = as_executor(request.getfixturevalue(given))
+    assert map_on(executor, pow, [2, 3, 4], [3, 2, 1]) == [8, 9, 4]
+    assert list(executor.map(pow, [2, 3], [3, 2])) == [8, 9]
+    with pytest.raises(ZeroDivisionError):
+        map_on(executor, divmod, [1], [0])
+
+
+def test_a_broken_pool_leaves_no_worker_alive():
+    script = (
+        "import multiprocessing, os, time, numpy as np, streamopt as so\n"
+        "from concurrent.futures import BrokenExecutor, ProcessPoolExecutor\n"
+        "import sys; sys.setswitchinterval(1e-5)\n"
+        "with ProcessPoolExecutor(2) as pool:\n"
+        "    try: so.parallel(sys.modules['os']._exit, pool).many(np.ones(2000, int))\n"
+        "    except BrokenExecutor: print('broken')\n"
+        "left = multiprocessing.active_children(); [each.kill() for each in left]; print(left)"
+    )
+    done = python(script)
+    assert (done.stdout, done.stderr) == ("broken\n[]\n", "")

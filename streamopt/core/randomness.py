@@ -13,12 +13,12 @@ from streamopt.support import checks
 from streamopt.support.arrays import digest
 
 if TYPE_CHECKING:
-    from numpy.random import Generator
+    from numpy.random import Generator, SeedSequence
 
 Seed: TypeAlias = Union[int, "Generator", None]
 
 _SEED_LIMIT = 2**63
-_idle: "list[Generator]" = []
+_idle: "list[tuple[Generator, _Spawner]]" = []
 
 
 def resolve_seed(seed: Seed) -> int:
@@ -43,11 +43,37 @@ def child_seed(seed: int, *labels: int | str) -> int:
     return int(digest(seed, labels), 16) % _SEED_LIMIT
 
 
+class _Spawner:
+    """The seed sequence behind `rng.spawn`, made only if it is asked for, as that is slow."""
+
+    key: tuple[Any, int, int] = (0, 0, 0)
+    spawned = 0
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return self._sequence().generate_state(n_words, dtype)
+
+    def spawn(self, n_children: int) -> "list[SeedSequence]":
+        children = self._sequence().spawn(n_children)
+        self.spawned += n_children
+        return children
+
+    def _sequence(self) -> "SeedSequence":
+        entropy = sum(int(part) % 2**64 << 64 * place for place, part in enumerate(self.key))
+        return np.random.SeedSequence(entropy, n_children_spawned=self.spawned)
+
+
+def _new_generator() -> "tuple[Generator, _Spawner]":
+    np.random.bit_generator.ISpawnableSeedSequence.register(_Spawner)
+    spawner: Any = _Spawner()
+    return np.random.Generator(np.random.Philox(spawner)), spawner
+
+
 class drawing:
     """A context that lends the NumPy `Generator` for (seed, iteration, lane).
 
     Setting a pooled generator's state is far cheaper than making one, and lending keeps
-    threads and nested runs apart. The generator must not outlive the block.
+    threads and nested runs apart. The generator must not outlive the block, but those
+    that it spawns may, and they too depend only on (seed, iteration, lane).
 
     Args:
         seed: The run's seed, `snapshot.run.seed`.
@@ -61,15 +87,16 @@ class drawing:
     True
     """
 
-    __slots__ = ("_rng",)
+    __slots__ = ("_lent",)
 
     def __init__(self, seed: Any, iteration: int, lane: int = 0) -> None:
         try:
-            self._rng = _idle.pop()
+            rng, spawner = self._lent = _idle.pop()
         except IndexError:
-            self._rng = np.random.Generator(np.random.Philox(0))
+            rng, spawner = self._lent = _new_generator()
+        spawner.key, spawner.spawned = (seed, iteration, lane), 0
         # In the counter's low word, consecutive iterations would replay shifted draws.
-        self._rng.bit_generator.state = {
+        rng.bit_generator.state = {
             "bit_generator": "Philox",
             "state": {"counter": (0, 0, iteration % 2**64, lane), "key": (seed, 0)},
             "buffer": (0, 0, 0, 0),
@@ -79,7 +106,7 @@ class drawing:
         }
 
     def __enter__(self) -> "Generator":
-        return self._rng
+        return self._lent[0]
 
     def __exit__(self, *exception: object) -> None:
-        _idle.append(self._rng)
+        _idle.append(self._lent)

@@ -53,3 +53,21 @@ def test_seeds_as_users_hold_them():
     assert so.resolve_seed(None) != so.resolve_seed(None)
     with pytest.raises(ValueError, match="seed"):
         so.resolve_seed(-1)
+
+
+def test_spawned_generators_replay_and_differ():
+    def children(*key):
+        with so.drawing(*key) as rng:
+            drawn = [child.random() for child in rng.spawn(2) + rng.spawn(1)]
+            return [*drawn, stats.qmc.LatinHypercube(1, rng=rng).random(1).item(), rng.random()]
+
+    keys = [(1, 0, 0), (2, 0, 0), (1, 1, 0), (1, -1, 0), (1, 0, 1)]
+    drawn = [children(*key) for key in keys]
+    assert drawn == [children(*key) for key in keys]
+    assert len(np.unique(drawn)) == 25
+
+
+def test_the_draws_are_those_of_philox():
+    with so.drawing(5, 7, lane=2) as rng:
+        expected = np.random.Generator(np.random.Philox(key=5, counter=[0, 0, 7, 2]))
+        assert rng.random(9).tolist() == expected.random(9).tolist()

@@ -13,7 +13,7 @@ from streamopt.spaces.dimensions import as_column
 from streamopt.spaces.space import Space
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats
-from streamopt.support.compilation import is_compiled, jit
+from streamopt.support.compilation import is_compiled, jit, per_callbacks
 from streamopt.support.numba_internals import return_type
 from streamopt.support.values import brief
 
@@ -231,7 +231,7 @@ def _as_columns(candidates: Any) -> Any:
     return {key: as_column([row[key] for row in candidates]) for key in candidates[0]}
 
 
-@functools.lru_cache(maxsize=64)
+@per_callbacks
 def _compiled_loop(function: Any, dtype: str) -> Callable[..., Floats] | None:
     """A loop over rows with `function` compiled in, or None unless it returns plain numbers."""
     import numba

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import math
 import numbers
+import sys
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
@@ -76,9 +77,18 @@ def field(check: Callable[..., Any], default: Any = attrs.NOTHING, **limits: Any
     return attrs.field(default=default, converter=attrs.Converter(convert, takes_field=True))
 
 
+def signature(function: Callable[..., Any], **options: Any) -> inspect.Signature:
+    """`inspect.signature` of a user's function, whose annotations may name what is not there."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        options["annotation_format"] = Format.FORWARDREF
+    return inspect.signature(function, **options)
+
+
 def required_positionals(function: Callable[..., Any]) -> list[str]:
     """The names of the positional parameters that have no default."""
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signature(function).parameters.values()
     return [p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
 
 

@@ -6,9 +6,10 @@ always runs compiled, without the GIL, from Numba's disk cache where it can.
 
 import contextlib
 import functools
+import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
@@ -16,6 +17,7 @@ import numpy as np
 
 from streamopt.support import numba_internals
 from streamopt.support.arrays import digest
+from streamopt.support.threads import taking_turns
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -72,33 +74,77 @@ def jit(function: F, *, cache: bool = True, signature: Any = None, **options: An
     `options` are Numba's, and two of ours. `allocates=False` promises that the function makes no
     array, and `called_from_python=False` that only compiled code calls it.
     """
-    import numba
-    from numba.extending import register_jitable
-
     with _lock:
+        import numba
+        from numba.extending import register_jitable
+
         while _unregistered:
             shared, own_options = _unregistered.pop()
             register_jitable(**_options(**own_options))(shared)
+    for callback in _callbacks(function, set()):
+        numba_internals.keep_own_arithmetic(callback)
     dispatcher = numba.njit(nogil=True, **_options(**options))(function)
     if numba.config.DISABLE_JIT:
         # Compiled arithmetic wraps, overflows and divides by zero in silence.
         return np.errstate(all="ignore")(function)
-    if cache:
+    if cache and _sources() == _IMPORTED_SOURCES:  # Otherwise the files are not the code that runs.
         # With no writable folder for a cache, compile in each process.
-        with contextlib.suppress(RuntimeError):
+        with contextlib.suppress(RuntimeError, OSError):
+            stamp = _source_digest()
             dispatcher.enable_caching()
             # Numba watches only the kernel's own file, and would miss an edit to a shared jitable.
-            numba_internals.stamp_cache(dispatcher, _source_digest())
+            numba_internals.stamp_cache(dispatcher, stamp)
     if signature is not None:
         dispatcher.compile(signature(numba.types))
         dispatcher.disable_compile()
     return cast(F, dispatcher)
 
 
+def per_callbacks(build: F) -> F:
+    """Remember the loop that `build` compiles round the `njit` functions among its arguments.
+
+    It is built again once one of them is recompiled. It is for Python to call, from any thread.
+    """
+
+    @functools.lru_cache(maxsize=64)
+    def built(recompilations: tuple[int, ...], *args: Any) -> Any:
+        loop = build(*args)
+        return taking_turns(loop) if callable(loop) else loop
+
+    @functools.wraps(build)
+    def find(*args: Any) -> Any:
+        return built(tuple(map(_recompilations, filter(is_compiled, args))), *args)
+
+    return cast(F, find)
+
+
+def _recompilations(function: Any) -> int:
+    """How many more times than once the signatures of an `njit` function have been compiled."""
+    _, hits, misses = function.stats
+    counts = (*hits.items(), *misses.items())
+    # Argument types that failed to compile are counted too, and a declared signature is no tuple.
+    kept = (n for types, n in counts if not isinstance(types, tuple) or types in function.overloads)
+    return int(sum(kept) - len(function.overloads))
+
+
 def is_compiled(function: object) -> bool:
     """Whether `function` was made by `numba.njit`."""
     extending = sys.modules.get("numba.extending")
-    return extending is not None and bool(extending.is_jitted(function))
+    # Another thread may be half-way through importing Numba.
+    return (
+        extending is not None and hasattr(extending, "is_jitted") and extending.is_jitted(function)
+    )
+
+
+def _callbacks(value: Any, seen: set[int]) -> Iterator[Any]:
+    """The `njit` functions that `value` closes over, directly or through plain functions."""
+    if is_compiled(value):
+        yield value
+    elif id(value) not in seen:
+        seen.add(id(value))
+        cells = getattr(value, "__closure__", None) or ()
+        for each in value if isinstance(value, tuple) else (cell.cell_contents for cell in cells):
+            yield from _callbacks(each, seen)
 
 
 def _options(
@@ -108,7 +154,21 @@ def _options(
     return chosen | numba_internals.flags(allocates, called_from_python) | others
 
 
+def _sources() -> dict[str, tuple[int, int]]:
+    """The size and time of each of the package's files."""
+    found = {}
+    for folder, inner, names in os.walk(Path(__file__).parents[1]):
+        inner[:] = [name for name in inner if name != "__pycache__"]
+        for path in (os.path.join(folder, name) for name in names if name.endswith(".py")):
+            with contextlib.suppress(OSError):  # An upgrade is under way.
+                status = os.stat(path)
+                found[path] = status.st_size, status.st_mtime_ns
+    return found
+
+
+_IMPORTED_SOURCES = _sources()
+
+
 @functools.cache
 def _source_digest() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return digest(*(source.read_bytes() for source in sources))
+    return digest(*(Path(source).read_bytes() for source in sorted(_IMPORTED_SOURCES)))

@@ -1,6 +1,7 @@
 """Every use of an API that Numba does not promise to keep. A test names any that has gone."""
 
 # mypy: allow-untyped-calls, allow-subclassing-any
+import contextlib
 import functools
 from typing import Any
 
@@ -17,8 +18,35 @@ def flags(allocates: bool, called_from_python: bool) -> dict[str, bool]:
 
 
 def stamp_cache(dispatcher: Any, stamp: str) -> None:
-    """Make the dispatcher's disk cache valid for as long as `stamp` stays the same."""
-    dispatcher._cache._cache_file._source_stamp = stamp
+    """Make the dispatcher's disk cache valid while `stamp` stays the same, and any fault a miss."""
+    cache = dispatcher._cache
+    cache._cache_file = _CheckedFiles(cache._cache_file, stamp)
+    cache._guard_against_spurious_io_errors = functools.partial(contextlib.suppress, Exception)
+
+
+class _CheckedFiles:
+    """Numba writes the index first, so after a failed write that points at some older kernel."""
+
+    def __init__(self, files: Any, stamp: str) -> None:
+        files._source_stamp = stamp
+        self.files, self.stamp, self.flush = files, stamp, files.flush
+
+    def load(self, key: Any) -> Any:
+        found = self.files.load(key)
+        return found[2] if found and found[:2] == (self.stamp, key) else None
+
+    def save(self, key: Any, data: Any) -> None:
+        try:
+            self.files._load_index()
+        except Exception:  # A damaged index would block every later save.
+            self.flush()
+        self.files.save(key, (self.stamp, key, data))
+
+
+def keep_own_arithmetic(function: Any) -> None:
+    """Stop an `njit` function from inheriting options from whichever caller compiles it first."""
+    for option, default in {"error_model": "python", "fastmath": False, "_nrt": True}.items():
+        function.targetoptions.setdefault(option, default)
 
 
 def return_type(function: Any, *argument_types: Any) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,6 +17,7 @@ Block = TypeVar("Block")
 Result = TypeVar("Result")
 
 _local = threading.local()
+_turn = threading.RLock()
 
 
 @contextlib.contextmanager
@@ -56,8 +58,46 @@ def map_blocks(work: Callable[[Block], Result], blocks: Sequence[Block]) -> list
 
 
 def in_background(work: Callable[..., Result], *args: Any) -> "Future[Result]":
-    """Start `work` on the package's one pool of threads."""
-    return _pool(os.getpid()).submit(work, *args)
+    """Start `work` on the package's one pool of threads, or do it now if Python is closing that."""
+    from concurrent.futures import Future
+
+    if threading.main_thread().is_alive():
+        with contextlib.suppress(RuntimeError):  # The main thread has only just ended.
+            return _pool(os.getpid()).submit(work, *args)
+    future: Future[Result] = Future()
+    try:
+        future.set_result(work(*args))
+    except Exception as error:
+        future.set_exception(error)
+    return future
+
+
+def taking_turns(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`function`, called by one thread at a time wherever two could abort the process.
+
+    Numba's workqueue layer does that if two threads enter a user's `parallel=True` code. The layer
+    starts when such code is compiled, so a first call always runs alone.
+    """
+    has_run = False
+
+    def call(*args: Any) -> Result:
+        nonlocal has_run
+        if has_run and not _is_on_workqueue():
+            return function(*args)
+        with _turn:
+            if not has_run or _is_on_workqueue():
+                result, has_run = function(*args), True
+                return result
+        return function(*args)
+
+    return call
+
+
+def _is_on_workqueue() -> bool:
+    try:
+        return bool(sys.modules["numba"].threading_layer() == "workqueue")
+    except (KeyError, ValueError):  # No layer has started.
+        return False
 
 
 def _drain(pending: list[Any]) -> None:

@@ -14,7 +14,6 @@ import attrs
 import numpy as np
 
 from streamopt.core.snapshot import CONVERGED, Run
-from streamopt.core.stream import Algorithm
 from streamopt.roots.equations import Equations, items_at
 from streamopt.roots.snapshots import RootBatchSnapshot, RootSnapshot
 from streamopt.roots.state import (
@@ -27,6 +26,7 @@ from streamopt.roots.state import (
     Tolerances,
     record_type,
 )
+from streamopt.roots.steering import RootSearch
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, Ints, read_only
 from streamopt.support.compilation import kernel
@@ -43,7 +43,7 @@ OPEN_TASKS = 4
 
 
 @attrs.frozen(slots=False, eq=False)
-class BatchSearch(Algorithm[RootSnapshot]):
+class BatchSearch(RootSearch):
     """The settings of a search for many roots. `starts` holds flat arrays."""
 
     snapshot_type: ClassVar[type[RootSnapshot]] = RootBatchSnapshot
@@ -54,12 +54,13 @@ class BatchSearch(Algorithm[RootSnapshot]):
     starts: Starts
     tolerances: Tolerances
 
-    def describe(self, seed: int | None) -> Run:
-        return self.run
+    @property
+    def number(self) -> np.dtype[Any]:
+        return self.equations.inside.dtype
 
     @functools.cached_property
     def record(self) -> np.dtype[Any]:
-        return record_type(self.method.state, self.equations.inside.dtype)
+        return record_type(self.method.state, self.number)
 
     def first(self, seed: None) -> RootSnapshot:
         count = self.equations.inside.size
@@ -82,6 +83,19 @@ class BatchSearch(Algorithm[RootSnapshot]):
             lambda block: block.finish(self.starts), *self.equations.probe(), keep=False
         )
         return final.changed(stopped_by=(str(CONVERGED),))
+
+    def _begun_again(self, snapshot: Any, starts: Starts, moved: Any) -> RootSnapshot:
+        if not len(snapshot.state):
+            raise ValueError("steer cannot move a batch whose every element has ended")
+        a, b, x0, x1 = (
+            np.broadcast_to(np.asarray(each, self.number), moved.shape).reshape(-1)
+            for each in starts
+        )
+        return self._sweep(
+            lambda block: block.begin_again(snapshot, (a, b, x0, x1), moved.reshape(-1)),
+            snapshot.elementwise,
+            snapshot.evaluations,
+        )
 
     def _sweep(
         self, task: Callable[["Block"], Task], elementwise: bool, spent: int, keep: bool = True
@@ -130,7 +144,7 @@ class Block:
     def __init__(self, search: BatchSearch, part: slice, states: Array, elementwise: bool) -> None:
         self.search, self.part, self.states, self.elementwise = search, part, states, elementwise
         self.where = np.arange(part.start, part.stop)
-        self.x, self._zeros = np.zeros((2, len(states)), search.equations.inside.dtype)
+        self.x, self._zeros = np.zeros((2, len(states)), search.number)
         self.evaluations = 0
         self._begin_all, self._advance_all = _kernels(search.method)
 
@@ -143,6 +157,12 @@ class Block:
         yield from self._run(self._begin_all, (a, b, x0, x1), fa, fb)
         while len(self.where) and self.states["count"][self.where[0] - self.part.start] < 0:
             yield from self._advance()
+
+    def begin_again(self, snapshot: RootBatchSnapshot, starts: Starts, moved: Array) -> Task:
+        self._load(snapshot, chosen := moved[self.part])
+        if len(self.where):
+            yield from self.begin(starts)
+            self.states["count"][chosen] = self.states["improved"][chosen] = snapshot.iteration
 
     def step(self, snapshot: RootBatchSnapshot) -> Task:
         yield lambda: self._load(snapshot, snapshot.codes.reshape(-1)[self.part] == RUNNING)
@@ -215,7 +235,7 @@ def _kernels(method: Method) -> tuple[Callable[..., int], Callable[..., int]]:
             running += s.code == RUNNING
         return running
 
-    return kernel(begin_all), kernel(advance_all)
+    return kernel(allocates=False)(begin_all), kernel(allocates=False)(advance_all)
 
 
 @functools.cache
@@ -234,7 +254,7 @@ def _report_kernel(report: Callable[[Any], Report]) -> Callable[..., tuple[int, 
             codes[i], count, improved = s.code, max(count, s.count), max(improved, s.improved)
         return count, improved
 
-    return kernel(report_all)
+    return kernel(allocates=False)(report_all)
 
 
 def _run_tasks(tasks: Sequence[Task], compiled: bool) -> None:

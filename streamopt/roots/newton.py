@@ -18,9 +18,9 @@ from streamopt.roots.arguments import (
 from streamopt.roots.bracketing import Points, bracketing_method
 from streamopt.roots.chandrupatla import chandrupatla_point, start_in_the_middle_half
 from streamopt.roots.open_methods import open_method
-from streamopt.roots.secant import secant_correction
+from streamopt.roots.secant import ending_at, secant_correction
 from streamopt.roots.snapshots import RootSnapshot
-from streamopt.roots.state import INF, Bracket, Number, OpenState, Slopes
+from streamopt.roots.state import INF, NAN, Bracket, Number, OpenState, Slopes, Starts
 from streamopt.support.compilation import jitable
 
 DIFFERENCE = 2.0**-20
@@ -57,8 +57,12 @@ def newton_point(s: Bracket, points: Points, margin: float, slopes: Slopes) -> f
     return chandrupatla_point(s, points, margin, slopes)
 
 
-NEWTON = open_method("newton", newton_correction)
-ESTIMATED_NEWTON = open_method("newton", secant_correction)
+def starting_at(best: Any) -> Starts:
+    return NAN, NAN, best, NAN
+
+
+NEWTON = open_method("newton", newton_correction, starting_at)
+ESTIMATED_NEWTON = open_method("newton", secant_correction, ending_at)
 BRACKETED_NEWTON = bracketing_method("newton in a bracket", start_in_the_middle_half, newton_point)
 
 

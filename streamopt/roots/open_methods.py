@@ -9,7 +9,7 @@ Of three steps in a row, `before` is the length of the first, `s.moved` that of 
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from streamopt.core.snapshot import Run
 from streamopt.roots.bracketing import WIDE, narrow, split
@@ -49,8 +49,8 @@ MOST_STEPS = 2000
 """Enough to follow a multiple root at zero until f underflows."""
 
 
-def open_method(name: str, correction: Correction) -> Method:
-    return Method(Run(name), OpenState, start, follow, correction)
+def open_method(name: str, correction: Correction, starts_at: Callable[[Any], Starts]) -> Method:
+    return Method(Run(name), OpenState, start, follow, correction, starts_at)
 
 
 @jitable(forceinline=True)

@@ -9,7 +9,6 @@ import numpy as np
 
 from streamopt.core.record import assembled
 from streamopt.core.snapshot import Failed, Run
-from streamopt.core.stream import Algorithm
 from streamopt.roots.snapshots import RootSnapshot
 from streamopt.roots.state import (
     CONVERGED,
@@ -21,6 +20,7 @@ from streamopt.roots.state import (
     State,
     Tolerances,
 )
+from streamopt.roots.steering import RootSearch
 from streamopt.support.values import FrozenDict, brief
 
 Function = Callable[[Any], Any]
@@ -31,7 +31,7 @@ _STOPPED_BY = [(str(status),) for status in STATUSES]
 
 
 @attrs.frozen(slots=False)
-class ScalarSearch(Algorithm[RootSnapshot]):
+class ScalarSearch(RootSearch):
     """The settings of a search for one root. `f` has its `args` and `target` bound in."""
 
     snapshot_type: ClassVar[type[RootSnapshot]] = RootSnapshot
@@ -43,8 +43,9 @@ class ScalarSearch(Algorithm[RootSnapshot]):
     starts: Starts
     tolerances: Tolerances
 
-    def describe(self, seed: int | None) -> Run:
-        return self.run
+    @property
+    def number(self) -> np.dtype[Any]:
+        return np.dtype(type(self.starts[2]))
 
     def first(self, seed: None) -> RootSnapshot:
         s, evaluations = self._begin(self.starts)
@@ -68,6 +69,12 @@ class ScalarSearch(Algorithm[RootSnapshot]):
         if s.code != CONVERGED:
             raise Failed(f"{method.run.algorithm} failed: {final.failure(False)}", final)
         return final
+
+    def _begun_again(self, snapshot: Any, starts: Starts, moved: Any) -> RootSnapshot:
+        a, b, x0, x1 = (self.number.type(each).item() for each in starts)
+        s, spent = self._begin((a, b, x0, x1))
+        s.count = s.improved = snapshot.iteration
+        return self._snapshot(s, snapshot.iteration, snapshot.evaluations + spent, snapshot.memory)
 
     def _begin(self, starts: Starts) -> tuple[State, int]:
         """The state at iteration 0, and the evaluations that it took."""

@@ -8,6 +8,7 @@ from streamopt.core.stream import Stream
 from streamopt.roots.arguments import (
     RTOL,
     Function,
+    beside,
     documented,
     numeric,
     search,
@@ -16,7 +17,7 @@ from streamopt.roots.arguments import (
 )
 from streamopt.roots.open_methods import open_method
 from streamopt.roots.snapshots import RootSnapshot
-from streamopt.roots.state import Number, OpenState, Slopes
+from streamopt.roots.state import NAN, Number, OpenState, Slopes, Starts
 from streamopt.support.compilation import jitable
 
 SECOND_START = 2.0**-13
@@ -30,7 +31,12 @@ def secant_correction(s: OpenState, slopes: Slopes) -> Number:
     return (s.best - s.other) * (s.f_best / (s.f_best - s.f_other))
 
 
-SECANT = open_method("secant", secant_correction)
+def ending_at(best: Any) -> Starts:
+    """Two starts, of which the later becomes the estimate."""
+    return NAN, NAN, beside(best, SECOND_START), best
+
+
+SECANT = open_method("secant", secant_correction, ending_at)
 
 
 @documented

@@ -50,6 +50,14 @@ class RootSnapshot(Snapshot, _Unstored):
     """
 
     saved_as: ClassVar[str] = "root"
+    readouts: ClassVar[tuple[str, ...]] = (
+        "best_value",
+        "violation",
+        "best_iteration",
+        "step_size",
+        "error",
+        "state",
+    )
 
     lower: Any = math.nan
     upper: Any = math.nan
@@ -59,7 +67,8 @@ class RootSnapshot(Snapshot, _Unstored):
 
     def cost_of(self, value: Any) -> float:
         """The size of the residual; in a batch, the largest of those that have not failed."""
-        return abs(value) if np.ndim(value) == 0 else np.fmax.reduce(abs(value), axis=None)  # type: ignore[no-any-return]
+        size = abs(value)
+        return size if type(size) is float else float(np.fmax.reduce(size, None, initial=math.nan))
 
     def has_reached(self, target: float) -> bool:
         return bool(abs(self.best_value) <= target)
@@ -70,8 +79,8 @@ class RootSnapshot(Snapshot, _Unstored):
     def failure(self, at_default_limit: bool) -> str | None:
         if at_default_limit:
             return f"no root within {self.iteration} iterations"
-        if self.status not in _CAUSES:
-            return None
+        if self.status not in _CAUSES or not isinstance(self.state, State):
+            return super().failure(at_default_limit)
         s = self.state
         x = s.best if isinstance(s, OpenState) else s.x
         ends = f"f({s.best!r}) = {s.f_best!r} and f({s.other!r}) = {s.f_other!r}"
@@ -112,6 +121,7 @@ class RootBatchSnapshot(RootSnapshot):
     """
 
     saved_as: ClassVar[str] = "root batch"
+    readouts: ClassVar[tuple[str, ...]] = (*RootSnapshot.readouts, "codes", "elementwise")
 
     codes: Array = attrs.field(repr=False)
     elementwise: bool = attrs.field(repr=False)

@@ -139,6 +139,10 @@ def record_type(state: type[State], number: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype((np.record, [(f.name, formats[f.type]) for f in attrs.fields(state)]))
 
 
+def at_ends(lower: Any, upper: Any) -> Starts:
+    return lower, upper, NAN, NAN
+
+
 @attrs.frozen(eq=False)
 class Method:
     """One method, as the drivers see it.
@@ -149,6 +153,8 @@ class Method:
         begin: Fills a blank state from the starts, f(a), f(b) and the tolerances.
         advance: Moves a state on, given f(x), the slopes, `formula` and the tolerances.
         formula: What chooses the next point, which is all that sets like methods apart.
+        starts_at: The starts from which it goes on after `steer`: given `lower` and `upper`, or
+            for an open method, `best`.
     """
 
     run: Run
@@ -156,6 +162,7 @@ class Method:
     begin: Callable[[Any, Starts, Number, Number, Tolerances], None]
     advance: Callable[[Any, Number, Slopes, Any, Tolerances], None]
     formula: Callable[..., Number] | None
+    starts_at: Callable[..., Starts] = at_ends
 
     @property
     def is_open(self) -> bool:

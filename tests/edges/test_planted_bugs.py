@@ -134,7 +134,7 @@ def test_a_plain_factory_lends_its_own_objective():
 
 
 def test_a_plain_root_finder_must_not_widen():
-    widen = so.steer(lambda s: s.changed(upper=3.0 + s.iteration))
+    widen = so.steer(lambda s: s.changed(lower=0.0, upper=4.0) if s.iteration == 3 else s)
     with pytest.raises(AssertionError, match="invariant broke"):
         testing.check_law("honest", lambda seed: widen(so.bisection(np.cos, 0, 3)))
 

@@ -89,20 +89,23 @@ def search(
     given = {name: x for name, x in zip(_NAMES, starts, strict=True) if x is not None}
     target = numeric("target", target)
     args = tuple(map(_argument, args if isinstance(args, tuple | list) else (args,)))
-    is_complex = any(map(_is_complex, (*given.values(), target)))
+    points = *given.values(), target
+    is_complex = any(map(_is_complex, points))
     if is_complex and not method.is_open:
         raise TypeError("a bracket is real: for complex roots use newton or secant, with none")
-    if np.ndarray in map(type, (*given.values(), target, *args)):
+    if np.ndarray in map(type, points + args):
         return _batch(method, functions, given, args, target, tol, is_complex)
 
     for name, value in (*given.items(), ("target", target)):
+        if cmath.isfinite(value):
+            continue
         is_a_limit = name in ("a", "b") and method.state is Growth
-        if value != value or not (cmath.isfinite(value) or is_a_limit):
+        if value != value or not is_a_limit:
             advice = ": so.grow_bracket finds a bracket from one guess" if len(name) == 1 else ""
             raise ValueError(f"{name} must be finite, not {value!r}{advice}")
     kind = complex if is_complex else float
-    a, b, x0, x1 = (kind(given.get(name, NAN)) for name in _NAMES)
-    derivatives = tuple(_bound(derivative, args, 0) for derivative in functions[1:])
+    a, b, x0, x1 = [kind(NAN if start is None else start) for start in starts]
+    derivatives = tuple(_bound(each, args, 0) for each in functions[1:]) if args else functions[1:]
     f = _bound(functions[0], args, target)
     return ScalarSearch(_run_of(method, args, target), method, f, derivatives, (a, b, x0, x1), tol)
 

@@ -62,7 +62,8 @@ class Population:
 
         Args:
             n: How many to keep.
-            rivals: Others that compete, and lose ties: `merge(rivals).best(n)`, but quicker.
+            rivals: Others that compete, and lose ties. It equals `merge(rivals).best(n)`, and is
+                quicker if they are in order, as earlier survivors are.
 
         Returns:
             The survivors.
@@ -70,10 +71,10 @@ class Population:
         if rivals is None:
             return self[self.order()[:n]]
         ours, theirs = self._columns(), rivals._columns()
-        if n < 0 or not _fit_one_kernel(ours, theirs):
-            return self.merge(rivals).best(n)
-        sign = -1.0 if self.maximize else 1.0
-        return Population(*best_of_both(*ours, *theirs, sign, n), self.maximize)
+        sign, fits = -1.0 if self.maximize else 1.0, n >= 0 and _fit_one_kernel(ours, theirs)
+        if fits and (kept := best_of_both(*ours, *theirs, sign, n)):
+            return Population(*kept, self.maximize)
+        return self.merge(rivals).best(n)
 
     def merge(self, other: "Population") -> "Population":
         """These individuals, and then the other's."""

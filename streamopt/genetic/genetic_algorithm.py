@@ -341,9 +341,13 @@ class GeneticAlgorithm(GeneticMethod[GeneticSnapshot]):
 genetic_algorithm = optimiser(GeneticAlgorithm)
 
 
-def _checked_rates(snapshot: GeneticSnapshot) -> list[float]:
+def _checked_rates(s: GeneticSnapshot) -> tuple[float, float, float]:
     """A schedule may have set a rate to anything."""
-    return [checks.number(name, getattr(snapshot, name), 0, 1) for name in snapshot.schedulable]
+    return (
+        checks.number("crossover_rate", s.crossover_rate, 0.0, 1.0),
+        checks.number("mutation_rate", s.mutation_rate, 0.0, 1.0),
+        checks.number("gene_rate", s.gene_rate, 0.0, 1.0),
+    )
 
 
 def _with_repeats(offspring: Population, members: Population, pool: Pool) -> Population:

@@ -102,12 +102,12 @@ def crowding_distance(costs: Floats, fronts: Ints) -> Floats:
     points only the first counts, or copies would hide each other's distance and push distinct
     points off the front. `costs` are in lexicographic order.
     """
-    return _crowding_distance(costs, fronts, costs.T.copy().argsort(kind="stable"))
+    return _crowding_distance(costs, fronts, costs.T[1:].copy().argsort(kind="stable"))
 
 
 @kernel
 def _crowding_distance(costs: Floats, fronts: Ints, orders: Ints) -> Floats:
-    """`orders` sort the points by each objective."""
+    """`orders` sort the points by each objective but the first, by which they are sorted."""
     count, objectives = costs.shape
     distance = np.zeros(count)
     first, last, previous = np.empty((3, count), np.int64)
@@ -118,7 +118,8 @@ def _crowding_distance(costs: Floats, fronts: Ints, orders: Ints) -> Floats:
         )
     for j in range(objectives):
         distinct = 0
-        for point in orders[j]:
+        for k in range(count):
+            point = orders[j - 1, k] if j else k
             order[distinct] = point
             distinct += not repeated[point]
         for k in range(distinct):

@@ -150,8 +150,9 @@ class ParetoMethod(GeneticMethod[ParetoSnapshot]):
 
         The infeasible take any places left, by least violation. A NaN violation comes last.
         """
-        feasible, others = (violations == 0).nonzero()[0], violations.nonzero()[0]
-        feasible = feasible[np.lexsort(costs.take(feasible, axis=0).T[::-1])]
+        feasible, others = np.lexsort(costs.T[::-1]), violations.nonzero()[0]
+        if len(others):
+            feasible = feasible[violations[feasible] == 0]
         chosen, fronts = self.survivors(s, costs.take(feasible, axis=0))
         rows, leading = feasible[chosen], np.zeros(len(feasible), bool)
         leading[chosen] = fronts[chosen] == 0

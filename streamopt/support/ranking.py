@@ -35,10 +35,6 @@ def best_first(values: Floats, violations: Floats, sign: float) -> Ints:
         for begin in range(0, count, 2 * width):
             middle, end = min(begin + width, count), min(begin + 2 * width, count)
             left, right = begin, middle
-            if middle < end:
-                i, j = order[middle], order[middle - 1]
-                if not outranks(sign * values[i], violations[i], sign * values[j], violations[j]):
-                    middle = right = end  # In order already, as survivors are: only copy them.
             for place in range(begin, end):
                 take_right = left == middle
                 if not take_right and right < end:
@@ -68,23 +64,41 @@ def best_of_both(
     rival_violations: Floats,
     sign: float,
     count: int,
-) -> tuple[Array, Floats, Floats]:
-    """The best `count` of two populations. Only the survivors' genes are copied."""
-    ours, total = len(values), len(values) + len(rival_values)
-    all_values, all_violations = np.empty(total), np.empty(total)
-    for i in range(total):
-        all_values[i] = values[i] if i < ours else rival_values[i - ours]
-        all_violations[i] = violations[i] if i < ours else rival_violations[i - ours]
-    order, count = best_first(all_values, all_violations, sign), min(count, total)
+) -> tuple[Array, Floats, Floats] | None:
+    """The best `count` of two populations, of which the rivals lose ties.
+
+    Rivals that survived before are in order already. If these are not, it gives None.
+    """
+    for k in range(1, len(rival_genes)):
+        cost, earlier = sign * rival_values[k], sign * rival_values[k - 1]
+        if outranks(cost, rival_violations[k], earlier, rival_violations[k - 1]):
+            return None
+    order, count = best_first(values, violations, sign), min(count, len(genes) + len(rival_genes))
     kept = np.empty((count, genes.shape[1]), genes.dtype)
     kept_values, kept_violations = np.empty(count), np.empty(count)
+    k = 0  # The next rival.
     for place in range(count):
-        i = order[place]
-        kept_values[place], kept_violations[place] = all_values[i], all_violations[i]
-        row = genes[i] if i < ours else rival_genes[i - ours]
-        for j in range(len(row)):
-            kept[place, j] = row[j]
+        i = order[place - k] if place - k < len(order) else -1
+        if i < 0 or (
+            k < len(rival_genes)
+            and outranks(
+                sign * rival_values[k], rival_violations[k], sign * values[i], violations[i]
+            )
+        ):
+            kept_values[place], kept_violations[place] = rival_values[k], rival_violations[k]
+            _copy_row(rival_genes, k, kept, place)
+            k += 1
+        else:
+            kept_values[place], kept_violations[place] = values[i], violations[i]
+            _copy_row(genes, i, kept, place)
     return kept, kept_values, kept_violations
+
+
+@jitable(forceinline=True, allocates=False)
+def _copy_row(source: Array, row: int, target: Array, place: int) -> None:
+    """A slice would cost more than a short row's copy."""
+    for j in range(source.shape[1]):
+        target[place, j] = source[row, j]
 
 
 @kernel

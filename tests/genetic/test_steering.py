@@ -229,4 +229,5 @@ def test_the_best_among_rivals_are_those_of_a_stable_sort(maximize, count):
     everyone = so.Population(np.arange(30.0)[:, None], values, violations, maximize)
     costs = np.nan_to_num(-values if maximize else values)
     expected = np.lexsort((costs, violations, np.isnan(values)))[:count]
-    assert everyone[:13].best(count, everyone[13:]).genes.ravel().tolist() == expected.tolist()
+    for rivals in everyone[13:], everyone[13:].best(17):
+        assert everyone[:13].best(count, rivals).genes.ravel().tolist() == expected.tolist()

@@ -5,9 +5,9 @@ compiled work, so that another thread can do that while a Python function stays 
 """
 
 import functools
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from queue import SimpleQueue
 from typing import Any, ClassVar, TypeAlias
 
 import attrs
@@ -274,19 +274,31 @@ def _run_alone(task: Task) -> None:
 
 
 def _overlap(tasks: deque[Task]) -> None:
-    """Evaluate for one task while other threads work for the rest."""
-    helpers = threading.Semaphore(thread_count() - 1)
+    """Evaluate for one task while a second thread works for the others, in turn."""
+    to_do: SimpleQueue[tuple[Task, Work] | None] = SimpleQueue()
+    done: SimpleQueue[Task | None] = SimpleQueue()
 
-    def help_with(work: Work) -> None:
-        with helpers:
-            work()
+    def serve() -> None:
+        try:
+            for task, work in iter(to_do.get, None):
+                work()
+                done.put(task)
+        finally:
+            done.put(None)
 
-    waiting: deque[tuple[Task, Any]] = deque()
-    while tasks or waiting:
-        if tasks and len(waiting) < OPEN_TASKS:
-            task = tasks.popleft()
-        else:
-            task, future = waiting.popleft()
-            future.result()
-        if work := next(task, None):
-            waiting.append((task, in_background(help_with, work)))
+    helper, waiting = in_background(serve), 0
+    try:
+        while tasks or waiting:
+            if tasks and waiting < OPEN_TASKS:
+                task = tasks.popleft()
+            elif (served := done.get()) is None:
+                break  # The helper has raised an error.
+            else:
+                task, waiting = served, waiting - 1
+            if work := next(task, None):
+                to_do.put((task, work))
+                waiting += 1
+    finally:
+        to_do.put(None)
+        if not helper.cancel():
+            helper.result()

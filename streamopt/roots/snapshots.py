@@ -79,6 +79,8 @@ class RootSnapshot(Snapshot, _Unstored):
     def failure(self, at_default_limit: bool) -> str | None:
         if at_default_limit:
             return f"no root within {self.iteration} iterations"
+        if self.status is Status.CONVERGED:
+            return None
         if self.status not in _CAUSES or not isinstance(self.state, State):
             return super().failure(at_default_limit)
         s = self.state

@@ -172,9 +172,10 @@ class _Cache:
             if self._glance is not None and self._glance != before and not self._batches_under_way:
                 self.begin_run()
             if self._glance is None:
-                self._whole = fingerprints.of_function(function)
-                self._whole.warn_if_blind()
-                self._owners, self._glance = tuple(map(store.owner, self._whole.digests)), before
+                self._whole = whole = fingerprints.of_function(function)
+                whole.warn_if_blind()
+                self._owners = store.owner(whole.state) or whole.digests[0], *whole.digests[1:]
+                self._glance = before
             self._batches_under_way += 1
             owners, whole, began = self._owners, self._whole, time.perf_counter()
         try:
@@ -188,8 +189,8 @@ class _Cache:
                     self._glance = after
                 # So that the next run in this process knows the function by its new state.
                 if after != before and (is_costly or whole.size < _SMALL_FUNCTION):
-                    self._whole = fingerprints.of_function(function)
-                    store.follow(owners[0], self._whole.digests[0])
+                    self._whole = fingerprints.of_function(function, whole)
+                    store.follow(owners[0], self._whole.state)
 
 
 def _agrees(kept: Floats, first: Floats, second: Floats) -> bool:

@@ -28,6 +28,7 @@ from streamopt.support.compilation import is_compiled
 
 _THIS_PROCESS = os.urandom(16)
 
+_LARGE_BUFFER = 2**14  # Bytes. Arrays of this size are read only once in a run.
 _GLANCE_OBJECTS = 400  # With the next two, this keeps a glance to a fraction of a millisecond.
 _GLANCE_ITEMS = 32  # Of each container.
 _GLANCE_NUMBERS = 256  # Of each array.
@@ -72,12 +73,16 @@ class Fingerprint:
 
     Attributes:
         digests: The digest, and then, if it differs, the looser one that format 1 stored under.
+        bulk: A digest of the large arrays alone.
+        state: A digest of `bulk` and all the rest.
         blind_to: What could not be read. If anything, no other digest equals this one.
-        size: The bytes that were read.
-        seconds: How long that took.
+        size: The bytes outside the large arrays.
+        seconds: How long the reading took.
     """
 
     digests: tuple[bytes, ...]
+    bulk: bytes
+    state: bytes
     blind_to: str
     size: int
     seconds: float
@@ -91,18 +96,24 @@ class Fingerprint:
             )
 
 
-def of_function(function: Any) -> Fingerprint:
-    began, walk = time.perf_counter(), _Walk()
+def of_function(function: Any, earlier: Fingerprint | None = None) -> Fingerprint:
+    """With `earlier`, only `state` is renewed, and large arrays are taken to be unchanged."""
+    began, walk = time.perf_counter(), _Walk(reads_bulk=earlier is None)
     try:
         walk.dump(function)
     except RuntimeError as error:  # Too deeply nested, or changed by another thread.
         walk.unread.add(repr(error))
         walk.read(os.urandom(32))
+    unknown = os.urandom(32) if walk.unread else b""
+    bulk = earlier.bulk if earlier else walk.bulk.digest()
+    state = hashlib.sha256(bulk + walk.rest.digest() + unknown).digest()
     digests = [loose := walk.hashed.digest()]
-    if further := walk.further + ([os.urandom(32)] if walk.unread else []):
-        digests.insert(0, hashlib.sha256(loose + b"".join(further)).digest())
-    blind_to = ", ".join(sorted(walk.unread))
-    return Fingerprint(tuple(digests), blind_to, walk.size, time.perf_counter() - began)
+    if further := walk.further + unknown:
+        digests.insert(0, hashlib.sha256(loose + further).digest())
+    blind_to, seconds = ", ".join(sorted(walk.unread)), time.perf_counter() - began
+    return Fingerprint(
+        earlier.digests if earlier else tuple(digests), bulk, state, blind_to, walk.size, seconds
+    )
 
 
 class Glance:
@@ -153,17 +164,24 @@ class _Walk(pickle.Pickler):
     What goes into `hashed` is fixed, since stores hold it. Anything more goes into `further`.
     """
 
-    def __init__(self) -> None:
-        self.hashed, self.size = hashlib.sha256(), 0
-        self.further: list[bytes] = []
+    def __init__(self, reads_bulk: bool) -> None:
+        self.reads_bulk, self.size, self.further = reads_bulk, 0, b""
+        self.hashed, self.bulk, self.rest = (hashlib.sha256() for _ in range(3))
         self.unread: set[str] = set()
         # Buffers go straight to the hash, so that a large array is never copied.
-        sink = SimpleNamespace(write=self.read)
-        super().__init__(sink, protocol=5, buffer_callback=lambda buffer: self.read(buffer.raw()))
+        super().__init__(SimpleNamespace(write=self.read), 5, buffer_callback=self.read_buffer)
 
     def read(self, data: Any) -> None:
         self.hashed.update(data)
-        self.size += memoryview(data).nbytes
+        self.rest.update(data)
+        self.size += len(data)
+
+    def read_buffer(self, buffer: pickle.PickleBuffer) -> None:
+        if len(data := buffer.raw()) < _LARGE_BUFFER:
+            self.read(data)
+        elif self.reads_bulk:
+            self.hashed.update(data)
+            self.bulk.update(data)
 
     def persistent_id(self, value: Any) -> Any:
         # The order of a set varies by process, and so does which equal constants are one object.
@@ -177,9 +195,9 @@ class _Walk(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if value is str:
             return NotImplemented
-        if isinstance(value, np.memmap):
-            self.further.append(_contents_of_file(value))
-            self.size += value.nbytes
+        if isinstance(value, np.memmap) and self.reads_bulk:
+            self.further += (contents := _contents_of_file(value))
+            self.bulk.update(contents)
         parts = _parts(value)
         if parts is not None:
             # As state, the parts may lead back to `value`.
@@ -190,7 +208,8 @@ class _Walk(pickle.Pickler):
         except Exception:  # A lock, an open file or a connection.
             reduced = type(value).__name__
             if isinstance(value, MappingProxyType):
-                self.further.append(of_function(dict(value)).digests[0])
+                self.further += (contents := of_function(dict(value)).digests[0])
+                self.rest.update(contents)
             elif not isinstance(value, _HOLD_NO_DATA) and not _is_output(value):
                 self.unread.add(reduced)
         if isinstance(reduced, str):

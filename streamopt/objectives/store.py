@@ -141,12 +141,12 @@ class Store:
                 database.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
                 self._synced = time.monotonic()
 
-    def owner(self, state: bytes) -> bytes:
-        """The fingerprint of the function that brought itself to `state`, or else `state`."""
+    def owner(self, state: bytes) -> bytes | None:
+        """The fingerprint of the function that brought itself to `state`, if one did."""
         with self._transaction() as database:
             query = "SELECT owner FROM owners WHERE latest_state = ?"
             rows = database.execute(query, (state,)).fetchall()
-        return bytes(rows[0][0]) if rows else state
+        return bytes(rows[0][0]) if rows else None
 
     def follow(self, owner: bytes, state: bytes) -> None:
         """Note that a function has brought itself to `state`, as by counting its calls."""

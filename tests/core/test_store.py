@@ -61,14 +61,17 @@ def test_other_data_is_never_served(bind, holder, tmp_path):
     assert [objective([0.0]) for objective in stored] == [1, 2]
 
 
-def test_a_functions_own_changes_keep_its_values_and_the_users_do_not(tmp_path):
-    model = Model(sum, [1])
+@pytest.mark.parametrize("size", [1, 10**6])
+def test_a_functions_own_changes_keep_its_values_and_the_users_do_not(size, tmp_path):
+    model = Model(lambda data: data[0].max() + sum(data[1:]), [np.ones(size)])
     for _ in range(2):
         objective = so.cached(model, store=tmp_path / "db", verify=False)
         assert [objective([x]) for x in (0.0, 1.0, 0.0)] == [1, 1, 1]
     assert model.calls == 2
     model.data.append(2)
     assert objective([0.0]) == 3
+    model.data[0][size // 3] = 5
+    assert so.cached(model, store=tmp_path / "db", verify=False)([0.0]) == 7
 
 
 SIMULATOR = """

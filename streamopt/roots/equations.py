@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from streamopt.support.arrays import Array, Ints
-from streamopt.support.compilation import is_compiled, jit
+from streamopt.support.compilation import is_compiled, jit, per_callbacks
 from streamopt.support.numba_internals import return_type
 from streamopt.support.values import brief
 
@@ -132,7 +132,7 @@ def items_at(value: Any, where: Ints) -> Any:
     return value.take(where, mode="wrap") if value.flags.c_contiguous else value[where]
 
 
-@functools.lru_cache(maxsize=64)
+@per_callbacks
 def _compiled_loop(function: Any, kinds: tuple[Any, ...]) -> Callable[..., None] | None:
     """A loop with `function` compiled in, or None unless it maps numbers to a number.
 

@@ -25,6 +25,8 @@ def threads(count: int) -> Iterator[None]:
     """Within this block, compiled work started by this thread uses at most `count` threads.
 
     The default is every core that the process may use. Results never depend on the count.
+    Once `parallel=True` code has started Numba's workqueue layer, which is not safe in threads,
+    one thread is used. Numba's TBB and OpenMP layers have no such limit.
     """
     before = getattr(_local, "count", None)
     _local.count = checks.whole("count", count, least=1)
@@ -41,7 +43,7 @@ def thread_count() -> int:
 def map_blocks(work: Callable[[Block], Result], blocks: Sequence[Block]) -> list[Result]:
     """`[work(block) for block in blocks]`, shared among threads. `work` should release the GIL."""
     helpers = min(thread_count(), len(blocks)) - 1
-    if helpers < 1:
+    if helpers < 1 or _is_on_workqueue():  # `work` may call a user's code: see `taking_turns`.
         return [work(block) for block in blocks]
     results: list[Any] = [None] * len(blocks)
     # The pool may hold a task for a while after it ends, so tasks own nothing but this list.

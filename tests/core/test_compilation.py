@@ -91,6 +91,33 @@ def test_a_recompiled_function_gives_its_new_values(signature):
     assert as_objective(function)([3.0]) == 6
 
 
+def test_roots_and_annealing_follow_a_recompiled_function():
+    scope = {"TARGET": 1.0}
+    exec("def miss(x): return x - TARGET\ndef energy(x): return abs(x - TARGET)", scope)
+    miss, energy = numba.njit(scope["miss"]), numba.njit(scope["energy"])
+    neighbour = numba.njit(lambda x, rng: x + rng.normal())
+    problem = so.Neighbours(start=0.0, energy=energy, neighbour=neighbour)
+    for target in (1.0, 5.0):
+        scope["TARGET"] = target
+        miss.recompile(), energy.recompile()
+        assert so.solve(so.bisection(miss, np.zeros(2), 9.0)).best == pytest.approx(target)
+        final = so.solve(so.simulated_annealing(problem, seed=1), so.max_iterations(20))
+        assert final.best == pytest.approx(target, abs=0.5)
+
+
+def test_moves_raise_where_a_users_helper_divides_by_zero():
+    helper = numba.njit(lambda divisor: 7 // divisor)
+    moves = so.Moves(
+        start=np.zeros(1, int),
+        energy=lambda state: 0.0,
+        propose=numba.njit(lambda state, rng: 0),
+        delta=numba.njit(lambda state, move: float(helper(move))),
+        apply=numba.njit(lambda state, move: None),
+    )
+    with pytest.raises(ZeroDivisionError):
+        so.solve(so.simulated_annealing(moves, seed=1), so.max_iterations(2))
+
+
 def test_a_loop_is_built_once_for_each_compilation():
     function, built = numba.njit(lambda x: x), []
     build = per_callbacks(built.append)
@@ -107,9 +134,13 @@ def test_threads_take_turns_in_a_parallel_function_on_the_workqueue_layer():
         "from concurrent.futures import ThreadPoolExecutor\n"
         "f = numba.njit(parallel=True)(lambda x: x.sum())\n"
         "rows = np.ones((400, 5000))\n"
-        "print(so.parallel(f, ThreadPoolExecutor(4), batch=50).many(rows).sum())"
+        "print(so.parallel(f, ThreadPoolExecutor(4), batch=50).many(rows).sum())\n"
+        "problem = so.Neighbours(start=rows[0], energy=f, neighbour=numba.njit(lambda x, _: x))\n"
+        "with so.threads(2):\n"
+        "    run = so.simulated_annealing(problem, chains=2, moves_per_temperature=5000, seed=1)\n"
+        "    print(so.solve(run, so.max_iterations(2)).best_value)"
     )
-    assert python(code).stdout == "2000000.0\n"
+    assert python(code).stdout == "2000000.0\n5000.0\n"
 
 
 def test_threads_may_each_touch_a_first_name():

@@ -5,7 +5,6 @@ Ridella 1987). Moves along differences of earlier states (ter Braak and Vrugt 20
 and the edges of constraints, and long jumps leave a basin at any temperature.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +18,7 @@ from streamopt.spaces.box import Bits, Box
 from streamopt.spaces.permutation import Permutation
 from streamopt.spaces.space import Space
 from streamopt.support.arrays import Array, Floats
-from streamopt.support.compilation import is_compiled
+from streamopt.support.compilation import is_compiled, per_callbacks
 from streamopt.support.numba_internals import return_type
 
 _JUMP, _ALONG_TRAIL, _COORDINATE = range(3)
@@ -255,7 +254,7 @@ def _candidate_dtype(space: Any) -> Any:
     return np.int64 if space.discrete.all() else np.float64
 
 
-@functools.lru_cache(maxsize=64)
+@per_callbacks
 def _returns_a_number(function: Any, dtype: Any) -> bool:
     import numba
 
@@ -263,7 +262,7 @@ def _returns_a_number(function: Any, dtype: Any) -> bool:
     return isinstance(returned, numba.types.Float | numba.types.Integer)
 
 
-@functools.lru_cache(maxsize=64)
+@per_callbacks
 def _compiled_sweep(neighbour: Function, function: Function, dtype: Any) -> Function:
     return full_sweep(
         neighbour, lambda genes: (float(function(genes.astype(dtype))), 0.0), compiled=True

@@ -24,7 +24,7 @@ from streamopt.core.snapshot import Snapshot
 from streamopt.objectives.calling import Objective, as_objective
 from streamopt.support import checks
 from streamopt.support.arrays import Floats
-from streamopt.support.compilation import is_compiled, jit
+from streamopt.support.compilation import is_compiled, jit, per_callbacks
 from streamopt.support.values import FrozenDict, brief, same
 
 _SIGNATURES = (
@@ -182,7 +182,7 @@ class Neighbours(OwnProposal):
         )
 
 
-@functools.lru_cache(maxsize=64)
+@per_callbacks
 def _compiled_full_sweep(neighbour: Function, energy: Function) -> Function:
     return full_sweep(
         lambda state, _, rng: (neighbour(state, rng), 0),
@@ -259,6 +259,6 @@ class Moves(OwnProposal, DeltaProposal):
         return working, lazy_spare() if outcome[2] else None, outcome
 
 
-@functools.lru_cache(maxsize=64)
+@per_callbacks
 def _compiled_delta_sweep(propose: Function, delta: Function, apply: Function) -> Function:
     return jit(delta_sweep(propose, delta, apply, accepts_compiled), cache=False)

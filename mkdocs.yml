@@ -6,6 +6,8 @@ nav:
   - Model:
       - concepts.md
       - pipelines.md
+      - combining.md
+      - cookbook.md
   - Algorithms:
       - minimize.md
       - roots.md

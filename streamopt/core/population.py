@@ -76,6 +76,19 @@ class Population:
             return Population(*kept, self.maximize)
         return self.merge(rivals).best(n)
 
+    def challenged(self, rivals: "Population") -> "Population":
+        """Row for row, the better of each individual and its rival. With none, the rivals."""
+        if (n := len(self)) == 0:
+            return attrs.evolve(rivals, maximize=self.maximize)
+        pool = self.merge(rivals)
+        winners = np.argsort(pool.order()).reshape(2, n).argmin(axis=0)
+        return pool[winners * n + np.arange(n)]
+
+    @property
+    def fields(self) -> dict[str, Array]:
+        """These individuals as the fields of a `PopulationSnapshot`."""
+        return {"population": self.genes, "values": self.values, "violations": self.violations}
+
     def merge(self, other: "Population") -> "Population":
         """These individuals, and then the other's."""
         genes, values, violations = map(stacked, self._columns(), other._columns())

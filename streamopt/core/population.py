@@ -191,6 +191,7 @@ class PopulationMethod(Algorithm[P], Generic[P]):
 
     def ask(self, snapshot: P) -> Any:
         """The candidates to evaluate: rows of an array, or dicts for a named space."""
+        self.describe(None).require_like(snapshot.run, "ask")
         return self.problem.space.decode(self.propose(snapshot)[0])
 
     def tell(self, snapshot: P, values: ArrayLike, violations: ArrayLike | None = None) -> P:
@@ -198,6 +199,7 @@ class PopulationMethod(Algorithm[P], Generic[P]):
 
         `violations` adds to those of the problem's own constraints; at most 0 is feasible.
         """
+        self.describe(None).require_like(snapshot.run, "tell")
         if snapshot.status != RUNNING:
             return snapshot.changed(iteration=snapshot.iteration + 1)
         genes, extra = self.propose(snapshot)

@@ -21,6 +21,10 @@ _SEED_LIMIT = 2**63
 _idle: "list[tuple[Generator, _Spawner]]" = []
 
 
+class DrawnSeed(int):
+    """A seed that the user did not choose, so that a checkpoint's may take its place."""
+
+
 def resolve_seed(seed: Seed) -> int:
     """The seed that a run records.
 
@@ -30,10 +34,12 @@ def resolve_seed(seed: Seed) -> int:
     Returns:
         A whole number below 2**63.
     """
+    if isinstance(seed, DrawnSeed):
+        return seed
     if seed is None:
-        return int.from_bytes(os.urandom(8)) % _SEED_LIMIT
+        return DrawnSeed(int.from_bytes(os.urandom(8)) % _SEED_LIMIT)
     if hasattr(seed, "bit_generator") and not isinstance(seed, int):
-        return int(seed.integers(_SEED_LIMIT))
+        return DrawnSeed(seed.integers(_SEED_LIMIT))
     seed = checks.whole("seed", seed)
     return seed if seed < _SEED_LIMIT else child_seed(seed)
 

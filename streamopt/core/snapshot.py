@@ -44,20 +44,39 @@ class Run(Record):
         maximize: Whether higher values are better.
         space: A digest of the space.
         data: A digest of the data.
+        settings: By name, descriptions of whatever else must stay the same throughout.
     """
 
     saved_as: ClassVar[str] = "run"
 
     algorithm: str = "custom"
-    seed: int | None = None
+    seed: int | None = attrs.field(default=None, converter=attrs.converters.optional(int))
     maximize: bool = False
     space: str = attrs.field(default="", repr=False)
     data: str = attrs.field(default="", repr=False)
+    settings: tuple[tuple[str, str], ...] = attrs.field(default=(), repr=False)
 
     @property
     def sign(self) -> float:
         """The factor that turns values into costs, where lower is better."""
         return -1.0 if self.maximize else 1.0
+
+    def require_like(self, saved: "Run", verb: str) -> None:
+        """Refuse a snapshot of another run, seeds aside. A setting that it lacks is let by."""
+        was = saved._traits()
+        for trait, now in self._traits().items():
+            if was.get(trait, now) != now:
+                raise ValueError(
+                    f"cannot {verb} with another {trait}: it was {was[trait]}, and is now {now}"
+                )
+
+    def _traits(self) -> dict[str, object]:
+        problem = {
+            "space": self.space,
+            "data set": self.data,
+            "direction (maximize)": self.maximize,
+        }
+        return {"algorithm": self.algorithm, **problem, **dict(self.settings)}
 
 
 @attrs.frozen(slots=False, kw_only=True)

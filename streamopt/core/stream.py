@@ -6,12 +6,14 @@ from functools import partial
 from types import EllipsisType
 from typing import Any, ClassVar, Generic, Self
 
+from numpy.typing import ArrayLike
+
 from streamopt.core.randomness import Seed, resolve_seed
 from streamopt.core.record import Record
 from streamopt.core.snapshot import RUNNING, Failed, Run, S, Snapshot
 from streamopt.objectives.problem import Problem
 from streamopt.support import checks
-from streamopt.support.values import FrozenDict
+from streamopt.support.values import described
 
 IDLE_LIMIT = 2**20
 """Snapshots that a finished run yields, in a second or so, before it takes its reader as stuck."""
@@ -27,6 +29,9 @@ class Algorithm(ABC, Generic[S]):
     snapshot_type: ClassVar[type[Snapshot] | None] = None
     several_objectives: ClassVar[bool] = False
     restart_strategy: ClassVar[str] = "plain"
+    opening_settings: ClassVar[tuple[str, ...]] = ("population",)
+    """Settings that shape only the first snapshot, so that `resume` refuses a change to them."""
+
     problem: Problem | None = None
 
     @abstractmethod
@@ -43,9 +48,11 @@ class Algorithm(ABC, Generic[S]):
 
     def describe(self, seed: int | None) -> Run:
         """The `run` record of a run from `seed`. `resume` refuses a snapshot that differs."""
-        if (problem := self.problem) is None:
-            return Run(self.name, seed)
-        return Run(self.name, seed, problem.maximize, problem.space.digest, problem.data)
+        given = {name: getattr(self, name) for name in self.opening_settings if hasattr(self, name)}
+        settings = tuple((name, described(value)) for name, value in given.items())
+        if (p := self.problem) is None:
+            return Run(self.name, seed, settings=settings)
+        return Run(self.name, seed, p.maximize, p.space.digest, p.data, p.traits + settings)
 
     def default_stages(self) -> "tuple[Steering, ...]":
         """Steering that the stream starts with, such as an automatic schedule."""
@@ -56,6 +63,16 @@ class Algorithm(ABC, Generic[S]):
         if not isinstance(saved, self.snapshot_type or Snapshot):
             raise ValueError(f"{self.name} cannot resume from a {type(saved).__name__}")
         return saved
+
+    def remeasured(self, saved: S, nudge: float) -> tuple[ArrayLike, ArrayLike] | None:
+        """For `resume`: the numbers saved for `best`, and the same found afresh, uncounted.
+
+        `nudge` is a relative move to give the point first. None means that nothing can be checked.
+        """
+        problem = self.problem
+        if problem is None or problem.objective is None or saved.best is None:
+            return None
+        return (saved.best_value, saved.violation), problem.measure(saved.best, nudge)
 
     def restarted(self, growth: float = 1.0, narrowing: float = 1.0) -> Self:
         """For `restarts`: settings with the population and the first step size scaled."""
@@ -89,7 +106,9 @@ class Functions(Algorithm[S]):
         if not isinstance(first, Snapshot):
             raise TypeError(f"a stream starts from a subclass of so.Snapshot, not {first!r}")
         run = first.run if self.problem is None else super().describe(first.run.seed)
-        run = run.changed(algorithm=first.run.algorithm, seed=run.seed if seed is None else seed)
+        run = run.changed(
+            algorithm=first.run.algorithm, seed=run.seed if seed is None else int(seed)
+        )
         return first if run == first.run else first.changed(run=run)
 
     def step(self, snapshot: S) -> S:
@@ -113,7 +132,7 @@ class Stream(Generic[S]):
         latest: The snapshot last yielded; None before the first.
         algorithm: The settings behind the stream.
         stages: The steering stages applied so far, innermost first.
-        saved: The snapshot that `resume` has put in place of the start.
+        saved: What `resume` has put in place of the start.
 
     >>> from itertools import islice
     >>> halve = lambda s: s.changed(iteration=s.iteration + 1, best=s.best / 2)
@@ -124,7 +143,7 @@ class Stream(Generic[S]):
     algorithm: Any
     seed: int | None
     stages: "tuple[Steering, ...]" = ()
-    saved: S | None = None
+    saved: "Callable[[Stream[S]], S] | None" = None
     latest: S | None = None
     _idle = 0
 
@@ -146,7 +165,7 @@ class Stream(Generic[S]):
         algorithm: Algorithm[S],
         seed: int | None,
         stages: "tuple[Steering, ...]" = (),
-        saved: S | None = None,
+        saved: "Callable[[Stream[S]], S] | None" = None,
     ) -> "Stream[S]":
         """A new stream from its parts."""
         stream = cls.__new__(cls)
@@ -159,14 +178,7 @@ class Stream(Generic[S]):
 
     def first(self) -> S:
         """The snapshot that the stream opens with."""
-        if self.saved is None:
-            return self._start()
-        # A fork must not stop by the record of a stage that it lacks, which would never change.
-        names = {stage.name for stage in self.stages}
-        memory = self.saved.memory.items()
-        kept = {k: v for k, v in memory if k in names or not isinstance(v, StageRecord)}
-        first: S = self.algorithm.resumed(self.saved.changed(memory=FrozenDict(kept)))
-        return first
+        return self._start() if self.saved is None else self.saved(self)
 
     def step(self, snapshot: S) -> S:
         """The snapshot after `snapshot`. Once a run has ended, only `iteration` advances."""

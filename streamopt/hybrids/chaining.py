@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import attrs
+from numpy.typing import ArrayLike
 
 from streamopt.core.snapshot import RUNNING, Run, Snapshot, Status
 from streamopt.core.stream import Algorithm, Stream, require_unstarted
@@ -16,7 +17,7 @@ from streamopt.hybrids.joining import (
     reseeded,
 )
 from streamopt.hybrids.nesting import NestedSnapshot, absorb, can_hand_over, end_of_run, overlaid
-from streamopt.pipeline.resuming import resume
+from streamopt.pipeline.resuming import reopened
 from streamopt.pipeline.rules import Predicate, Rule
 from streamopt.pipeline.stopping import DefaultRule
 from streamopt.support import checks
@@ -104,13 +105,21 @@ class Chain(Algorithm[ChainSnapshot]):
     def resumed(self, saved: Snapshot) -> ChainSnapshot:
         """A chain goes on with this one's phases, and a plain run becomes the first of them."""
         if not isinstance(saved, ChainSnapshot):
-            return self._opened(self._reopened(self.opening, saved))
+            return self._opened(reopened(self.opening, saved))
         if saved.phase > len(self.links):
             raise ValueError(f"cannot resume in phase {saved.phase}: add the missing so.then")
         stream = self._stream(saved.phase, saved.handed, saved.run.seed)
-        run = self._reopened(stream, saved.current)
+        run = reopened(stream, saved.current)
         status = self._status(saved.phase, run)
         return saved.changed(current=run, phases=len(self.links) + 1, status=status)
+
+    def remeasured(self, saved: ChainSnapshot, nudge: float) -> tuple[ArrayLike, ArrayLike] | None:
+        algorithm: Algorithm[Any] = self._stream(
+            saved.phase, saved.handed, saved.run.seed
+        ).algorithm
+        if self.problem is None or self.several_objectives:
+            return algorithm.remeasured(saved.current, nudge)
+        return super().remeasured(saved, nudge)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_made": (None, self.opening)}  # What `make` gave need not pickle.
@@ -143,9 +152,6 @@ class Chain(Algorithm[ChainSnapshot]):
         run = self._noted(0, run)
         whole = ChainSnapshot(run=run.run, current=run, phases=len(self.links) + 1)
         return overlaid(whole, run, status=self._status(0, run))
-
-    def _reopened(self, stream: Stream[Any], run: Snapshot) -> Snapshot:
-        return resume(run)(stream).first()  # type: ignore[no-any-return]
 
     def _noted(self, phase: int, run: Any) -> Any:
         is_wanted = phase < len(self.links) and self._noting[phase]

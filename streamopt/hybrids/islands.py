@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamopt.core.population import Population, PopulationMethod
 from streamopt.core.randomness import Seed, child_seed, drawing
@@ -23,7 +24,7 @@ from streamopt.hybrids.joining import joint_seed, new_streams, probe, require_on
 from streamopt.hybrids.nesting import absorb
 from streamopt.objectives.executors import as_executor
 from streamopt.objectives.problem import Problem
-from streamopt.pipeline.resuming import resume
+from streamopt.pipeline.resuming import reopened
 from streamopt.pipeline.rules import Rule
 from streamopt.pipeline.stopping import default_rule
 from streamopt.support import checks
@@ -139,7 +140,15 @@ class Islands(Algorithm[IslandsSnapshot]):
 
     def resumed(self, saved: IslandsSnapshot) -> IslandsSnapshot:
         pairs = zip(super().resumed(saved).islands, self.ring, strict=True)
-        return saved.changed(islands=tuple(resume(run)(stream).first() for run, stream in pairs))
+        return saved.changed(islands=tuple(reopened(stream, run) for run, stream in pairs))
+
+    def remeasured(
+        self, saved: IslandsSnapshot, nudge: float
+    ) -> tuple[ArrayLike, ArrayLike] | None:
+        if saved.pooled is None:
+            return super().remeasured(saved, nudge)
+        algorithm: Algorithm[Any] = self.ring[0].algorithm
+        return algorithm.remeasured(saved.pooled, nudge)
 
     def steered(self, before: IslandsSnapshot, after: IslandsSnapshot) -> IslandsSnapshot:
         for island, old, new in zip(self.ring, before.islands, after.islands, strict=True):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamopt.core.population import Population, PopulationSnapshot
-from streamopt.core.randomness import Seed, child_seed, resolve_seed
+from streamopt.core.randomness import DrawnSeed, Seed, child_seed, resolve_seed
 from streamopt.core.snapshot import S, Snapshot
 from streamopt.core.stream import Stream
 from streamopt.genetic import GeneticSnapshot
@@ -47,9 +47,10 @@ def new_stream(joiner: str, stream: Any) -> Stream[Any]:
 
 def joint_seed(seed: Seed, streams: Sequence[Stream[Any]]) -> int:
     """The seed of the whole: the one given, or else one that follows from those of its runs."""
-    return (
-        child_seed(0, *(each.seed or 0 for each in streams)) if seed is None else resolve_seed(seed)
-    )
+    if seed is not None:
+        return resolve_seed(seed)
+    joint = child_seed(0, *(each.seed or 0 for each in streams))
+    return DrawnSeed(joint) if any(isinstance(each.seed, DrawnSeed) for each in streams) else joint
 
 
 def reseeded(stream: Stream[S], seed: int | None, *labels: int | str) -> Stream[S]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import attrs
+from numpy.typing import ArrayLike
 
 from streamopt.core.randomness import Seed
 from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Snapshot
@@ -19,7 +20,7 @@ from streamopt.hybrids.joining import (
     reseeded,
 )
 from streamopt.hybrids.nesting import NestedSnapshot, absorb
-from streamopt.pipeline.resuming import resume
+from streamopt.pipeline.resuming import reopened
 from streamopt.pipeline.rules import Rule
 from streamopt.pipeline.stopping import DefaultRule
 from streamopt.support import checks
@@ -128,12 +129,18 @@ class Race(Algorithm[RaceSnapshot]):
         if len(saved.runs) != len(self.streams):
             raise ValueError(f"cannot resume a race of {len(saved.runs)} with {len(self.streams)}")
         pairs = zip(saved.runs, self.streams, strict=True)
-        return saved.changed(runs=tuple(resume(run)(stream).first() for run, stream in pairs))
+        return saved.changed(runs=tuple(reopened(stream, run) for run, stream in pairs))
+
+    def remeasured(self, saved: RaceSnapshot, nudge: float) -> tuple[ArrayLike, ArrayLike] | None:
+        algorithm: Algorithm[Any] = self.streams[saved.leader].algorithm
+        return algorithm.remeasured(saved.lead, nudge)
 
 
-def _joint_run(runs: list[Any], seed: int | None) -> Run:
+def _joint_run(runs: list[Any], seed: Any) -> Run:
     first: Run = runs[0]
-    return first.changed(algorithm=f"race({', '.join(run.algorithm for run in runs)})", seed=seed)
+    return first.changed(
+        algorithm=f"race({', '.join(run.algorithm for run in runs)})", seed=int(seed)
+    )
 
 
 def _spent(run: Snapshot) -> int:

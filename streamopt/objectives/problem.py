@@ -1,5 +1,6 @@
 """One problem definition, which serves every optimiser."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -8,10 +9,13 @@ import numpy as np
 
 from streamopt.objectives.calling import Function, Objective, as_objective
 from streamopt.objectives.constraints import Constraint, Constraints, as_constraints
+from streamopt.spaces.box import Box
+from streamopt.spaces.dimensions import Choice
 from streamopt.spaces.reading import SpaceLike, as_space
 from streamopt.spaces.space import Space
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats
+from streamopt.support.values import described
 
 
 def _optional_objective(function: Function | None) -> Objective | None:
@@ -47,6 +51,23 @@ class Problem:
     def sign(self) -> float:
         """The factor that turns values into costs, where lower is better."""
         return -1.0 if self.maximize else 1.0
+
+    @functools.cached_property
+    def traits(self) -> tuple[tuple[str, str], ...]:
+        """What the space's digest leaves out, and a run must still keep to."""
+        space, traits = self.space, {"number of constraints": str(len(self.constraints))}
+        if isinstance(space, Box) and space.names:
+            for name, each in zip(space.names, space.dimensions, strict=True):
+                if isinstance(each, Choice):
+                    traits[f"list of options for {name!r}"] = described(each.options)
+        return tuple(traits.items())
+
+    def measure(self, candidate: Any, nudge: float = 0.0) -> Floats:
+        """The values and then the violation of one candidate, after a relative move of `nudge`."""
+        genes = self.space.encode(candidate, "the saved best")[None]
+        if nudge and isinstance(self.space, Box):
+            genes = self.space.snapped(genes * (1 + nudge))
+        return np.append(self.values(genes, several=True), self.violations(genes))
 
     def values(self, genes: Array, several: bool = False) -> Floats:
         """The objective at each row of genes: shape (n,), or perhaps (n, m) if `several`."""

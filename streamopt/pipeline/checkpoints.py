@@ -1,23 +1,35 @@
 """The stage that keeps a run's latest snapshot on disk."""
 
 import atexit
+import contextlib
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from streamopt.core.snapshot import S, Snapshot
 from streamopt.core.stream import Stream
 from streamopt.pipeline.encoding import Encoder
-from streamopt.pipeline.files import FilePath, load, remove_partial_files, resolved, save
+from streamopt.pipeline.files import (
+    FilePath,
+    load,
+    remove_partial_files,
+    resolved,
+    save,
+    sole_writer,
+)
 from streamopt.pipeline.flow import Flow, observer
 from streamopt.support import checks
+from streamopt.support.values import same
 
-_LEAST_SECONDS = 5.0
+_LEAST_SECONDS = 5.0  # What a kill loses, at most, of a run with small snapshots.
 _SHARE_OF_TIME = 0.01
 
 
 class checkpoint:
     """Save the first snapshot, one now and then, and the last, however the run ends.
+
+    While it runs, a second job that checkpoints to the same path is refused.
 
     Args:
         path: The file. An existing one is replaced only if it holds the first snapshot seen,
@@ -45,34 +57,19 @@ class checkpoint:
 
     @observer
     def _checkpoint(self, flow: Flow[S]) -> Iterator[S]:
-        unsaved: S | None = None
+        self._require_savable_choices(flow.stream)
+        carried_on_from = flow.stream and flow.stream.latest
         clock, due = time.monotonic, None
-
-        def finish() -> None:
-            if unsaved is not None and (due is None or not self._is_overtaken(unsaved)):
-                save(unsaved, self.path, self.allow_pickle)
-
-        # A generator that is still referenced at exit is closed too late to write a file.
-        atexit.register(finish)
-        try:
-            self._require_savable_choices(flow.stream)
-            carried_on_from = getattr(flow.stream, "latest", None)
+        with sole_writer(self.path), _Writer(self.path, self.allow_pickle) as writer:
             for snapshot in flow.snapshots("checkpoint"):
                 if due is None:
                     self._claim_file(snapshot, carried_on_from)
-                unsaved = snapshot
+                writer.unsaved = snapshot
                 if due is None or clock() >= due or snapshot.stopped_by:
                     began = clock()
-                    save(snapshot, self.path, self.allow_pickle)
-                    unsaved, due = None, clock() + self._pause(clock() - began)
+                    writer.save()
+                    due = clock() + self._pause(clock() - began)
                 yield snapshot
-        finally:
-            atexit.unregister(finish)
-            try:
-                finish()
-            except KeyboardInterrupt:  # The last save outlasts one Ctrl-C.
-                finish()
-                raise
 
     def _pause(self, saving_took: float) -> float:
         if self.every_seconds is not None:
@@ -88,20 +85,12 @@ class checkpoint:
                 held = load(self.path, self.allow_pickle)
             except ValueError as error:
                 raise FileExistsError(f"{error}. To checkpoint, {advice}") from error
-            if held.changed(stopped_by=()) not in (first.changed(stopped_by=()), carried_on_from):
+            if not any(same(_place(held), _place(s)) for s in (first, carried_on_from or first)):
                 raise FileExistsError(
                     f"{self.path} holds iteration {held.iteration} of {held.run.algorithm}, "
                     f"which this run did not resume from: {advice}"
                 )
         remove_partial_files(self.path)
-
-    def _is_overtaken(self, snapshot: Snapshot) -> bool:
-        """A pipeline left unfinished may close long after another has taken its file further."""
-        try:
-            held = load(self.path, self.allow_pickle)
-        except (OSError, ValueError):
-            return False
-        return bool(held.run != snapshot.run or held.iteration > snapshot.iteration)
 
     def _require_savable_choices(self, stream: Stream[Any] | None) -> None:
         """Any option of a `Choice` may come to be in `best`, perhaps hours after the first save."""
@@ -110,3 +99,71 @@ class checkpoint:
             for name, dimension in zip(space.names, space.dimensions, strict=True):
                 options = getattr(dimension, "options", ())
                 Encoder(self.allow_pickle).encode(options, f"the choice {name!r}")
+
+
+def _place(snapshot: Snapshot) -> tuple[object, ...]:
+    """Which run, and where in it. Resuming may change other fields, such as a budget."""
+    return snapshot.run, snapshot.iteration, snapshot.evaluations, snapshot.best
+
+
+class _Writer:
+    """Saves `unsaved` when told to, and once more on leaving its block or at exit.
+
+    The lock lets one thread begin a second pipeline and abandon the first, as a notebook does.
+    The first must then never undo the second's progress.
+    """
+
+    def __init__(self, path: Path, allow_pickle: bool) -> None:
+        self.path, self.allow_pickle = path, allow_pickle
+        self.unsaved: Snapshot | None = None
+        self._has_saved = False
+        self._stamp: object = None
+
+    def __enter__(self) -> Self:
+        # A generator that is still referenced at exit is closed too late to write a file.
+        atexit.register(self._finish)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        atexit.unregister(self._finish)
+        try:
+            self._finish()
+        except KeyboardInterrupt:  # The last save outlasts one Ctrl-C.
+            self._finish()
+            raise
+
+    def save(self) -> None:
+        if self._is_overtaken():
+            raise FileExistsError(f"another pipeline has taken over {self.path}")
+        try:
+            self._write()
+        except PermissionError:
+            # On Windows a reader may hold the file for long. The next save will try again.
+            if not self._has_saved:
+                raise
+
+    def _finish(self) -> None:
+        if not self._is_overtaken():
+            self._write()
+
+    def _write(self) -> None:
+        if self.unsaved is not None:
+            save(self.unsaved, self.path, self.allow_pickle)
+            self.unsaved, self._has_saved, self._stamp = None, True, _stamp(self.path)
+
+    def _is_overtaken(self) -> bool:
+        if self.unsaved is None or not self._has_saved or _stamp(self.path) == self._stamp:
+            return False
+        try:
+            held = load(self.path, self.allow_pickle)
+        except (OSError, ValueError):
+            return False
+        return bool(held.run != self.unsaved.run or held.iteration > self.unsaved.iteration)
+
+
+def _stamp(path: Path) -> object:
+    """Changes whenever the file is replaced."""
+    with contextlib.suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_ctime_ns, status.st_size
+    return None

@@ -1,15 +1,20 @@
 """Checkpoint files: an uncompressed ZIP of one JSON document and its `.npy` arrays."""
 
+import contextlib
 import glob
 import io
 import json
 import math
 import os
 import shutil
+import time
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import numpy as np
+from numpy.lib import format as npy
 
 from streamopt.core.snapshot import Snapshot
 from streamopt.pipeline.encoding import Decoder, Encoder, Refused
@@ -22,6 +27,12 @@ VERSION = 2
 """Records read every earlier version through their `migrated`."""
 
 _DOCUMENT = "snapshot.json"
+
+_PAUSES = (0.01, 0.1, 0.4, 1.0)
+"""Seconds between tries: Windows refuses to replace a file while a reader has it open."""
+
+_LONGEST_HEADER = 2**22
+"""Characters in the description of an array's fields. Parsing many more is not safe."""
 
 
 def save(snapshot: Snapshot, path: FilePath, allow_pickle: bool = False) -> None:
@@ -44,7 +55,7 @@ def save(snapshot: Snapshot, path: FilePath, allow_pickle: bool = False) -> None
             write(snapshot, file, allow_pickle)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, target)
+        _replace(partial, target)
     except ValueError as error:
         # Interrupted at the wrong moment, zipfile raises an error of its own in place of Ctrl-C.
         if isinstance(error.__context__, KeyboardInterrupt):
@@ -52,12 +63,21 @@ def save(snapshot: Snapshot, path: FilePath, allow_pickle: bool = False) -> None
         raise
     finally:
         partial.unlink(missing_ok=True)
-    if os.name == "posix":  # The new name lasts only once its folder is synced.
+    # The new name lasts only once its folder is synced, which some systems cannot do.
+    with contextlib.suppress(OSError):
         folder = os.open(target.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _replace(partial: Path, target: Path) -> None:
+    for pause in _PAUSES:
+        with contextlib.suppress(PermissionError):
+            return os.replace(partial, target)
+        time.sleep(pause)
+    return os.replace(partial, target)
 
 
 def load(path: FilePath, allow_pickle: bool = False) -> Any:
@@ -89,6 +109,28 @@ def resolved(path: FilePath) -> Path:
     return Path(path).expanduser().resolve()
 
 
+@contextlib.contextmanager
+def sole_writer(target: Path) -> Iterator[None]:
+    """Keep other processes and threads from checkpointing to `target`. A kill frees the lock."""
+    import filelock
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(target.with_name(f".{target.name}.lock"), is_singleton=True)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise FileExistsError(
+            f"another job is checkpointing to {target}: stop it, or choose another path"
+        ) from None
+    try:
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            with contextlib.suppress(OSError):  # Windows removes it on release.
+                os.unlink(lock.lock_file)
+        lock.release()
+
+
 def remove_partial_files(target: Path) -> None:
     """Delete what a process that was killed in mid-write left beside `target`."""
     for partial in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.partial"):
@@ -104,7 +146,7 @@ def write(snapshot: Snapshot, file: IO[bytes], allow_pickle: bool) -> None:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(document, allow_nan=False))
         for index, array in enumerate(encoder.arrays):
             with archive.open(zipfile.ZipInfo(f"{index}.npy"), "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+                _write_array(member, array)
 
 
 def read(file: IO[bytes], allow_pickle: bool) -> Snapshot:
@@ -131,12 +173,22 @@ def read(file: IO[bytes], allow_pickle: bool) -> Snapshot:
     return snapshot
 
 
+def _write_array(file: IO[bytes], array: Array) -> None:
+    if array.dtype.names and 4 * len(str(array.dtype.descr)) > _LONGEST_HEADER:
+        raise ValueError(f"an array with {len(array.dtype.names)} fields has too many to save")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Stored array in format")  # About NumPy before 1.17.
+        np.save(file, array, allow_pickle=False)
+
+
 def _array(content: bytes) -> Array:
     """The array in an `.npy` file, whose header is checked before anything is allocated."""
     file = io.BytesIO(content)
-    np.lib.format.read_magic(file)
-    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    # Version 3 differs from 2 only in the encoding of field names, which have no bearing on size.
+    is_short = npy.read_magic(file) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file, max_header_size=_LONGEST_HEADER)
     if math.prod(shape) * max(dtype.itemsize, 1) > len(content):
         raise ValueError(f"an array claims the size {shape}, but has {len(content)} bytes")
     file.seek(0)
-    return np.lib.format.read_array(file, allow_pickle=False)
+    return npy.read_array(file, allow_pickle=False, max_header_size=_LONGEST_HEADER)

@@ -1,31 +1,54 @@
-"""Carry a run on from one of its snapshots."""
+"""Carry a run on from one of its snapshots, if its problem and its settings are still the same."""
 
 import os
 from typing import Any
 
+import attrs
+import numpy as np
+
+from streamopt.core.randomness import DrawnSeed
 from streamopt.core.snapshot import S, Snapshot
-from streamopt.core.stream import Stream, require_stream
+from streamopt.core.stream import Algorithm, StageRecord, Stream, require_stream
 from streamopt.pipeline.files import FilePath, load
+from streamopt.support import checks
+from streamopt.support.values import FrozenDict, brief
+
+_AGREEMENT = 1e-6
+"""Values this close, relatively, are the same to single precision."""
+
+_NUDGE = 2.0**-50
+"""The second look is a few bits away, so that it shows rounding error as well as noise."""
+
+_NOISE_MARGIN = 1e6
+"""Two noisy values are this much closer than their deviation once in a million times."""
 
 
 class resume:
     """Open the stream with a saved snapshot in place of its own start, at any steering position.
 
-    With the same stages the rest of the run is bit-identical, and with others it forks.
-    The saved seed wins. Another algorithm, space, data set or direction is refused.
+    With the same stages the rest of the run is bit-identical, and with others it forks. Another
+    problem is refused, and so is a change to a setting that could only shape the first snapshot.
 
     Args:
-        saved: A snapshot, or the path of a checkpoint.
+        saved: A snapshot, whose seed wins; or the path of a checkpoint, whose seed must be the
+            stream's if that was given one.
         missing_ok: Start afresh if there is no such file.
         allow_pickle: As for `load`.
+        verify: Evaluate the saved best again, uncounted, and refuse if it has another value now.
+            If so, a second evaluation first rules out noise.
     """
 
     def __init__(
-        self, saved: Snapshot | FilePath, missing_ok: bool = False, allow_pickle: bool = False
+        self,
+        saved: Snapshot | FilePath,
+        missing_ok: bool = False,
+        allow_pickle: bool = False,
+        verify: bool = True,
     ) -> None:
         if not isinstance(saved, Snapshot | str | os.PathLike):
             raise TypeError(f"resume needs a snapshot or a path, not {saved!r}")
         self.saved, self.missing_ok, self.allow_pickle = saved, missing_ok, allow_pickle
+        self.verify = checks.flag("verify", verify)
 
     def __call__(self, stream: Stream[S], /) -> Stream[S]:
         require_stream("resume", stream)
@@ -37,22 +60,60 @@ class resume:
                 if self.missing_ok:
                     return stream
                 raise
-        _require_same_run(stream, saved)
-        return Stream.of(stream.algorithm, stream.seed, stream.stages, saved.changed(stopped_by=()))
+        if (expected := stream.describe()) is not None:
+            expected.require_like(saved.run, "resume")
+        if saved is not self.saved:
+            _require_seed(stream.seed, saved.run.seed)
+        opening = _Opening(saved.changed(stopped_by=()), self.verify)
+        return Stream.of(stream.algorithm, stream.seed, stream.stages, opening)
 
 
-def _require_same_run(stream: Stream[Any], saved: Snapshot) -> None:
-    expected = stream.describe()
-    if expected is None:
+def reopened(stream: Stream[S], run: S) -> S:
+    """An inner run's snapshot, as its own stream would resume it. The whole verifies the best."""
+    return resume(run, verify=False)(stream).first()
+
+
+@attrs.frozen
+class _Opening:
+    """Waits for the first `next`, when all the stages are known and evaluating is allowed."""
+
+    saved: Snapshot
+    verify: bool
+
+    def __call__(self, stream: Stream[Any]) -> Any:
+        # A fork must not stop by the record of a stage that it lacks, which would never change.
+        names, memory = {stage.name for stage in stream.stages}, self.saved.memory.items()
+        kept = {k: v for k, v in memory if k in names or not isinstance(v, StageRecord)}
+        first = stream.algorithm.resumed(self.saved.changed(memory=FrozenDict(kept)))
+        if self.verify:
+            _verify(stream.algorithm, first)
+        return first
+
+
+def _require_seed(given: int | None, saved: int | None) -> None:
+    if given is not None and saved not in (None, given) and not isinstance(given, DrawnSeed):
+        raise ValueError(
+            f"cannot resume with another seed: the file has {saved}, the stream {given}. "
+            "Leave the seed out to carry on, or choose another path to start afresh"
+        )
+
+
+def _verify(algorithm: Algorithm[Any], saved: Snapshot) -> None:
+    if (measured := algorithm.remeasured(saved, 0.0)) is None:
         return
-    for field, label in [
-        ("algorithm", "algorithm"),
-        ("space", "space"),
-        ("data", "data set"),
-        ("maximize", "direction (maximize)"),
-    ]:
-        was, now = getattr(saved.run, field), getattr(expected, field)
-        if was != now:
-            raise ValueError(
-                f"cannot resume with another {label}: the snapshot has {was!r}, the stream {now!r}"
-            )
+    was, now = (np.atleast_1d(each) for each in measured)
+    differs: Any = was.shape != now.shape
+    with np.errstate(invalid="ignore", over="ignore"):
+        if not differs:
+            # A value that had failed proves nothing.
+            differs = np.isfinite(was) & ~np.isclose(now, was, rtol=_AGREEMENT, atol=0)
+            if differs.any() and (second := algorithm.remeasured(saved, _NUDGE)):
+                again = np.atleast_1d(second[1])
+                is_noise = abs(now - was) <= _NOISE_MARGIN * abs(again - now)
+                differs &= ~(is_noise | (np.isfinite(now) != np.isfinite(again)))
+    if np.any(differs):
+        raise ValueError(
+            f"cannot resume with another objective or constraints: at the saved best they gave "
+            f"{brief(was)}, and now give {brief(now)}. Start afresh, with x0= if you like. If "
+            "that is only noise, pass verify=False"
+        )

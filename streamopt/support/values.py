@@ -2,14 +2,16 @@
 
 import html
 import math
+import re
 import reprlib
+from collections.abc import Mapping
 from enum import Enum
 from typing import Any, NoReturn
 
 import attrs
 import numpy as np
 
-from streamopt.support.arrays import read_only
+from streamopt.support.arrays import digest, read_only
 
 
 class FrozenDict(dict[str, Any]):
@@ -113,3 +115,17 @@ def as_html(title: str, fields: dict[str, Any]) -> str:
         for name, value in fields.items()
     )
     return f"<table><caption>{html.escape(title)}</caption>{rows}</table>"
+
+
+def described(value: Any) -> str:
+    """A short text that differs where values do, and unlike `repr` is the same in every process."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        text = str(sorted(f"{described(k)}: {described(v)}" for k, v in value.items()))
+    elif isinstance(value, list | tuple | set | frozenset):
+        parts = map(described, value)
+        text = f"[{', '.join(parts if isinstance(value, list | tuple) else sorted(parts))}]"
+    else:
+        text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)).removesuffix(".0")
+    return text if len(text) <= 40 else digest(text)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import attrs
 
-from streamopt.core.snapshot import CONVERGED, RUNNING, S, Snapshot, Status
+from streamopt.core.snapshot import COMPLETE, RUNNING, S, Snapshot, Status
 from streamopt.support.ranking import outranks
 
 INVALID_LIMIT = 500
@@ -48,7 +48,7 @@ def record_best(
 ) -> S:
     """End a step: advance the iteration and the counts, and keep the better of two bests.
 
-    A run fails here if it has long found no valid value, or converges with no feasible one.
+    A run fails here if it has long found no valid value, or ends with no feasible one.
 
     Args:
         snapshot: The snapshot that the step began with.
@@ -85,6 +85,6 @@ def record_best(
 def _verdict(status: Status, cost: float, evaluations: int) -> Status:
     """The status of a run whose best is invalid or infeasible."""
     if cost < math.inf:
-        return Status.INFEASIBLE if status == CONVERGED else status
-    gives_up = status == CONVERGED or (status == RUNNING and evaluations >= INVALID_LIMIT)
+        return Status.INFEASIBLE if status in COMPLETE else status
+    gives_up = status in COMPLETE or (status == RUNNING and evaluations >= INVALID_LIMIT)
     return Status.NO_VALID_VALUE if gives_up else status

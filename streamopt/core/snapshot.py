@@ -12,10 +12,14 @@ from streamopt.support.values import FrozenDict, brief
 
 
 class Status(StrEnum):
-    """A snapshot's `status`. Members equal their strings. All but the first two are failures."""
+    """A snapshot's `status`. Members equal their strings.
+
+    "exhausted" means that a budget is spent or a source has ended. All after it are failures.
+    """
 
     RUNNING = "running"
     CONVERGED = "converged"
+    EXHAUSTED = "exhausted"
     NO_VALID_VALUE = "no valid value"
     INFEASIBLE = "no feasible point"
     DIVERGED = "diverged"
@@ -32,6 +36,9 @@ class Status(StrEnum):
 # Looking a member up on its enum is slow enough to show in a stage's cost.
 RUNNING = Status.RUNNING
 CONVERGED = Status.CONVERGED
+
+COMPLETE = (CONVERGED, Status.EXHAUSTED)
+"""The ways for a run to end that are no failure."""
 
 
 @attrs.frozen(slots=False)
@@ -71,12 +78,9 @@ class Run(Record):
                 )
 
     def _traits(self) -> dict[str, object]:
-        problem = {
-            "space": self.space,
-            "data set": self.data,
-            "direction (maximize)": self.maximize,
-        }
-        return {"algorithm": self.algorithm, **problem, **dict(self.settings)}
+        names = ("algorithm", "space", "data set", "direction (maximize)")
+        own = zip(names, (self.algorithm, self.space, self.data, self.maximize), strict=True)
+        return dict([*own, *self.settings])
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -128,7 +132,7 @@ class Snapshot(Record):
 
     def failure(self, at_default_limit: bool) -> str | None:
         """Why `solve` must not return this as a result, or None if it may."""
-        if self.status not in (RUNNING, CONVERGED):
+        if self.status not in (RUNNING, *COMPLETE):
             return f"{self.status}, after {self.evaluations} evaluations"
         if self.violation > 0:
             return f"{Status.INFEASIBLE}: the least violation is {brief(self.violation)}"

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import EllipsisType
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Generic, Self, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -17,6 +17,9 @@ from streamopt.support.values import described
 
 IDLE_LIMIT = 2**20
 """Snapshots that a finished run yields, in a second or so, before it takes its reader as stuck."""
+
+
+Measures: TypeAlias = tuple[ArrayLike, ArrayLike] | None
 
 
 class Algorithm(ABC, Generic[S]):
@@ -64,13 +67,18 @@ class Algorithm(ABC, Generic[S]):
             raise ValueError(f"{self.name} cannot resume from a {type(saved).__name__}")
         return saved
 
-    def remeasured(self, saved: S, nudge: float) -> tuple[ArrayLike, ArrayLike] | None:
+    def remeasured(self, saved: S, nudge: float) -> Measures:
         """For `resume`: the numbers saved for `best`, and the same found afresh, uncounted.
 
         `nudge` is a relative move to give the point first. None means that nothing can be checked.
         """
         problem = self.problem
-        if problem is None or problem.objective is None or saved.best is None:
+        if (
+            problem is None
+            or problem.objective is None
+            or saved.best is None
+            or self.several_objectives
+        ):
             return None
         return (saved.best_value, saved.violation), problem.measure(saved.best, nudge)
 
@@ -105,10 +113,9 @@ class Functions(Algorithm[S]):
             first = first() if seed is None else first(seed)
         if not isinstance(first, Snapshot):
             raise TypeError(f"a stream starts from a subclass of so.Snapshot, not {first!r}")
-        run = first.run if self.problem is None else super().describe(first.run.seed)
-        run = run.changed(
-            algorithm=first.run.algorithm, seed=run.seed if seed is None else int(seed)
-        )
+        seed = first.run.seed if seed is None else int(seed)
+        run = first.run if self.problem is None else self.describe(seed)
+        run = run.changed(algorithm=first.run.algorithm, seed=seed)
         return first if run == first.run else first.changed(run=run)
 
     def step(self, snapshot: S) -> S:

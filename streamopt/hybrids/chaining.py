@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import attrs
-from numpy.typing import ArrayLike
 
 from streamopt.core.snapshot import RUNNING, Run, Snapshot, Status
-from streamopt.core.stream import Algorithm, Stream, require_unstarted
+from streamopt.core.stream import Algorithm, Measures, Stream, require_unstarted
 from streamopt.hybrids.joining import (
     new_stream,
     probe,
@@ -113,10 +112,9 @@ class Chain(Algorithm[ChainSnapshot]):
         status = self._status(saved.phase, run)
         return saved.changed(current=run, phases=len(self.links) + 1, status=status)
 
-    def remeasured(self, saved: ChainSnapshot, nudge: float) -> tuple[ArrayLike, ArrayLike] | None:
-        algorithm: Algorithm[Any] = self._stream(
-            saved.phase, saved.handed, saved.run.seed
-        ).algorithm
+    def remeasured(self, saved: ChainSnapshot, nudge: float) -> Measures:
+        stream = self._stream(saved.phase, saved.handed, saved.run.seed)
+        algorithm: Algorithm[Any] = stream.algorithm
         if self.problem is None or self.several_objectives:
             return algorithm.remeasured(saved.current, nudge)
         return super().remeasured(saved, nudge)

@@ -12,13 +12,12 @@ from typing import Any, ClassVar
 
 import attrs
 import numpy as np
-from numpy.typing import ArrayLike
 
 from streamopt.core.population import Population, PopulationMethod
 from streamopt.core.randomness import Seed, child_seed, drawing
 from streamopt.core.search import SearchSnapshot, record_best
 from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Status
-from streamopt.core.stream import Algorithm, Stream
+from streamopt.core.stream import Algorithm, Measures, Stream
 from streamopt.genetic import ParetoSnapshot
 from streamopt.hybrids.joining import joint_seed, new_streams, probe, require_one_problem
 from streamopt.hybrids.nesting import absorb
@@ -142,9 +141,7 @@ class Islands(Algorithm[IslandsSnapshot]):
         pairs = zip(super().resumed(saved).islands, self.ring, strict=True)
         return saved.changed(islands=tuple(reopened(stream, run) for run, stream in pairs))
 
-    def remeasured(
-        self, saved: IslandsSnapshot, nudge: float
-    ) -> tuple[ArrayLike, ArrayLike] | None:
+    def remeasured(self, saved: IslandsSnapshot, nudge: float) -> Measures:
         if saved.pooled is None:
             return super().remeasured(saved, nudge)
         algorithm: Algorithm[Any] = self.ring[0].algorithm

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import attrs
 
 from streamopt.core.search import SearchSnapshot, record_best
-from streamopt.core.snapshot import CONVERGED, S, Snapshot, Status
+from streamopt.core.snapshot import COMPLETE, S, Snapshot, Status
 from streamopt.core.stream import Stream
 from streamopt.pipeline.rules import Predicate, Rule
 from streamopt.pipeline.stopping import DefaultRule
@@ -84,4 +84,4 @@ def end_of_run(stage: str, when: Predicate | None) -> Rule:
 
 def can_hand_over(run: Snapshot) -> bool:
     """Whether a run has ended in a way that another method may build on."""
-    return run.status in (CONVERGED, Status.INFEASIBLE)
+    return run.status in (*COMPLETE, Status.INFEASIBLE)

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import attrs
-from numpy.typing import ArrayLike
 
 from streamopt.core.randomness import Seed
 from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Snapshot
-from streamopt.core.stream import Algorithm, Stream
+from streamopt.core.stream import Algorithm, Measures, Stream
 from streamopt.hybrids.joining import (
     joint_seed,
     new_streams,
@@ -131,16 +130,15 @@ class Race(Algorithm[RaceSnapshot]):
         pairs = zip(saved.runs, self.streams, strict=True)
         return saved.changed(runs=tuple(reopened(stream, run) for run, stream in pairs))
 
-    def remeasured(self, saved: RaceSnapshot, nudge: float) -> tuple[ArrayLike, ArrayLike] | None:
+    def remeasured(self, saved: RaceSnapshot, nudge: float) -> Measures:
         algorithm: Algorithm[Any] = self.streams[saved.leader].algorithm
         return algorithm.remeasured(saved.lead, nudge)
 
 
-def _joint_run(runs: list[Any], seed: Any) -> Run:
+def _joint_run(runs: list[Any], seed: int | None) -> Run:
     first: Run = runs[0]
-    return first.changed(
-        algorithm=f"race({', '.join(run.algorithm for run in runs)})", seed=int(seed)
-    )
+    names = ", ".join(run.algorithm for run in runs)
+    return attrs.evolve(first, algorithm=f"race({names})", seed=seed)
 
 
 def _spent(run: Snapshot) -> int:

@@ -58,7 +58,7 @@ class checkpoint:
     @observer
     def _checkpoint(self, flow: Flow[S]) -> Iterator[S]:
         self._require_savable_choices(flow.stream)
-        carried_on_from = flow.stream and flow.stream.latest
+        carried_on_from = flow.stream.latest if flow.stream else None
         clock, due = time.monotonic, None
         with sole_writer(self.path), _Writer(self.path, self.allow_pickle) as writer:
             for snapshot in flow.snapshots("checkpoint"):

@@ -1,7 +1,6 @@
 import io
 import itertools
 import logging
-import tracemalloc
 
 import pandas as pd
 import polars as pl
@@ -54,17 +53,25 @@ def test_upstream_is_closed_before_the_final_snapshot_is_handed_over():
     assert events == [0, "closed", 1]
 
 
-def test_memory_does_not_grow_with_the_steps():
-    def peak(steps):
-        stream = so.Stream(lambda s: s.changed(iteration=s.iteration + 1), so.Snapshot())
+PEAKS = """
+import tracemalloc, streamopt as so
+def counting(_=None):
+    return so.Stream(lambda s: s.changed(iteration=s.iteration + 1), so.Snapshot())
+for build in counting, lambda: so.race(counting(), so.then(counting, so.stalled(9))(counting())):
+    for steps in (10, 30_000):
         tracemalloc.start()
-        so.pipe(stream, so.until(so.max_iterations(steps)), so.every(7), so.last)
-        size = tracemalloc.get_traced_memory()[1]
+        so.pipe(build(), so.until(so.max_iterations(steps)), so.every(7), so.last)
+        peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return size
+    print(peak)
+"""
 
-    # One pointer for each step would be 240 kB. The margin is for other threads.
-    assert min(peak(30_000) for _ in range(3)) < 100_000
+
+def test_memory_does_not_grow_with_the_steps():
+    # In a process of its own, since tracemalloc counts every thread's allocations.
+    peaks = [int(each) for each in python(PEAKS).stdout.split()]
+    assert len(peaks) == 2
+    assert max(peaks) < 60_000  # One pointer for each step would be 240 kB.
 
 
 def test_log_writes_through_logging_and_passes_everything(caplog):

@@ -70,7 +70,12 @@ def optimiser(
         method = (pose or _posed)(kind, objective, space, maximize, constraints, **options)
         return method.stream(resolve_seed(seed))
 
-    fields = inspect.signature(kind).parameters
+    # A converter's signature would hide the type that the class declares.
+    declared = {each.alias: each.type for each in getattr(kind, "__attrs_attrs__", ()) if each.type}
+    fields = {
+        name: p.replace(annotation=declared.get(name, p.annotation)) if p.annotation is Any else p
+        for name, p in inspect.signature(kind).parameters.items()
+    }
     own = {name: p.replace(kind=p.KEYWORD_ONLY) for name, p in fields.items() if name != "problem"}
     objective, space, *shared, _ = inspect.signature(construct).parameters.values()
     parameters = [objective, space, *own.values(), *(p for p in shared if p.name not in own)]

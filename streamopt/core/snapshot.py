@@ -61,7 +61,7 @@ class Run(Record):
     maximize: bool = False
     space: str = attrs.field(default="", repr=False)
     data: str = attrs.field(default="", repr=False)
-    settings: tuple[tuple[str, str], ...] = attrs.field(default=(), repr=False)
+    settings: tuple[tuple[str, str | None], ...] = attrs.field(default=(), repr=False)
 
     @property
     def sign(self) -> float:
@@ -69,10 +69,10 @@ class Run(Record):
         return -1.0 if self.maximize else 1.0
 
     def require_like(self, saved: "Run", verb: str) -> None:
-        """Refuse a snapshot of another run, seeds aside. A setting that it lacks is let by."""
+        """Refuse a snapshot of another run, seeds aside. A setting not given now is let by."""
         was = saved._traits()
         for trait, now in self._traits().items():
-            if was.get(trait, now) != now:
+            if now is not None and was.get(trait, now) != now:
                 raise ValueError(
                     f"cannot {verb} with another {trait}: it was {was[trait]}, and is now {now}"
                 )

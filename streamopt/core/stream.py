@@ -51,8 +51,8 @@ class Algorithm(ABC, Generic[S]):
 
     def describe(self, seed: int | None) -> Run:
         """The `run` record of a run from `seed`. `resume` refuses a snapshot that differs."""
-        given = {name: getattr(self, name) for name in self.opening_settings if hasattr(self, name)}
-        settings = tuple((name, described(value)) for name, value in given.items())
+        given = {name: getattr(self, name, None) for name in self.opening_settings}
+        settings = tuple((k, None if v is None else described(v)) for k, v in given.items())
         if (p := self.problem) is None:
             return Run(self.name, seed, settings=settings)
         return Run(self.name, seed, p.maximize, p.space.digest, p.data, p.traits + settings)
@@ -73,12 +73,7 @@ class Algorithm(ABC, Generic[S]):
         `nudge` is a relative move to give the point first. None means that nothing can be checked.
         """
         problem = self.problem
-        if (
-            problem is None
-            or problem.objective is None
-            or saved.best is None
-            or self.several_objectives
-        ):
+        if not (problem and problem.objective) or self.several_objectives or saved.best is None:
             return None
         return (saved.best_value, saved.violation), problem.measure(saved.best, nudge)
 

@@ -126,6 +126,8 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
             generation. Too few are filled up at random. Of too many, the best are kept.
     """
 
+    opening_settings: ClassVar[tuple[str, ...]] = ("crossover_rate", "mutation_rate", "gene_rate")
+
     population: int = checks.field(checks.whole, 100, least=2)
     selection: str | Operator | None = None
     crossover: str | Operator | None = None

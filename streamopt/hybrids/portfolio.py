@@ -15,7 +15,7 @@ import numpy as np
 from streamopt.core.constructor import optimiser, posed_from_x0
 from streamopt.core.population import Population, PopulationMethod
 from streamopt.core.randomness import child_seed
-from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Snapshot
+from streamopt.core.snapshot import CONVERGED, RUNNING, Run
 from streamopt.hybrids.members import Exhaustive, Local, Polish, team_for
 from streamopt.hybrids.nesting import absorb
 from streamopt.hybrids.survey import findings, survey
@@ -205,9 +205,6 @@ def _distinct_candidates(space: Space, x0: Any) -> tuple[Any, ...]:
     genes = space.genes_of(x0)
     if not len(genes):
         raise ValueError("x0 holds no candidate: give at least one, or leave it out")
-    if isinstance(x0, Snapshot) and np.ndim(getattr(getattr(x0, "lead", x0), "values", 0)) < 2:
-        # With one objective there is a best, which the population may have lost.
-        genes = np.vstack([space.encode(x0.best), genes])
     firsts = np.unique(genes, axis=0, return_index=True)[1]
     return tuple(map(space.solution, genes[np.sort(firsts)]))
 

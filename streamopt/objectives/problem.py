@@ -136,7 +136,7 @@ def box_problem(
 ) -> Problem:
     """As `as_problem`, but `x0` with no space stands for an unbounded box."""
     if space is None and x0 is not None and not isinstance(objective, Problem):
-        unbounded = (-np.inf, np.inf)
+        x0, unbounded = getattr(x0, "best", x0), (-np.inf, np.inf)
         named = isinstance(x0, Mapping)
         space = (
             dict.fromkeys(x0, unbounded)

@@ -97,11 +97,15 @@ class Space(ABC):
 
 
 def _members_of(snapshot: Any, space: Space) -> Array:
-    """The genes of a snapshot's population from the best down, or else of its `best`."""
-    snapshot = getattr(snapshot, "lead", snapshot)
-    if not hasattr(snapshot, "population"):
+    """The genes of a snapshot's `best`, and of any population from the best down."""
+    run = snapshot
+    while hasattr(run, "lead"):
+        run = run.lead
+    if not hasattr(run, "population"):
         return space.encode(snapshot.best)[None]
-    if snapshot.values.ndim > 1:
-        return np.asarray(snapshot.population)
-    order = ranked(snapshot.values.copy(), snapshot.violations.copy(), snapshot.run.sign)
-    return np.asarray(snapshot.population[order])
+    if run.values.ndim > 1:
+        return np.asarray(run.population)
+    order = ranked(run.values.copy(), run.violations.copy(), run.run.sign)
+    genes: Array = run.population[order]
+    has_best = same(space.solution(genes[0]), snapshot.best)
+    return genes if has_best else np.vstack([space.encode(snapshot.best), genes])

@@ -29,7 +29,7 @@ def new_source(seed: int, iteration: int, lane: int) -> Array:
     """The source of draws for (seed, iteration, lane)."""
     source = np.empty(1, np.uint64)
     word = _mixed(np.uint64(seed) + _GAMMA)
-    word = _mixed(word + np.uint64(iteration) * _GAMMA)
+    word = _mixed(word + np.uint64(np.int64(iteration)) * _GAMMA)
     source[0] = _mixed(word + np.uint64(lane) * _GAMMA)
     return source
 

@@ -13,7 +13,16 @@ from typing import Any
 from hypothesis import stateful, strategies as st
 
 from streamopt.core.stream import Stream
-from streamopt.pipeline import checkpoint, last, max_iterations, pipe, resume, save, steer, until
+from streamopt.pipeline import (
+    checkpoint,
+    last,
+    max_iterations,
+    pipe,
+    resume,
+    save,
+    steer,
+    until,
+)
 from streamopt.testing.properties import require_equal, settings
 from streamopt.testing.strategies import seeds
 from streamopt.testing.subjects import Factory, Subject, Trial, as_subject

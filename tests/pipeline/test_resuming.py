@@ -110,7 +110,7 @@ def test_tell_refuses_a_snapshot_of_another_problem(other):
         so.CMAES(other, population=4).tell(snapshot, [1, 2, 3, 4])
 
 
-@pytest.mark.parametrize("optimiser", [so.cma_es, so.genetic_algorithm, particle_swarm, chain])
+@pytest.mark.parametrize("optimiser", [so.cma_es, so.differential_evolution, particle_swarm, chain])
 def test_another_population_or_seed_is_refused(script, optimiser):
     script(optimiser(sphere, BOX, population=10, seed=1))
     with pytest.raises(ValueError, match="another population: it was 10, and is now 20"):

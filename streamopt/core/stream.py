@@ -209,6 +209,8 @@ class Stream(Generic[S]):
         latest = self.latest
         try:
             if latest is None:
+                if self.algorithm.problem is not None:
+                    self.algorithm.problem.begin_run()
                 self.latest = self.first()
             elif latest.status is RUNNING or latest.status == RUNNING:
                 self.latest = self._step(latest)

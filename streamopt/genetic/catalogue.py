@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -83,9 +82,7 @@ def built_in(kind: str, fits: Collection[str], **checkers: Any) -> Callable[[Ope
 
         @functools.wraps(in_place)
         def operator(*args: Any, **options: Any) -> Any:
-            return _PURE[kind](
-                entry, **inspect.signature(in_place).bind(*args, **options).arguments
-            )
+            return _PURE[kind](entry, **checks.signature(in_place).bind(*args, **options).arguments)
 
         # `help` and the reference should show what the public form returns.
         in_place.__annotations__["return"] = _RETURNS[kind]
@@ -110,7 +107,7 @@ def resolved(kind: str, given: str | Operator | None, space: Space) -> Operator:
     # A function written in C may have no signature, which is a ValueError.
     with contextlib.suppress(ValueError):
         try:
-            inspect.signature(given, follow_wrapped=False).bind(*_ARGUMENTS[kind])
+            checks.signature(given, follow_wrapped=False).bind(*_ARGUMENTS[kind])
         except TypeError as error:
             raise TypeError(f"the {kind} {name} must take {_ARGUMENTS[kind]}: {error}") from None
     return partial(_OWN[kind], given, f"the {kind} {name}")

@@ -21,7 +21,7 @@ from streamopt.core.stream import Algorithm, Measures, Stream
 from streamopt.genetic import ParetoSnapshot
 from streamopt.hybrids.joining import joint_seed, new_streams, probe, require_one_problem
 from streamopt.hybrids.nesting import absorb
-from streamopt.objectives.executors import as_executor
+from streamopt.objectives.executors import ExecutorLike, as_executor, map_on
 from streamopt.objectives.problem import Problem
 from streamopt.pipeline.resuming import reopened
 from streamopt.pipeline.rules import Rule
@@ -154,7 +154,7 @@ class Islands(Algorithm[IslandsSnapshot]):
         return after
 
     def _on_each(self, work: Callable[[Stream[Any], Any], Any], given: Sequence[Any]) -> list[Any]:
-        return list((map if self.executor is None else self.executor.map)(work, self.ring, given))
+        return map_on(self.executor, work, self.ring, given)
 
     def _emigrants(self, index: int, source: Any) -> Population:
         members: Population = self.ring[index].algorithm.members(source)
@@ -201,7 +201,7 @@ def islands(
     *streams: Stream[Any] | Iterable[Stream[Any]],
     every: int = 10,
     migrants: int = 2,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
     seed: Seed = None,
 ) -> Stream[IslandsSnapshot]:
     """Join population streams on one problem. One step is `every` generations and a migration.

@@ -1,6 +1,5 @@
 """`minimize`, which runs a portfolio to the end of its budget, and its adapter for SciPy."""
 
-import inspect
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ from streamopt.objectives.constraints import Constraints
 from streamopt.objectives.problem import ObjectiveLike
 from streamopt.pipeline.sinks import solve
 from streamopt.spaces.reading import SpaceLike, as_space
-from streamopt.support import docstrings
+from streamopt.support import checks, docstrings
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
@@ -64,7 +63,7 @@ def minimize(
 
 
 minimize.__doc__ = docstrings.with_arguments(
-    minimize, docstrings.arguments(minimize, portfolio), inspect.signature(minimize).parameters
+    minimize, docstrings.arguments(minimize, portfolio), checks.signature(minimize).parameters
 )
 
 
@@ -129,7 +128,7 @@ def scipy_method(
                 return True
         return False
 
-    by_name = callback and set(inspect.signature(callback).parameters) == {"intermediate_result"}
+    by_name = callback and set(checks.signature(callback).parameters) == {"intermediate_result"}
     for final in stream:
         if halts(final):
             return result(

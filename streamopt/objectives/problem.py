@@ -83,6 +83,13 @@ class Problem:
             )
         return values
 
+    def begin_run(self) -> None:
+        """Tell the wrappers that remember values that the functions may have changed since."""
+        for function in filter(None, [self.objective, *(c.function for c in self.constraints)]):
+            for layer in function.layers:
+                if hasattr(layer, "begin_run"):
+                    layer.begin_run()
+
     def excesses(self, genes: Array) -> Floats:
         """Every constraint at each row of genes, shape (n, m): at most 0 where it holds."""
         columns = [each.excess(self.space, genes) for each in self.constraints]

@@ -70,7 +70,7 @@ class Flow(Iterator[T]):
                     f"{stage} needs snapshots, but got a {type(first).__name__}: "
                     "move it before the stage that makes those"
                 )
-            return chain([first], self.items)
+            return chain(iter([first]), self.items)  # Unlike a list, this lets go of it.
         return self.items
 
 

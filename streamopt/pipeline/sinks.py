@@ -68,17 +68,18 @@ def solve(snapshots: Iterable[S], *rules: Predicate) -> S:
         flow.rules.append(given | DefaultRule() if adds_default else given)
     run = iter(snapshots) if flow is None else _one_run(flow)
     try:
-        if (first := next(run, None)) is None:
+        if (snapshot := next(run, None)) is None:
             raise ValueError(_CONSUMED)
-        rule = default_rule(first) if given is NEVER else given
+        rule = default_rule(snapshot) if given is NEVER else given
         if given.may_never_fire:
-            rule |= default_rule(first)
-        fires, run = rule.holds, chain([first], run)
+            rule |= default_rule(snapshot)
+        # Through an iterator, which lets go of the first snapshot: it may be large.
+        fires, run = rule.holds, chain(iter([snapshot]), run)
         for snapshot in noted(rule, run):
             if snapshot.status != RUNNING or fires(snapshot):
                 break
         else:
-            return _trusted(snapshot or first, False)
+            return _trusted(snapshot, False)
     except BaseException as error:
         _keep(error, flow or Flow(snapshots), snapshot)
         raise

@@ -2,7 +2,6 @@
 
 import cmath
 import functools
-import inspect
 import math
 import numbers
 import struct
@@ -43,7 +42,7 @@ def documented(function: F) -> F:
         ftol: The search also ends once `abs(f - target) <= ftol`.
     """
     entries = docstrings.arguments(function, documented)
-    names = inspect.signature(function).parameters
+    names = checks.signature(function).parameters
     says_result = "Returns:" in (function.__doc__ or "")
     result = "" if says_result else "The stream, which has evaluated nothing yet."
     function.__doc__ = docstrings.with_arguments(function, entries, names, result)

@@ -29,7 +29,7 @@ def as_array(name: str, value: Any) -> Array:
     """Numbers as an array, which may share memory. What is masked or null becomes NaN."""
     if (frame := as_frame(value)) is not None:
         columns = [
-            _column(f"column {key!r} of {name}", frame.get_column(key)) for key in frame.columns
+            _column(f"column {each.name!r} of {name}", each) for each in frame.iter_columns()
         ]
         return np.column_stack(columns) if columns else np.empty((len(frame), 0))
     if (series := as_series(value)) is not None:
@@ -82,15 +82,13 @@ def _narwhals(value: Any, kind: str) -> Any:
 def _column(name: str, series: "Series[Any]") -> Array:
     import narwhals
 
-    if not (
-        series.dtype.is_numeric()
-        or series.dtype in (narwhals.Boolean, narwhals.Object, narwhals.Unknown)
-    ):
+    may_be_numbers = (narwhals.Boolean, narwhals.Object, narwhals.Unknown)
+    if not (series.dtype.is_numeric() or series.dtype in may_be_numbers):
         raise TypeError(f"{name} must hold numbers, not {series.dtype}")
     array = series.to_numpy()
     if array.dtype.kind in "fiubc":
         return array
-    return _from_objects(name, np.where(series.is_null().to_numpy(), None, array), array)
+    return _from_objects(name, np.where(series.is_null().to_numpy(), np.nan, array), array)
 
 
 def _from_objects(name: str, array: Array, given: Any) -> Array:

@@ -16,6 +16,7 @@ from streamopt.core.stream import Stream
 from streamopt.pipeline import (
     checkpoint,
     last,
+    load,
     max_iterations,
     pipe,
     resume,
@@ -80,7 +81,7 @@ class StreamMachine(stateful.RuleBasedStateMachine):
     @stateful.rule(target=runs, path=files, seed=seeds())
     def resume(self, path: Path, seed: int) -> Any:
         """Go on from a file, in a new stream. The saved seed must win."""
-        return self._advanced(resume(path, allow_pickle=True)(self._built(seed)), 2)
+        return self._advanced(resume(load(path, allow_pickle=True))(self._built(seed)), 2)
 
     @stateful.invariant()
     def snapshots_stay_as_they_were(self) -> None:

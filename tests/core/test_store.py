@@ -244,3 +244,15 @@ def test_a_store_of_format_1_keeps_and_serves_its_values(tmp_path, monkeypatch, 
     np.testing.assert_equal([entry.candidate for entry in after], expected)
     monkeypatch.setenv("MODEL_SCALE", "2")
     assert so.cached(model.plain, store=store)([3.0, 4.0]) == 24
+
+
+@pytest.mark.parametrize("store", [None, "db"])
+def test_each_run_of_one_wrapper_checks_its_values(store, tmp_path, monkeypatch, evaluations):
+    objective = so.cached(scaled_by_environment, store=store and tmp_path / store)
+    problem, counts = so.Problem(objective, [(1, 2)] * 2), []
+    for scale in (1, 1, 2):
+        monkeypatch.setenv("MODEL_SCALE", str(scale))
+        final = so.minimize(problem, budget=60, seed=1)
+        assert final.best_value == scale * final.best[0]
+        counts.append(evaluations())
+    assert counts[1] == 2

@@ -7,15 +7,21 @@ with _checks.extra("testing", "streamopt.testing"):
 
 from streamopt.pipeline.observers import invariant
 from streamopt.testing import strategies
+from streamopt.testing.em import check_em
 from streamopt.testing.invariants import never_loses_likelihood, never_widens, never_worsens
-from streamopt.testing.laws import LAWS, check_law, check_laws, check_optimiser
 from streamopt.testing.machine import check_resuming, state_machine
-from streamopt.testing.models import check_delta, check_em
+from streamopt.testing.moves import check_delta
 from streamopt.testing.operators import check_crossover, check_mutation, check_selection
+from streamopt.testing.optimisers import check_optimiser
+from streamopt.testing.report import Report
+from streamopt.testing.roots import check_root_finder
+from streamopt.testing.stages import check_stage
+from streamopt.testing.streams import LAWS, check_law, check_laws
 from streamopt.testing.subjects import Subject, Trial
 
 __all__ = [
     "LAWS",
+    "Report",
     "Subject",
     "Trial",
     "check_crossover",
@@ -26,7 +32,9 @@ __all__ = [
     "check_mutation",
     "check_optimiser",
     "check_resuming",
+    "check_root_finder",
     "check_selection",
+    "check_stage",
     "invariant",
     "never_loses_likelihood",
     "never_widens",

@@ -1,137 +1,227 @@
-"""The laws that every stream obeys, as Hypothesis properties. Each raises `AssertionError`."""
+"""The laws that show within a few steps of any stream. Each raises `AssertionError`."""
 
 import copy
 import io
 import pickle
 import weakref
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice, pairwise
 from typing import Any
 
 import attrs
-import hypothesis
 import numpy as np
-from hypothesis import strategies as st
 
 from streamopt.core.record import Record
 from streamopt.core.snapshot import RUNNING, Status
 from streamopt.core.stream import Stream
 from streamopt.pipeline.files import read, write
 from streamopt.pipeline.resuming import resume
-from streamopt.spaces.reading import as_space
-from streamopt.support import checks
 from streamopt.support.threads import threads
-from streamopt.support.values import same
-from streamopt.testing.properties import for_all, global_random_state, require, require_equal
-from streamopt.testing.strategies import KnownOptimum, objectives, seeds
-from streamopt.testing.subjects import Factory, Subject, Trial, as_subject, contains
+from streamopt.support.values import brief, same
+from streamopt.testing.properties import global_random_state, require, require_equal
+from streamopt.testing.report import WHOLE, Gaps
+from streamopt.testing.subjects import Subject, Trial
 
-Law = Callable[[Subject, Trial, int], None]
+HIDDEN_STATE = "something that a step needs, such as a count or a generator, is not in the snapshot"
+OWN_GENERATOR = "its draws do not all come from so.drawing(s.run.seed, s.iteration)"
+NOT_CLIPPED = "a point is not clipped to its own bounds as the last thing before it is evaluated"
+ABSOLUTE = "a step size, tolerance or threshold is an absolute constant"
+_NO_SPY = "the objective is not wrapped in trial.spy"
 
 
 def pure(subject: Subject, trial: Trial, steps: int) -> None:
     """A step gives the same result each time, and changes no snapshot."""
-    stream = subject.build(trial)
-    snapshots, copies = [], []
-    for snapshot in islice(stream, steps + 1):
-        snapshots.append(snapshot)
-        copies.append(copy.deepcopy(snapshot))
-    for before, after in reversed(list(pairwise(snapshots))):
-        require_equal(stream.step(before), after, "a second call of the step gave another result")
-    for snapshot, original in zip(snapshots, copies, strict=True):
-        require_equal(snapshot, original, "a step changed an earlier snapshot")
-        for each in (snapshot, original):
-            require(not any(a.flags.writeable for a in _arrays(each)), "an array is writable")
+    stream = subject.build(attrs.evolve(trial, spoils=False))
+    snapshots = repeatable(stream, islice(stream, steps + 1))
     ended = attrs.evolve(snapshots[-1], status=Status.CONVERGED)
     expected = attrs.evolve(ended, iteration=ended.iteration + 1)
     require_equal(stream.step(ended), expected, "a step changed a run that had ended")
+    if trial.seen:
+        require_equal(
+            _nth(subject.build(attrs.evolve(trial, spoils=False)), steps),
+            snapshots[-1],
+            "a second stream differs",
+            f"{HIDDEN_STATE}, or {OWN_GENERATOR}",
+        )
+        finding = "the run changes if the objective overwrites its argument, as it may"
+        cause = "it is handed an array that is still in use: hand it a copy"
+        try:
+            spoilt = _nth(subject.build(trial), steps)
+        except Exception as error:
+            raise AssertionError(f"{finding}; most likely {cause}") from error
+        require(spoilt == snapshots[-1], finding, cause)
 
 
-def replayable(subject: Subject, trial: Trial, steps: int) -> None:
+def repeatable(stream: Stream[Any], run: Iterable[Any]) -> list[Any]:
+    """The snapshots of `run`, once each step of `stream` has been taken again, out of order."""
+    snapshots, copies = [], []
+    for snapshot in run:
+        snapshots.append(snapshot)
+        copies.append(copy.deepcopy(snapshot))
+    pairs = list(pairwise(snapshots))
+    # Forwards, a failure shows at its first iteration. Backwards, so does a memory of the last.
+    for before, after in pairs + pairs[-2::-1][:3]:
+        require_equal(
+            stream.step(before),
+            after,
+            "a second call of the step gave another result",
+            f"{HIDDEN_STATE}, or {OWN_GENERATOR}",
+        )
+    for snapshot, original in zip(snapshots, copies, strict=True):
+        cause = "it changes a list or a dict in place"
+        require_equal(snapshot, original, "a step changed an earlier snapshot", cause)
+        _require_locked(snapshot, original)
+    return snapshots
+
+
+def replayable(subject: Subject, trial: Trial, steps: int) -> Gaps:
     """A seed fixes the run, an unseeded run records its seed, and no global state is used."""
-    state = global_random_state()
-    in_turn = zip(subject.build(trial), subject.build(trial), strict=True)
-    for one, other in islice(in_turn, steps + 1):
-        require_equal(one, other, "two streams with one seed differ")
-    if subject.seeded:
+    with no_global_draws():
+        in_turn = zip(subject.build(trial), subject.build(trial), strict=True)
+        for one, other in islice(in_turn, steps + 1):
+            require_equal(one, other, "two streams with one seed differ", OWN_GENERATOR)
+        if not subject.seeded:
+            return {"run.seed": "the stream takes no seed"}
         unseeded = _nth(subject.build(Trial(None)), steps)
-        require(unseeded.run.seed is not None, "an unseeded run did not record its seed")
+        cause = "so.resolve_seed(seed) is not what goes into so.Run"
+        require(unseeded.run.seed is not None, "an unseeded run did not record its seed", cause)
         replayed = _nth(subject.build(Trial(unseeded.run.seed)), steps)
-        require_equal(unseeded, replayed, "the recorded seed did not replay the run")
-    require(same(state, global_random_state()), "the run used a global random state")
+        require_equal(unseeded, replayed, "the recorded seed gave a run that differs", cause)
+    return None
+
+
+@contextmanager
+def no_global_draws() -> Iterator[None]:
+    state = global_random_state()
+    yield
+    cause = "it calls a function of np.random or random, not a method of the generator it is lent"
+    require(same(state, global_random_state()), "the run used a global random state", cause)
 
 
 def resumable(subject: Subject, trial: Trial, steps: int) -> None:
     """A run goes on bit for bit from a stored snapshot, in a stream built with any seed."""
-    whole = list(islice(subject.build(trial), steps + 4))
-    copies = [through_a_file(whole[steps])]
-    if "<locals>" not in type(whole[steps]).__qualname__:  # No class made in a function pickles.
-        copies.append(pickle.loads(pickle.dumps(whole[steps])))
+    require_resumes(subject, list(islice(subject.build(trial), steps, steps + 4)))
+
+
+def require_resumes(subject: Subject, run: Sequence[Any]) -> None:
+    """A new stream must give the rest of `run` from a stored copy of its first snapshot."""
+    copies = [through_a_file(run[0])]
+    if "<locals>" not in type(run[0]).__qualname__:  # No class made in a function pickles.
+        copies.append(pickle.loads(pickle.dumps(run[0])))
     for stored in copies:
-        require(not any(a.flags.writeable for a in _arrays(stored)), "a stored array is writable")
+        _require_locked(stored)
         rest = resume(stored)(subject.build(Trial(12345)))
-        for expected, resumed in zip(whole[steps:], rest, strict=False):
-            require_equal(expected, resumed, "the resumed run differs")
+        for expected, resumed in zip(run, rest, strict=False):
+            cause = f"{HIDDEN_STATE}, or the seed is not read from s.run.seed"
+            require_equal(expected, resumed, "the resumed run differs", cause)
 
 
-def lazy(subject: Subject, trial: Trial, steps: int) -> None:
+def lazy(subject: Subject, trial: Trial, steps: int) -> Gaps:
     """Building and reading evaluate nothing, and a stream keeps no earlier snapshot."""
     stream = subject.build(trial)
-    require(not trial.seen, "building the stream evaluated the objective")
+    cause = "the stream is given its first snapshot, not a function that makes it"
+    require(not trial.seen, "building the stream evaluated the objective", cause)
     earlier = [weakref.ref(snapshot) for snapshot in islice(stream, steps + 3)][1:-1]
     spent, latest = len(trial.seen), stream.latest
-    require(latest is not None and latest.iteration == steps + 2, "a step is not one iteration")
+    require(
+        latest is not None and latest.iteration == steps + 2,
+        "a step is not one iteration",
+        "the start is not at iteration 0, or a step does not add 1",
+    )
     require(len(repr(latest).splitlines()) <= 40, "the repr does not fit a screen")
     require(len(trial.seen) == spent, "reading a snapshot evaluated the objective")
-    require(not any(ref() is not None for ref in earlier), "an earlier snapshot is still held")
+    require(
+        not any(ref() is not None for ref in earlier),
+        "an earlier snapshot is still held",
+        "a list, a cache or a later snapshot refers to it",
+    )
+    return None if trial.seen else {"evaluations": _NO_SPY}
 
 
-def honest(subject: Subject, trial: Trial, steps: int) -> None:
+def honest(subject: Subject, trial: Trial, steps: int) -> Gaps:
     """`best_value` is the value of `best`, the counts are true, and the invariant holds."""
+    list(audited(subject, trial, islice(subject.build(trial), steps + 1)))
+    gaps = {
+        "best_value": subject.value_of is None and "it needs value_of=",
+        "invariant": subject.invariant is None and "it needs invariant=",
+        "evaluations": (not subject.counts_points and "counts_points is False")
+        or (not trial.seen and _NO_SPY),
+    }
+    return {part: reason for part, reason in gaps.items() if reason}
+
+
+def audited(subject: Subject, trial: Trial, run: Iterable[Any]) -> Iterator[Any]:
+    """The snapshots of `run`, each checked for honesty as it passes."""
     before = None
-    for snapshot in islice(subject.build(trial), steps + 1):
-        where = f"at iteration {snapshot.iteration}"
+    for s in run:
+        where, least = f"at iteration {s.iteration}", 0 if before is None else before.evaluations
+        miscount = "the count is not raised by the number of points that each step evaluates"
+        require(s.evaluations >= least, f"{where}, evaluations fell to {s.evaluations}", miscount)
         if subject.counts_points and trial.seen:
+            finding = f"{where}, evaluations is {s.evaluations}, not {len(trial.seen)}"
+            require(s.evaluations == len(trial.seen), finding, miscount)
+        if subject.value_of is not None and s.status in (RUNNING, Status.CONVERGED):
+            truth = subject.value_of(s.best)
             require(
-                snapshot.evaluations == len(trial.seen),
-                f"{where}, evaluations is {snapshot.evaluations}, not {len(trial.seen)}",
+                np.allclose(s.best_value, truth, rtol=1e-9, atol=0, equal_nan=True),
+                f"{where}, best_value is {s.best_value}, but best is worth {truth}",
+                "the two are not set together, or the value has lost the user's sign",
             )
-        if subject.value_of is not None and snapshot.status in (RUNNING, Status.CONVERGED):
-            truth = subject.value_of(snapshot.best)
-            require(
-                np.allclose(snapshot.best_value, truth, rtol=1e-9, atol=0, equal_nan=True),
-                f"{where}, best_value is {snapshot.best_value}, but best is worth {truth}",
-            )
-        require(snapshot.best_iteration <= snapshot.iteration, "best_iteration is in the future")
+        require(s.best_iteration <= s.iteration, f"{where}, best_iteration is in the future")
         if before is not None and subject.invariant is not None:
-            require(subject.invariant(before, snapshot), f"{where}, the invariant broke")
-        before = snapshot
+            require(
+                subject.invariant(before, s),
+                f"{where}, the invariant broke, as best_value went from {before.best_value} to "
+                f"{s.best_value}",
+                "the new state replaces the old with no comparison, or with one the wrong way",
+            )
+        yield (before := s)
 
 
-def in_bounds(subject: Subject, trial: Trial, steps: int) -> None:
+def in_bounds(subject: Subject, trial: Trial, steps: int) -> Gaps:
     """The objective never sees a point outside the space."""
-    if subject.inside is not None:
-        final = _nth(subject.build(trial), steps)
-        for point in trial.seen or [final.best]:
-            require(subject.inside(point), f"{point} is outside the space")
+    if subject.inside is None:
+        return {WHOLE: "it needs inside="}
+    bests = [snapshot.best for snapshot in islice(subject.build(trial), steps + 1)]
+    require_inside(subject, trial.seen or bests)
+    return None if trial.seen else {"points other than best": _NO_SPY}
 
 
-def unit_free(subject: Subject, trial: Trial, steps: int) -> None:
+def require_inside(subject: Subject, points: Iterable[Any]) -> None:
+    for point in points:
+        if subject.inside is not None and not subject.inside(point):
+            require(False, f"{brief(point)} is outside the space", NOT_CLIPPED)
+
+
+def unit_free(subject: Subject, trial: Trial, steps: int) -> Gaps:
     """Rescaling the objective or the space gives the rescaled solution."""
     if subject.unscaled is None:
-        return
+        return {WHOLE: "it needs unscaled=, and a Subject that applies the trial's scales"}
     plain = _nth(subject.build(trial), steps)
+    gaps = {
+        name: f"the subject does not apply trial.{name}"
+        for name, doubled in [
+            ("x_scale", Trial(trial.seed, 2, 1)),
+            ("f_scale", Trial(trial.seed, 1, 2)),
+        ]
+        if _nth(subject.build(doubled), steps) == plain
+    }
+    if len(gaps) == 2:
+        return {WHOLE: "the subject applies neither trial.x_scale nor trial.f_scale"}
     expected = subject.unscaled(plain.best, trial)
-    for x_scale, f_scale in [(2.0**-40, 2.0**60), (2.0**30, 2.0**-70)]:
-        rescaled = Trial(trial.seed, x_scale, f_scale)
+    for x_power, f_power in [(-40, 60), (30, -70)]:
+        rescaled = Trial(trial.seed, 2.0**x_power, 2.0**f_power)
         final = _nth(subject.build(rescaled), steps)
         found = subject.unscaled(final.best, rescaled)
         require(
             final.status == plain.status
             and np.allclose(found, expected, rtol=1e-8, atol=0, equal_nan=True),
-            f"with x times {x_scale} and f times {f_scale}, best is {found}, not {expected}",
+            f"with x times 2**{x_power} and f times 2**{f_power}, the run is '{final.status}' at "
+            f"{found}, not '{plain.status}' at {expected}",
+            ABSOLUTE,
         )
+    return gaps
 
 
 def thread_free(subject: Subject, trial: Trial, steps: int) -> None:
@@ -139,85 +229,9 @@ def thread_free(subject: Subject, trial: Trial, steps: int) -> None:
     with threads(1):
         alone = _nth(subject.build(trial), steps)
     with threads(3):
-        require_equal(alone, _nth(subject.build(trial), steps), "one and three threads differ")
-
-
-LAWS: dict[str, Law] = {
-    law.__name__: law
-    for law in (pure, replayable, resumable, lazy, honest, in_bounds, unit_free, thread_free)
-}
-
-
-def check_law(name: str, subject: Subject | Factory, examples: int = 8, **known: Any) -> None:
-    """Check one law.
-
-    Args:
-        name: A key of `LAWS`.
-        subject: A function from a seed to a new stream, or a `Subject`.
-        examples: How many draws to try.
-        **known: Fields of `Subject`, such as `value_of`.
-    """
-    checks.one_of("the law", name, LAWS)
-    described = as_subject(subject, **known)
-
-    @for_all(examples, seed=seeds(), steps=st.integers(0, described.steps))
-    @hypothesis.example(seed=0, steps=described.steps)
-    def holds(seed: int, steps: int) -> None:
-        _apply(name, described, seed, steps)
-
-
-def check_laws(subject: Subject | Factory, examples: int = 8, **known: Any) -> None:
-    """Check every law, over seeds and numbers of steps that Hypothesis draws.
-
-    Args:
-        subject: A function from a seed to a new stream, or a `Subject`.
-        examples: How many draws to try for each law.
-        **known: Fields of `Subject`, such as `value_of`. A stream that has a `Problem`
-            supplies `value_of` and `inside` itself.
-    """
-    described = as_subject(subject, **known)
-    for name in LAWS:
-        check_law(name, described, examples)
-
-
-def check_optimiser(
-    optimiser: Callable[..., Stream[Any]],
-    problems: st.SearchStrategy[KnownOptimum] | None = None,
-    examples: int = 20,
-    steps: int = 5,
-) -> None:
-    """Check every law on drawn problems, watching each point that the objective is given.
-
-    Args:
-        optimiser: A function `(objective, space, seed=, maximize=) -> Stream`.
-        problems: By default `strategies.objectives()`, which are over boxes of real numbers.
-        examples: How many problems to try.
-        steps: How many steps to take on each.
-    """
-
-    @for_all(examples, problem=objectives() if problems is None else problems, seed=seeds())
-    def holds(problem: KnownOptimum, seed: int) -> None:
-        def build(trial: Trial) -> Stream[Any]:
-            objective = trial.spy(lambda x: trial.f_scale * problem.objective(x))
-            return optimiser(objective, problem.space, seed=trial.seed, maximize=problem.maximize)
-
-        space = as_space(problem.space)
-        subject = Subject(
-            build,
-            value_of=problem.objective,
-            inside=partial(contains, space),
-            unscaled=lambda best, trial: space.encode(best),
-        )
-        for name in LAWS:
-            _apply(name, subject, seed, steps)
-
-
-def _apply(name: str, subject: Subject, seed: int, steps: int) -> None:
-    try:
-        LAWS[name](subject, Trial(seed), steps)
-    except AssertionError as error:
-        error.add_note(f"This breaks the law {name!r}. {LAWS[name].__doc__}")
-        raise
+        shared = _nth(subject.build(trial), steps)
+    cause = "blocks, sums or draws are split by the number of threads"
+    require_equal(alone, shared, "one and three threads differ", cause)
 
 
 def through_a_file(snapshot: Any) -> Any:
@@ -229,6 +243,14 @@ def through_a_file(snapshot: Any) -> Any:
 
 def _nth(stream: Stream[Any], steps: int) -> Any:
     return next(islice(stream, steps, None))
+
+
+def _require_locked(*snapshots: Any) -> None:
+    require(
+        not any(array.flags.writeable for array in _arrays(snapshots)),
+        "an array in a snapshot is writable",
+        "it lies in a tuple or a dict that was given to changed: use attrs.evolve",
+    )
 
 
 def _arrays(value: Any) -> Iterator[np.ndarray[Any, Any]]:

@@ -24,7 +24,9 @@ from streamopt.pipeline import (
     steer,
     until,
 )
+from streamopt.testing.laws import HIDDEN_STATE
 from streamopt.testing.properties import require_equal, settings
+from streamopt.testing.report import Report, checked
 from streamopt.testing.strategies import seeds
 from streamopt.testing.subjects import Factory, Subject, Trial, as_subject
 
@@ -106,7 +108,10 @@ class StreamMachine(stateful.RuleBasedStateMachine):
         while len(self.expected) <= snapshot.iteration:
             self.expected.append(copy.deepcopy(next(self.unbroken)))
         require_equal(
-            self.expected[snapshot.iteration], snapshot, "it differs from an unbroken run"
+            self.expected[snapshot.iteration],
+            snapshot,
+            "it differs from an unbroken run",
+            HIDDEN_STATE,
         )
         self.seen.append(snapshot)
 
@@ -123,14 +128,18 @@ def state_machine(subject: Subject | Factory) -> type[StreamMachine]:
     return type("StreamMachine", (StreamMachine,), {"subject": as_subject(subject)})
 
 
-def check_resuming(subject: Subject | Factory, examples: int = 10, actions: int = 15) -> None:
+def check_resuming(subject: Subject | Factory, examples: int = 10, actions: int = 15) -> Report:
     """Check that runs can be stepped, forked, saved and resumed in any order.
 
     Args:
         subject: A function from a seed to a new stream, or a `Subject`.
         examples: How many sequences of actions to try.
         actions: The most actions in each.
+
+    Returns:
+        The report.
     """
-    stateful.run_state_machine_as_test(
-        state_machine(subject), settings=settings(examples, stateful_step_count=actions)
+    machine, limits = state_machine(subject), settings(examples, stateful_step_count=actions)
+    return checked(
+        {"resumable": lambda: stateful.run_state_machine_as_test(machine, settings=limits)}
     )

@@ -12,41 +12,48 @@ from streamopt.spaces.reading import SpaceLike, as_space
 from streamopt.spaces.space import Space
 from streamopt.support.values import brief, same
 from streamopt.testing.properties import as_strategy, for_all, global_random_state, require
+from streamopt.testing.report import Report, naming
 from streamopt.testing.strategies import Drawn, populations, seeds
 
 
 def check_mutation(
     mutation: Callable[..., Any], space: Drawn[SpaceLike], examples: int = 100
-) -> None:
+) -> Report:
     """Check that `mutation(genes, rate, space, rng)` is pure and gives rows of `space`.
 
     Args:
         mutation: The operator.
         space: A space, or a strategy of spaces.
         examples: How many populations to try.
+
+    Returns:
+        The report.
     """
     rates = st.just(1.0) | st.floats(0, 1)
 
-    @for_all(examples, space=as_strategy(space), rate=rates, seed=seeds(), data=st.data())
     def holds(space: Any, rate: float, seed: int, data: st.DataObject) -> None:
         space = as_space(space)
         genes = data.draw(populations(space), label="genes")
         mutants = _purely(lambda rows, rng: mutation(rows, rate, space, rng), seed, genes)
         _require_genes(mutants, space, len(genes))
 
+    return _checked(holds, examples, space=as_strategy(space), rate=rates, data=st.data())
+
 
 def check_crossover(
     crossover: Callable[..., Any], space: Drawn[SpaceLike], examples: int = 100
-) -> None:
+) -> Report:
     """Check that `crossover(first, second, space, rng)` is pure and gives two broods in `space`.
 
     Args:
         crossover: The operator.
         space: A space, or a strategy of spaces.
         examples: How many populations to try.
+
+    Returns:
+        The report.
     """
 
-    @for_all(examples, space=as_strategy(space), seed=seeds(), data=st.data())
     def holds(space: Any, seed: int, data: st.DataObject) -> None:
         space = as_space(space)
         first = data.draw(populations(space), label="first")
@@ -59,17 +66,21 @@ def check_crossover(
         for children in broods:
             _require_genes(children, space, len(first))
 
+    return _checked(holds, examples, space=as_strategy(space), data=st.data())
 
-def check_selection(selection: Callable[..., Any], examples: int = 100) -> None:
+
+def check_selection(selection: Callable[..., Any], examples: int = 100) -> Report:
     """Check that `selection(costs, count, rng)` is pure, gives indices, and favours low costs.
 
     Args:
         selection: The operator. Costs may be negative, all equal, or `inf`.
         examples: How many arrays of costs to try.
+
+    Returns:
+        The report.
     """
     costs = st.lists(st.floats(-1e12, 1e12) | st.just(np.inf), min_size=1, max_size=8)
 
-    @for_all(examples, costs=costs.map(np.array), count=st.integers(1, 12), seed=seeds())
     def holds(costs: Any, count: int, seed: int) -> None:
         chosen = np.asarray(_purely(lambda each, rng: selection(each, count, rng), seed, costs))
         require(
@@ -79,6 +90,13 @@ def check_selection(selection: Callable[..., Any], examples: int = 100) -> None:
             f"a selection must return {count} indices below {len(costs)}, not {brief(chosen)}",
         )
 
+    report = _checked(holds, examples, costs=costs.map(np.array), count=st.integers(1, 12))
+    _favours_low_costs(selection)
+    return Report((*report.ran, "selective"))
+
+
+@naming("selective")
+def _favours_low_costs(selection: Callable[..., Any]) -> None:
     rng = np.random.default_rng(0)
     for least in (1.0, -4.0, -20.0):
         spread = least + np.array([2.0, 15.0, 0.0, 5.0, 1.0, 9.0, 3.0, 7.0])
@@ -88,9 +106,18 @@ def check_selection(selection: Callable[..., Any], examples: int = 100) -> None:
             counts[2] - counts[1] > 3 * np.sqrt(counts[2] + counts[1]),  # More than luck.
             f"of the costs {spread}, the lowest was picked {counts[2]} times, "
             f"and the highest {counts[1]} times",
+            "it takes a cost for a fitness, or for a positive number",
         )
 
 
+def _checked(holds: Callable[..., None], examples: int, **drawn: st.SearchStrategy[Any]) -> Report:
+    """Run `holds`, which checks that a result of `_purely` is in bounds."""
+    with naming("in_bounds"):
+        for_all(examples, holds, seed=seeds(), **drawn)
+    return Report(("pure", "in_bounds"))
+
+
+@naming("pure")
 def _purely(operator: Callable[..., Any], seed: int, *arrays: Any) -> Any:
     """The operator's result, once it is known to depend on its arguments alone."""
     given, state = copy.deepcopy(arrays), global_random_state()

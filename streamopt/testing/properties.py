@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import hypothesis
@@ -10,6 +11,7 @@ from hypothesis.strategies import SearchStrategy, just
 
 from streamopt.support import checks
 from streamopt.support.values import same
+from streamopt.testing.report import Gaps
 
 
 def settings(examples: int, **others: Any) -> hypothesis.settings:
@@ -26,13 +28,18 @@ def settings(examples: int, **others: Any) -> hypothesis.settings:
     )
 
 
-def for_all(examples: int, **strategies: SearchStrategy[Any]) -> Callable[[Any], None]:
-    """A decorator that runs a property at once, on arguments drawn from `strategies`."""
+def for_all(
+    examples: int, law: Callable[..., Gaps], /, **strategies: SearchStrategy[Any]
+) -> dict[str, str]:
+    """Run `law` on arguments drawn from `strategies`, and give the gaps that every draw left."""
+    gaps: list[dict[str, str]] = []
 
-    def run(holds: Any) -> None:
-        settings(examples)(hypothesis.given(**strategies)(holds))()
+    @wraps(law)
+    def holds(**drawn: Any) -> None:
+        gaps.append(law(**drawn) or {})
 
-    return run
+    settings(examples)(hypothesis.given(**strategies)(holds))()
+    return {part: why for part, why in gaps[0].items() if all(part in each for each in gaps)}
 
 
 def as_strategy(given: Any) -> SearchStrategy[Any]:
@@ -43,14 +50,14 @@ def global_random_state() -> Any:
     return random.getstate(), np.random.get_state()  # noqa: NPY002
 
 
-def require(condition: Any, message: str) -> None:
+def require(condition: Any, finding: str, cause: str = "") -> None:
     if not condition:
-        raise AssertionError(message)
+        raise AssertionError(f"{finding}; most likely {cause}" if cause else finding)
 
 
-def require_equal(one: Any, other: Any, message: str) -> None:
+def require_equal(one: Any, other: Any, finding: str, cause: str = "") -> None:
     """Fail with the fields in which two snapshots differ."""
     if one != other:
         left, right = one.__getstate__(), other.__getstate__()
         fields = [name for name in left if not same(left[name], right.get(name))]
-        raise AssertionError(f"{message}: {', '.join(fields)}, at iteration {one.iteration}")
+        require(False, f"{finding} in {', '.join(fields)}, at iteration {one.iteration}", cause)

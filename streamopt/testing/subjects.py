@@ -30,12 +30,14 @@ class Trial:
         x_scale: A power of two by which to multiply the space, or the data.
         f_scale: A power of two by which to multiply the objective.
         seen: The points that `spy` has recorded.
+        spoils: Whether `spy` overwrites its argument.
     """
 
     seed: int | None
     x_scale: float = 1.0
     f_scale: float = 1.0
     seen: list[Any] = attrs.field(factory=list, repr=False)
+    spoils: bool = attrs.field(default=True, repr=False)
 
     def spy(self, function: Callable[..., Any], rows: bool = False) -> Callable[..., Any]:
         """`function`, made to record its first argument and then spoil it, as a careless one may.
@@ -47,9 +49,9 @@ class Trial:
             private = x.copy() if isinstance(x, np.ndarray | dict) else x
             self.seen.extend(private if rows else [private])
             value = function(private, *args)
-            if isinstance(x, np.ndarray) and x.flags.writeable:
+            if self.spoils and isinstance(x, np.ndarray) and x.flags.writeable:
                 x[...] = 77
-            elif isinstance(x, dict):
+            elif self.spoils and isinstance(x, dict):
                 x.clear()
             return value
 
@@ -69,7 +71,7 @@ class Subject:
         unscaled: Turns the `best` of a rescaled trial into numbers in the original units.
         seeded: Whether the stream is random.
         counts_points: Whether `evaluations` is the number of points that `spy` records.
-        steps: The most steps that a check takes.
+        steps: The most steps that a law takes, but for `bounded` and `lasting`.
     """
 
     build: Callable[[Trial], Stream[Any]]

@@ -29,10 +29,23 @@ OPTIMISERS = {
 }
 
 
+def chained(*problem, seed, **options):
+    first = so.genetic_algorithm(*problem, population=12, seed=seed, **options)
+    return so.then(lambda s: so.cma_es(*problem, x0=s.best, **options), so.max_iterations(3))(first)
+
+
+def raced(*problem, seed, **options):
+    return so.race(so.cma_es(*problem, **options), so.one_plus_one(*problem, **options), seed=seed)
+
+
+OPTIMISERS |= {"then": (chained, BOXES), "race": (raced, BOXES)}
+
+
 @pytest.mark.parametrize("name", OPTIMISERS)
 def test_optimisers_obey_the_laws_in_any_space(name):
     optimiser, fitting = OPTIMISERS[name]
-    testing.check_optimiser(optimiser, objectives(fitting), examples=10, steps=3)
+    problems = objectives(spaces("real") | fitting)
+    assert not testing.check_optimiser(optimiser, problems, examples=10, steps=3).skipped
 
 
 @pytest.mark.parametrize("optimiser", [so.cma_es, so.differential_evolution])

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import pairwise
 
 import attrs
+import numba
 import numpy as np
 import pytest
 
@@ -34,7 +35,8 @@ def walk(seed, bug=None, f=cost, side=1.0):
     def step(s):
         calls[0] += 1
         own_seed = seed if bug == "seed outside the snapshot" else s.run.seed
-        with so.drawing(own_seed, calls[0] if bug == "hidden state" else s.iteration) as rng:
+        count = {"hidden state": calls[0], "same draws": 0}.get(bug, s.iteration)
+        with so.drawing(own_seed, count) as rng:
             x = s.x + rng.normal(0, 0.5 if bug == "absolute step" else side / 2, 2)
         if bug == "global generator":
             random.random()
@@ -47,8 +49,11 @@ def walk(seed, bug=None, f=cost, side=1.0):
         if bug != "no bounds":
             x = np.clip(x, 0, side)
         value = f(x.copy())
-        spent = s.evaluations + (bug != "miscount")
-        s = attrs.evolve(s, x=x, iteration=s.iteration + 1, evaluations=spent, notes=[])
+        spent = (
+            s.evaluations + (bug != "miscount") + (bug == "late miscount" and s.iteration >= 200)
+        )
+        notes = [*s.notes, value] if bug == "history" else []
+        s = attrs.evolve(s, x=x, iteration=s.iteration + 1, evaluations=spent, notes=notes)
         if value < s.best_value or bug == "forgets its best":
             best = s.best if bug == "stale best" else x
             return attrs.evolve(s, best=best, best_value=value, best_iteration=s.iteration)
@@ -90,11 +95,14 @@ PLANTED = [
     ("in_bounds", "no bounds", "outside the space"),
     ("unit_free", "absolute step", "with x times"),
     ("thread_free", "threads", "threads differ"),
+    ("fresh", "same draws", "every step draws the same"),
+    ("bounded", "history", "notes grew"),
+    ("lasting", "late miscount", "at iteration 201, evaluations"),
 ]
 
 
 def test_a_sound_stream_passes():
-    testing.check_laws(subject(None))
+    assert not testing.check_laws(subject(None)).skipped
     testing.check_laws(walk, value_of=cost)
     testing.check_resuming(walk)
 
@@ -112,9 +120,25 @@ def test_each_law_has_a_planted_bug():
 
 @pytest.mark.parametrize(("law", "bug", "message"), PLANTED)
 def test_a_law_catches(law, bug, message):
-    with pytest.raises(AssertionError, match=message) as caught:
+    with pytest.raises(AssertionError, match=f"breaks the law {law!r}: .*{message}.*; most likely"):
         testing.check_law(law, subject(bug))
-    assert f"breaks the law {law!r}" in "".join(caught.value.__notes__)
+
+
+def test_what_did_not_run_is_reported_and_cannot_be_asked_for():
+    report = testing.check_laws(walk, examples=1, skip=["thread_free"])
+    assert set(report.skipped) == {
+        "in_bounds",
+        "unit_free",
+        "thread_free",
+        "lazy: evaluations",
+        "honest: evaluations",
+        "honest: best_value",
+    }
+    assert set(report.ran) == set(testing.LAWS) - set(report.skipped)
+    with pytest.raises(ValueError, match="'in_bounds' cannot run: it needs inside="):
+        testing.check_law("in_bounds", walk)
+    with pytest.raises(ValueError, match="applies neither"):
+        testing.check_law("unit_free", walk, unscaled=lambda best, trial: best)
 
 
 @pytest.mark.parametrize(
@@ -235,6 +259,38 @@ def test_check_delta_allows_forbidden_states_and_reaches_low_ones():
     testing.check_delta(line(lambda state, move: energy([state[0] + move]) - energy(state)))
     with pytest.raises(AssertionError, match=r"move -1 from \[0\]"):
         testing.check_delta(line(lambda state, move: np.inf if state[0] + move > 60 else move))
+
+
+@pytest.mark.parametrize("ring", [8, 9])
+def test_check_delta_sees_an_index_out_of_range_in_a_compiled_helper(ring):
+    @numba.njit
+    def field(spins, i):
+        return spins[i - 1] + spins[(i + 1) % ring]
+
+    @numba.njit
+    def flip(spins, i):
+        spins[i] = -spins[i]
+
+    moves = so.Moves(
+        start=np.ones(8),
+        energy=lambda spins: spins @ np.roll(spins, 1),
+        propose=lambda spins, rng: int(rng.integers(8)),
+        delta=numba.njit(lambda spins, i: -2 * spins[i] * field(spins, i)),
+        apply=flip,
+    )
+    if ring == 8:
+        assert "in_range" in testing.check_delta(moves, examples=2).ran
+    else:
+        with pytest.raises(AssertionError, match=r"'in_range': index 8 is out of .* the move 7"):
+            testing.check_delta(moves, examples=2)
+
+
+def test_check_delta_catches_a_proposal_that_ignores_rng():
+    moves = attrs.evolve(
+        swaps(), propose=lambda order, rng: np.random.default_rng().integers(12, size=2)
+    )
+    with pytest.raises(AssertionError, match="two walks from one seed differ"):
+        testing.check_delta(moves, examples=1)
 
 
 def test_check_delta_does_not_pass_what_it_could_not_test():

@@ -16,12 +16,19 @@ def short(annealer, *stages, **options):
     return optimiser
 
 
-def discrete(problem, value_of, annealer=so.simulated_annealing, numbers=np.array, **options):
+def is_an_order(best):
+    return sorted(best) == [*range(len(best))]
+
+
+def discrete(
+    problem, value_of, inside, annealer=so.simulated_annealing, numbers=np.array, **options
+):
     """A subject over `problem(trial)`, whose best solution is the same at any scale."""
     options = {"moves_per_temperature": 60} | options
     return Subject(
         lambda trial: annealer(problem(trial), seed=trial.seed, **options),
         value_of=value_of,
+        inside=inside,
         unscaled=lambda best, trial: numbers(best),
         steps=16,
     )
@@ -50,18 +57,20 @@ SUBJECTS = {
     ),
     "named": on_a_named_space(short(so.simulated_annealing)),
     "tempering, box": on_a_box(short(so.parallel_tempering, chains=3), constrained=True, steps=6),
-    "moves": discrete(lambda trial: sorting_moves(trial.f_scale), unsortedness),
+    "moves": discrete(lambda trial: sorting_moves(trial.f_scale), unsortedness, is_an_order),
     "neighbours": discrete(
-        neighbours, lambda best: np.sum(best["x"] ** 2), numbers=lambda best: best["x"]
+        neighbours, lambda best: np.sum(best["x"] ** 2), None, numbers=lambda best: best["x"]
     ),
-    "queens": discrete(lambda trial: so.problems.queens(30), attacking_pairs),
+    "queens": discrete(lambda trial: so.problems.queens(30), attacking_pairs, is_an_order),
     "tour": discrete(
         lambda trial: so.problems.tour(POINTS * trial.x_scale),
         lambda best: tour_length(POINTS, best),
+        is_an_order,
     ),
     "tempering, ising, threads": discrete(
         lambda trial: so.problems.ising(COUPLINGS * trial.f_scale),
         lambda best: best @ COUPLINGS @ best,
+        lambda best: set(best) <= {-1, 1},
         so.parallel_tempering,
         chains=3,
         moves_per_temperature=5000,

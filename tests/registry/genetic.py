@@ -20,9 +20,12 @@ def zigzag(x):
 
 def on_whole_numbers(optimiser, space, inside):
     return Subject(
-        lambda trial: optimiser(trial.spy(zigzag), space, seed=trial.seed),
+        lambda trial: optimiser(
+            trial.spy(lambda x: trial.f_scale * zigzag(x)), space, seed=trial.seed
+        ),
         value_of=zigzag,
         inside=inside,
+        unscaled=lambda best, trial: best,
     )
 
 
@@ -50,7 +53,8 @@ def on_two_objectives(join, **options):
         scale = trial.x_scale
         objective = trial.spy(lambda x: trial.f_scale * trade_off(x / scale))
         space = [(-5 * scale, 5 * scale), (0, scale)]
-        stream = so.nsga2(objective, space, population=11, seed=trial.seed, **options)
+        scaled = {name: trial.f_scale * np.array(point) for name, point in options.items()}
+        stream = so.nsga2(objective, space, population=11, seed=trial.seed, **scaled)
         return join(stream, trial.seed)
 
     def volume(front):
@@ -60,7 +64,7 @@ def on_two_objectives(join, **options):
         build,
         value_of=volume if options else None,
         inside=lambda x: abs(x[0]) <= 5 and 0 <= x[1] <= 1,
-        unscaled=None if options else lambda front, trial: front / trial.x_scale,
+        unscaled=lambda front, trial: front / trial.x_scale,
     )
 
 

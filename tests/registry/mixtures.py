@@ -8,6 +8,15 @@ from tests.mixtures.shared import TYPES, blobs, joint, log_likelihood, matrices,
 ROWS, LABELS = blobs(240, 3, 3)
 
 
+def is_a_mixture(best):
+    is_positive = np.all(np.linalg.eigvalsh(matrices(best)) > 0) and np.all(best.weights > 0)
+    return is_positive and np.isclose(best.weights.sum(), 1)
+
+
+def are_rates(parameters):
+    return parameters[0] < 1 and min(parameters) > 0
+
+
 def gaussian(rows, *stages, value_of=log_likelihood, steps=6, **options):
     def scales(trial):
         alike = options.get("covariance") == "spherical"
@@ -22,7 +31,11 @@ def gaussian(rows, *stages, value_of=log_likelihood, steps=6, **options):
         return [*best.weights, *(best.means / by).flat, *(matrices(best) / by / by[:, None]).flat]
 
     return Subject(
-        build, value_of=lambda best: value_of(best, rows), unscaled=unscaled, steps=steps
+        build,
+        value_of=lambda best: value_of(best, rows),
+        inside=is_a_mixture,
+        unscaled=unscaled,
+        steps=steps,
     )
 
 
@@ -35,7 +48,9 @@ def poisson(*stages):
         )
         return so.pipe(stream, *stages)
 
-    return Subject(build, value_of=lambda best: poisson_mixture.e_step(best)[1], seeded=False)
+    return Subject(
+        build, value_of=lambda best: poisson_mixture.e_step(best)[1], inside=are_rates, seeded=False
+    )
 
 
 def drawn_poisson(trial):
@@ -61,6 +76,6 @@ SUBJECTS = {
     "own model": poisson(),
     "own model, accelerated": poisson(so.accelerated()),
     "own model, drawn start": Subject(
-        drawn_poisson, value_of=lambda best: poisson_mixture.e_step(best)[1]
+        drawn_poisson, value_of=lambda best: poisson_mixture.e_step(best)[1], inside=are_rates
     ),
 }

@@ -50,9 +50,18 @@ def on_a_named_space(optimiser, **options):
         whole = type(p["depth"]) is int and 1 <= p["depth"] <= 9
         return whole and 1e-5 <= p["rate"] <= 10 and p["kind"] in "abc" and abs(p["shift"]) <= 1
 
+    def build(trial):
+        scale = trial.x_scale
+        cost = trial.spy(lambda p: trial.f_scale * named_cost(p | {"shift": p["shift"] / scale}))
+        return optimiser(cost, NAMED_SPACE | {"shift": (-scale, scale)}, seed=trial.seed)
+
+    def unscaled(p, trial):
+        return [p["rate"], p["depth"], ord(p["kind"]), p["shift"] / trial.x_scale]
+
     return Subject(
-        lambda trial: optimiser(trial.spy(named_cost), NAMED_SPACE, seed=trial.seed),
+        build,
         value_of=named_cost,
         inside=inside,
+        unscaled=unscaled,
         **options,
     )

@@ -8,13 +8,11 @@ from streamopt.mixtures.fitting import fit_mixture
 from streamopt.mixtures.gaussian import MixtureSnapshot, gaussian_mixture
 from streamopt.mixtures.mixture import Mixture
 from streamopt.mixtures.own_model import expectation_maximization
-from streamopt.mixtures.squarem import accelerated
 
 __all__ = [
     "EMSnapshot",
     "Mixture",
     "MixtureSnapshot",
-    "accelerated",
     "expectation_maximization",
     "fit_mixture",
     "gaussian_mixture",

@@ -17,7 +17,7 @@ import attrs
 from streamopt.core.search import record_best
 from streamopt.core.snapshot import Snapshot, Status
 from streamopt.core.stream import Algorithm
-from streamopt.mixtures.squarem import FixedPointMap
+from streamopt.pipeline.squarem import FixedPointMap
 from streamopt.pipeline.stopping import max_evaluations
 from streamopt.support.values import FrozenDict
 

@@ -21,10 +21,10 @@ from streamopt.mixtures.inputs import Data
 from streamopt.mixtures.kmeans import CHAIN, Guess, KMeans
 from streamopt.mixtures.mixture import Mixture, bic_penalty
 from streamopt.mixtures.options import Options, keywords_of
-from streamopt.mixtures.squarem import cycle
 from streamopt.mixtures.tables import Table
 from streamopt.pipeline.rules import Predicate
 from streamopt.pipeline.sinks import solve
+from streamopt.pipeline.squarem import cycle
 from streamopt.support import checks
 from streamopt.support.threads import map_blocks
 

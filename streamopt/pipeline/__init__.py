@@ -11,6 +11,7 @@ from streamopt.pipeline.resuming import resume
 from streamopt.pipeline.rules import Rule
 from streamopt.pipeline.schedules import Schedule, cauchy, geometric, linear, logarithmic
 from streamopt.pipeline.sinks import history, last, solve
+from streamopt.pipeline.squarem import accelerated
 from streamopt.pipeline.steering import cooling, steer, watch
 from streamopt.pipeline.stopping import (
     colder_than,
@@ -25,6 +26,7 @@ __all__ = [
     "Flow",
     "Rule",
     "Schedule",
+    "accelerated",
     "cauchy",
     "checkpoint",
     "colder_than",

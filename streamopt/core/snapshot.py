@@ -105,6 +105,8 @@ class Snapshot(Record):
     """The fields that `cooling` may set."""
     readouts: ClassVar[tuple[str, ...]] = ()
     """The fields that only report: no step reads them, so `steer` refuses to change them."""
+    keeps_best: ClassVar[bool] = True
+    """False where `best` is only the latest estimate, as for a root: a better value is no proof."""
 
     iteration: int = 0
     evaluations: int = 0

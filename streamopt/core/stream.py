@@ -116,6 +116,12 @@ class Functions(Algorithm[S]):
     def step(self, snapshot: S) -> S:
         return self.function(snapshot)
 
+    def resumed(self, saved: S) -> S:
+        if self.problem is not None:
+            expected = self.describe(None).changed(algorithm=saved.run.algorithm)
+            expected.require_like(saved.run, "resume")
+        return saved
+
 
 class Stream(Generic[S]):
     """The infinite iterator `start, step(start), step(step(start)), ...`.
@@ -194,6 +200,13 @@ class Stream(Generic[S]):
             return algorithm.describe(self.seed)  # type: ignore[no-any-return]
         return None if callable(algorithm.start) else algorithm.first(self.seed).run
 
+    def settings(self, snapshot: S) -> Any:
+        """The algorithm as it steps from `snapshot`: a stage such as `restarts` may change it."""
+        algorithm = self.algorithm
+        for stage in self.stages:
+            algorithm = stage.settings(algorithm, snapshot)
+        return algorithm
+
     def with_stages(self, stages: "tuple[Steering, ...]") -> "Stream[S]":
         """A new stream of the same algorithm and start, steered by exactly `stages`."""
         return Stream.of(self.algorithm, self.seed, stages, self.saved)
@@ -260,6 +273,10 @@ class Steering(ABC):
 
         The step must accept a snapshot that this stage has not seen, as `resume` may give one.
         """
+
+    def settings(self, algorithm: Algorithm[S], snapshot: S) -> Algorithm[S]:
+        """The settings with which this stage steps from `snapshot`, if it changes them."""
+        return algorithm
 
     def __call__(self, stream: Stream[S], /) -> Stream[S]:
         require_unstarted(self.name, stream)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import attrs
 
-from streamopt.core.snapshot import RUNNING, Run, Snapshot, Status
+from streamopt.core.snapshot import COMPLETE, RUNNING, Run, Snapshot, Status
 from streamopt.core.stream import Algorithm, Measures, Stream, require_unstarted
 from streamopt.hybrids.joining import (
     new_stream,
@@ -18,7 +18,8 @@ from streamopt.hybrids.joining import (
 from streamopt.hybrids.nesting import NestedSnapshot, absorb, can_hand_over, end_of_run, overlaid
 from streamopt.pipeline.resuming import reopened
 from streamopt.pipeline.rules import Predicate, Rule
-from streamopt.pipeline.stopping import DefaultRule
+from streamopt.pipeline.steering import Adjustment
+from streamopt.pipeline.stopping import FALLBACK, DefaultRule
 from streamopt.support import checks
 
 
@@ -54,12 +55,13 @@ class ChainSnapshot(NestedSnapshot):
 
 @attrs.frozen
 class last_phase_done(Rule):
-    """The default rule of a chain: that of its last run."""
+    """The default rule of a chain: that of its last run, and a backstop for a `when` that fails."""
 
     own: Rule = attrs.field(factory=DefaultRule, repr=False)
 
     def holds(self, snapshot: ChainSnapshot) -> Any:
-        return snapshot.phase == snapshot.phases - 1 and self.own.holds(snapshot.current)
+        is_last = snapshot.phase == snapshot.phases - 1
+        return (self.own if is_last else FALLBACK).holds(snapshot.current)
 
 
 class Link(NamedTuple):
@@ -97,9 +99,9 @@ class Chain(Algorithm[ChainSnapshot]):
         ):
             return self._handed_over(s)
         following = self._noted(s.phase, self._stream(s.phase, s.handed, s.run.seed).step(run))
-        if following.status is RUNNING:
+        if following.status is RUNNING and following.keeps_best:
             return absorb(s, run, following, current=following)
-        return absorb(s, run, following, current=following, status=self._status(s.phase, following))
+        return self._absorbed(s, run, following)
 
     def resumed(self, saved: Snapshot) -> ChainSnapshot:
         """A chain goes on with this one's phases, and a plain run becomes the first of them."""
@@ -109,8 +111,10 @@ class Chain(Algorithm[ChainSnapshot]):
             raise ValueError(f"cannot resume in phase {saved.phase}: add the missing so.then")
         stream = self._stream(saved.phase, saved.handed, saved.run.seed)
         run = reopened(stream, saved.current)
-        status = self._status(saved.phase, run)
-        return saved.changed(current=run, phases=len(self.links) + 1, status=status)
+        phases = len(self.links) + 1
+        if phases == saved.phases and run.status == saved.current.status:
+            return saved.changed(current=run)  # A later stage may have its own say in the status.
+        return self._absorbed(saved.changed(phases=phases), run, run, iteration=saved.iteration)
 
     def remeasured(self, saved: ChainSnapshot, nudge: float) -> Measures:
         stream = self._stream(saved.phase, saved.handed, saved.run.seed)
@@ -130,7 +134,20 @@ class Chain(Algorithm[ChainSnapshot]):
         require_one_problem("phase", [self.opening, stream], [s.run, run.run])
         require_one_kind([s.current, run])
         s = s.changed(evaluations=s.evaluations + probes, phase=phase, handed=handed)
-        return absorb(s, None, run, current=run, status=self._status(phase, run))
+        return self._absorbed(s, None, run)
+
+    def _absorbed(self, s: ChainSnapshot, before: Any, run: Any, **changes: Any) -> ChainSnapshot:
+        """`absorb`, with the status of the chain, and with an estimate in place of the last."""
+        status = run.status
+        if s.phase and status in (Status.INFEASIBLE, Status.NO_VALID_VALUE):
+            status = Status.EXHAUSTED  # A failure again, unless an earlier phase has a result.
+        if s.phase < len(self.links) and (status in COMPLETE or can_hand_over(run)):
+            status = RUNNING
+        s = absorb(s, before, run, current=run, status=status, **changes)
+        if not run.keeps_best:
+            return s.changed(best=run.best, best_value=run.best_value, status=status)
+        # EM may converge with a violation, and its word stands.
+        return s.changed(status=status) if run.status in COMPLETE else s
 
     def _stream(self, phase: int, handed: Any, seed: int | None) -> Stream[Any]:
         """The stream of a phase. It is made once, since `make` may be slow."""
@@ -149,14 +166,11 @@ class Chain(Algorithm[ChainSnapshot]):
     def _opened(self, run: Snapshot) -> ChainSnapshot:
         run = self._noted(0, run)
         whole = ChainSnapshot(run=run.run, current=run, phases=len(self.links) + 1)
-        return overlaid(whole, run, status=self._status(0, run))
+        return overlaid(whole, run, status=RUNNING if can_hand_over(run) else run.status)
 
     def _noted(self, phase: int, run: Any) -> Any:
         is_wanted = phase < len(self.links) and self._noting[phase]
         return self.links[phase].when.noted(run, run) if is_wanted else run
-
-    def _status(self, phase: int, run: Snapshot) -> Status:
-        return RUNNING if phase < len(self.links) and can_hand_over(run) else run.status
 
 
 class then:
@@ -187,7 +201,13 @@ class then:
     def __call__(self, stream: Stream[Any], /) -> Stream[ChainSnapshot]:
         require_unstarted("then", stream)
         require_comparable("then", stream)
-        if isinstance(earlier := stream.algorithm, Chain) and not stream.stages:
+        earlier = stream.algorithm
+        if isinstance(earlier, Chain) and all(isinstance(s, Adjustment) for s in stream.stages):
+            if stream.stages:
+                raise ValueError(
+                    f"{stream.stages[0].name} between two thens would mix up their phases: apply "
+                    "it to the stream that `make` returns, or after the last then"
+                )
             chain = Chain(earlier.opening, (*earlier.links, self.link))
         else:
             chain = Chain(stream.rebuilt(stream.algorithm, stream.seed), (self.link,))

@@ -132,7 +132,9 @@ class Islands(Algorithm[IslandsSnapshot]):
     def step(self, snapshot: IslandsSnapshot) -> IslandsSnapshot:
         evolved = self._on_each(functools.partial(_evolved, self.every), snapshot.islands)
         migrated = [
-            _welcomed(island.algorithm, evolved[i], self._emigrants(i - 1, evolved[i - 1]))
+            _welcomed(
+                island.settings(evolved[i]), evolved[i], self._emigrants(i - 1, evolved[i - 1])
+            )
             for i, island in enumerate(self.ring)
         ]
         return self._summed(snapshot, migrated)

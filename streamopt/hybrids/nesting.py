@@ -59,6 +59,15 @@ class NestedSnapshot(SearchSnapshot):
         """The snapshot of the inner run that matters most now."""
         raise NotImplementedError
 
+    @property
+    def population(self) -> Any:
+        """The members of the lead run, if it has any."""
+        return self.lead.population
+
+    @property
+    def keeps_best(self) -> bool:  # type: ignore[override]
+        return bool(self.lead.keeps_best)
+
     def cost_of(self, value: Any) -> float:
         return self.lead.cost_of(value)  # type: ignore[no-any-return]
 

@@ -159,10 +159,13 @@ def _next_to_step(runs: list[Snapshot], racing: tuple[int, ...]) -> int:
     return chosen
 
 
-def _standing(run: Snapshot) -> tuple[bool, float, float]:
+def _standing(run: Snapshot) -> tuple[int, float, float]:
     """A key that sorts runs from the best down."""
     cost = run.cost_of(run.best_value)
-    return (False, run.violation, cost) if cost < math.inf else (True, run.violation, 0.0)
+    if not cost < math.inf:
+        return 2, run.violation, 0.0
+    # An estimate that has not converged may have a small value far from any answer.
+    return int(not run.keeps_best and run.status != CONVERGED), run.violation, cost
 
 
 def _reviewed(s: RaceSnapshot) -> RaceSnapshot:

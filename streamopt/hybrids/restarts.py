@@ -13,7 +13,7 @@ import attrs
 
 from streamopt.core.randomness import child_seed, drawing
 from streamopt.core.snapshot import RUNNING, S, Snapshot, Status
-from streamopt.core.stream import StageRecord, Steering, Stream
+from streamopt.core.stream import Algorithm, StageRecord, Steering, Stream
 from streamopt.hybrids.nesting import SHARED, absorb, end_of_run, overlaid
 from streamopt.pipeline.rules import Predicate, Rule
 from streamopt.support import checks
@@ -51,6 +51,11 @@ class Restarted(StageRecord):
     def default_rule(self) -> Rule:
         """The family's rule would end the first run."""
         return runs(_DEFAULT_RUNS)
+
+    @property
+    def growth(self) -> float:
+        """The population of the run under way, over that of the first."""
+        return _scaling(self.doublings, self.large, self.own["run"].seed)[0]
 
     def following(self, strategy: str) -> "Restarted":
         """The record of the run after this one."""
@@ -104,8 +109,6 @@ class restarts(Steering):
 
         @functools.lru_cache(maxsize=1)
         def grown(growth: float) -> Stream[S]:
-            if growth == 1:
-                return inner
             return inner.rebuilt(inner.algorithm.restarted(growth), inner.seed)
 
         def shown(whole: S, run: S, kept: Restarted) -> S:
@@ -131,11 +134,16 @@ class restarts(Steering):
                 run = inner.rebuilt(settings, seed).first()
             else:
                 before = whole.changed(**kept.own)
-                growth, _ = _scaling(kept.doublings, kept.large, before.run.seed)
-                run = grown(growth).step(before)
+                run = (grown(kept.growth) if kept.doublings else inner).step(before)
             return shown(absorb(whole, before, run), run, kept)
 
         return step, start
+
+    def settings(self, algorithm: Algorithm[S], snapshot: S) -> Algorithm[S]:
+        kept = snapshot.memory.get("restarts")
+        if kept is None or not kept.doublings:
+            return algorithm
+        return algorithm.restarted(kept.growth)
 
     def _strategy_for(self, inner: Stream[Any]) -> str:
         algorithm = inner.algorithm

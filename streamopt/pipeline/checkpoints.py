@@ -19,6 +19,8 @@ from streamopt.pipeline.files import (
     sole_writer,
 )
 from streamopt.pipeline.flow import Flow, observer
+from streamopt.pipeline.observers import noted
+from streamopt.pipeline.rules import any_of
 from streamopt.support import checks
 from streamopt.support.values import same
 
@@ -60,8 +62,9 @@ class checkpoint:
         self._require_savable_choices(flow.stream)
         carried_on_from = flow.stream.latest if flow.stream else None
         clock, due = time.monotonic, None
+        later = any_of(flow.rules)  # What these remember must be saved too.
         with sole_writer(self.path), _Writer(self.path, self.allow_pickle) as writer:
-            for snapshot in flow.snapshots("checkpoint"):
+            for snapshot in noted(later, flow.snapshots("checkpoint")):
                 if due is None:
                     self._claim_file(snapshot, carried_on_from)
                 writer.unsaved = snapshot

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from streamopt.core.snapshot import RUNNING, S
-from streamopt.core.stream import Stream
+from streamopt.core.stream import Algorithm, Stream
 from streamopt.pipeline.steering import Adjustment
 from streamopt.support import checks
 
@@ -29,11 +29,14 @@ class inject(Adjustment):
     def __init__(self, candidates: Callable[[Any], Sequence[Any] | None]) -> None:
         self.candidates = checks.function("inject's argument", candidates)
 
+    def check(self, inner: Stream[Any]) -> None:
+        _require_members(self.name, inner, "injected")
+
     def adjust(self, inner: Stream[S], snapshot: S) -> S:
         offered = self.candidates(snapshot) if snapshot.status == RUNNING else None
         if offered is None or len(offered) == 0:
             return snapshot
-        return inner.algorithm.injected(snapshot, offered)  # type: ignore[no-any-return]
+        return inner.settings(snapshot).injected(snapshot, offered)  # type: ignore[no-any-return]
 
 
 class repair(Adjustment):
@@ -54,7 +57,18 @@ class repair(Adjustment):
         self.function = checks.function("repair's argument", function)
         self.when = when if when is None else checks.function("when", when)
 
+    def check(self, inner: Stream[Any]) -> None:
+        _require_members(self.name, inner, "repaired")
+
     def adjust(self, inner: Stream[S], snapshot: S) -> S:
         if snapshot.status != RUNNING or (self.when is not None and not self.when(snapshot)):
             return snapshot
-        return inner.algorithm.repaired(snapshot, self.function)  # type: ignore[no-any-return]
+        return inner.settings(snapshot).repaired(snapshot, self.function)  # type: ignore[no-any-return]
+
+
+def _require_members(stage: str, inner: Stream[Any], hook: str) -> None:
+    if getattr(type(inner.algorithm), hook) is getattr(Algorithm, hook):
+        raise TypeError(
+            f"{stage} needs a population method or an annealer, and {inner!r} has no members: "
+            "in islands, a race or a chain, apply it to each stream"
+        )

@@ -1,7 +1,8 @@
 """Stages that watch a run without changing it. Each returns a stage, made with `@observer`."""
 
+import time
 from collections.abc import Callable, Iterator
-from itertools import accumulate, chain, count, islice
+from itertools import accumulate, chain, count, islice, repeat
 from typing import Any, TypeVar
 
 from streamopt.core.snapshot import RUNNING, S, Snapshot
@@ -12,6 +13,7 @@ from streamopt.support.values import brief
 
 T = TypeVar("T")
 
+_LEAST_SILENT_SECONDS = 1.0
 _LEAST_SILENCE, _LEAST_SILENCE_IF_FINITE = 100, 10_000
 """Iterations that `improvements` always holds back: of a stream, and of what may end by itself."""
 
@@ -53,6 +55,8 @@ def noted(rule: Rule, items: Iterator[T]) -> Iterator[T]:
     """`items`, with what `rule` remembers carried from each snapshot to the next."""
 
     def carried(before: Any, item: Any) -> Any:
+        if type(item) is tuple:
+            return tuple(map(carried, chain(before or (), repeat(None)), item))
         return rule.noted(item, before or item) if isinstance(item, Snapshot) else item
 
     return islice(accumulate(chain([None], items), carried), 1, None) if rule.remembers else items
@@ -109,7 +113,7 @@ def improvements() -> Stage:
 
     A run may never improve again, so this also passes the snapshot on which a later rule fires.
     If it sees no rule and no sink, since a foreign stage hides them, it passes one each time a
-    run has doubled in length without a gain.
+    run has doubled in length, over a second or more, without a gain.
 
     Returns:
         The stage.
@@ -123,12 +127,14 @@ def _improvements(flow: Flow[S]) -> Iterator[S]:
     snapshots = flow.snapshots("improvements")
     silence = _LEAST_SILENCE if flow.stream else _LEAST_SILENCE_IF_FINITE
     silence_ends = not flow.rules
-    seen, held, due = None, None, 0
+    seen, held, due, due_time = None, None, 0, 0.0
     for s in snapshots:
         is_final = s.status != RUNNING or s.stopped_by or (later is not NEVER and later.holds(s))
-        if is_final or s.best_iteration != seen or (silence_ends and s.iteration >= due):
+        is_overdue = silence_ends and s.iteration >= due and time.monotonic() >= due_time
+        if is_final or is_overdue or s.best_iteration != seen:
             seen, held = s.best_iteration, None
             due = s.iteration + max(s.iteration, silence)
+            due_time = time.monotonic() + _LEAST_SILENT_SECONDS
             yield s
         else:
             held = s

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import attrs
 
+from streamopt.core.population import PopulationSnapshot
 from streamopt.core.snapshot import S, Snapshot
 from streamopt.core.stream import StageRecord, Steering, Stream
 from streamopt.pipeline.schedules import ScheduleLike, as_schedule
@@ -109,7 +110,12 @@ class steer(Adjustment):
                     f"steer cannot set {field!r}: a {type(snapshot).__name__} only reports it, "
                     "so the run would not follow"
                 )
-        return inner.algorithm.steered(snapshot, steered)  # type: ignore[no-any-return]
+        steered = inner.settings(snapshot).steered(snapshot, steered)
+        if isinstance(steered, PopulationSnapshot) and isinstance(snapshot, PopulationSnapshot):
+            is_stale = steered.values is snapshot.values
+            if is_stale and not same(steered.population, snapshot.population):
+                raise ValueError("steer changed `population`, so it must set `values` to match")
+        return steered
 
 
 @attrs.frozen(slots=False)

@@ -9,6 +9,7 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
+from streamopt.core.population import PopulationSnapshot
 from streamopt.core.snapshot import Run, S, Snapshot
 from streamopt.core.stream import StageRecord
 from streamopt.pipeline.rules import Rule
@@ -190,7 +191,10 @@ class colder_than(Rule):
         return f"temperature {brief(snapshot.temperature)}"
 
 
-_FALLBACK = max_iterations(100_000)
+FALLBACK = max_iterations(100_000)
+"""The default rule of a snapshot that has none."""
+
+_POPULATION_FALLBACK = stalled(200) | FALLBACK  # Far longer than a sound population idles.
 
 
 def default_rule(snapshot: Snapshot) -> Rule:
@@ -199,7 +203,9 @@ def default_rule(snapshot: Snapshot) -> Rule:
     for kept in snapshot.memory.values():
         if isinstance(kept, StageRecord) and (own := kept.default_rule()) is not None:
             rule = own
-    return _FALLBACK if rule is None else Rule.of(rule)
+    if rule is None:
+        return _POPULATION_FALLBACK if isinstance(snapshot, PopulationSnapshot) else FALLBACK
+    return Rule.of(rule)
 
 
 class DefaultRule(Rule):

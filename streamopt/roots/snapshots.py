@@ -50,6 +50,7 @@ class RootSnapshot(Snapshot, _Unstored):
     """
 
     saved_as: ClassVar[str] = "root"
+    keeps_best: ClassVar[bool] = False
     readouts: ClassVar[tuple[str, ...]] = (
         "best_value",
         "violation",

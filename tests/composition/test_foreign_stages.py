@@ -146,3 +146,18 @@ def test_changed_refuses_a_misspelt_field_and_forgets_cached_properties():
 def test_a_record_cannot_take_a_built_in_name():
     with pytest.raises(ValueError, match="built-in record"):
         type("Mine", (so.Snapshot,), {"saved_as": "root"})
+
+
+def test_rare_improvements_are_all_that_a_slice_sees():
+    rare = scripted([-(i // 1000) for i in range(4000)])
+    assert iterations(itertools.islice(so.improvements()(rare), 4)) == [0, 1000, 2000, 3000]
+
+
+def test_a_tolerance_holds_in_a_window_and_across_a_checkpoint(tmp_path):
+    def creeping():
+        return scripted([-i / 1000 for i in range(99)])
+
+    rule, path = so.stalled(20, tolerance=0.1), tmp_path / "run"
+    assert iterations(so.last(so.until(rule)(toolz.sliding_window(2, creeping())))) == [20, 21]
+    so.solve(so.checkpoint(path)(creeping()), rule, so.max_iterations(15))
+    assert so.solve(so.resume(path)(creeping()), rule).iteration == 20

@@ -75,3 +75,25 @@ def test_record_best_keeps_the_better_in_either_direction():
     assert (after.best, after.iteration, after.evaluations, after.failures) == ("a", 1, 4, 4)
     hopeless = so.record_best(so.SearchSnapshot(), "b", np.nan, evaluations=500)
     assert hopeless.status == "no valid value"
+
+
+@pytest.mark.parametrize("own", [particle_swarm, nelder_mead])
+def test_default_restarts_come_soon(own):
+    final = so.solve(so.restarts()(own(PROBLEM, seed=1)), so.max_iterations(2500))
+    assert final.memory["restarts"].count >= 1
+
+
+def test_a_users_stream_keeps_to_its_problem_and_its_values():
+    mirrored = so.Problem(rosen, PROBLEM.space, maximize=True)
+    with pytest.raises(ValueError, match="another direction"):
+        next(so.resume(next(nelder_mead(PROBLEM)))(nelder_mead(mirrored)))
+    with pytest.raises(ValueError, match="must set `values`"):
+        next(so.steer(lambda s: s.changed(population=s.population / 2))(nelder_mead(PROBLEM)))
+
+
+def test_migrants_and_injections_leave_a_grown_population_as_it_is():
+    growing = so.restarts(so.max_iterations(2), "ipop")(so.genetic_algorithm(PROBLEM, population=6))
+    hinted = so.inject(lambda s: [[1 / (s.iteration + 2), 0]])(growing)
+    assert len(so.solve(hinted, so.max_iterations(7)).values) == 24
+    ring = so.solve(so.islands([growing] * 2, every=1), so.max_iterations(7))
+    assert [len(each.values) for each in ring.islands] == [24, 24]

@@ -147,3 +147,48 @@ def test_a_chain_pickles_in_mid_run():
     stream = so.then(to_simplex, so.max_iterations(1))(particle_swarm(PROBLEM, seed=1))
     list(itertools.islice(stream, 4))
     assert next(pickle.loads(pickle.dumps(stream))) == next(stream)
+
+
+def test_a_tiny_value_down_a_tail_is_not_taken_for_the_root():
+    def f(x):
+        return np.exp(-x * x) * (x * x - 2)
+
+    finish = so.then(lambda s: so.brent(f, s.lower, s.upper), when=so.max_iterations(5))
+    assert so.solve(finish(so.bisection(f, 0, 10))).best == pytest.approx(2**0.5)
+
+
+@pytest.mark.parametrize("outer", [so.restarts(), so.polished()])
+def test_a_chain_that_has_converged_resumes_under_a_stage_that_goes_on(outer):
+    smooth = so.Problem(lambda x: abs(x[0] - 1), [(-5, 5)])
+
+    def build():
+        later = so.then(lambda s: so.cma_es(smooth), so.max_iterations(0))
+        return outer(later(so.genetic_algorithm(smooth, seed=1)))
+
+    stream = build()
+    saved = next(s for s in stream if s.current.status == "converged")
+    assert list(itertools.islice(so.resume(saved)(build()), 3)) == [
+        saved,
+        next(stream),
+        next(stream),
+    ]
+
+
+def test_a_phase_that_finds_no_feasible_point_does_not_undo_one_that_did():
+    needle = so.Problem(bumpy, BOX, constraints=lambda x: float(abs(x - 3).max() > 0.01))
+    lost = so.then(lambda s: so.cma_es(needle), when=so.max_iterations(1))
+    final = so.solve(lost(so.genetic_algorithm(needle, x0=[3, 3, 3], seed=1)))
+    assert (final.violation, final.current.violation) == (0, 1)
+
+
+def test_a_race_hands_over_its_leaders_population():
+    later = so.then(lambda s: so.cma_es(PROBLEM, x0=s.population), so.max_iterations(3))
+    final = so.solve(later(so.race([so.cma_es(PROBLEM)] * 2, seed=1)), so.max_iterations(4))
+    assert final.current.best_value == final.handed.lead.values.min()
+
+
+def test_stages_that_cannot_follow_a_chain_are_refused_at_once():
+    with pytest.raises(ValueError, match="watch between two thens"):
+        so.pipe(three_phases(), so.watch(id), so.then(to_simplex))
+    with pytest.raises(TypeError, match="apply it to each"):
+        so.inject(list)(three_phases())

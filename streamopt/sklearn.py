@@ -20,6 +20,7 @@ from streamopt.mixtures.mixture import Mixture
 from streamopt.mixtures.options import Options
 from streamopt.pipeline.stopping import max_iterations
 from streamopt.support.arrays import Floats, Ints
+from streamopt.support.inputs import aligned, as_array, as_frame
 
 __all__ = ["GaussianMixture"]
 
@@ -73,6 +74,7 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         """Fit the mixture to the rows of `X`."""
         self._validate_params()
         is_warm = self.warm_start and hasattr(self, "converged_")
+        X, sample_weight = aligned(X=X, sample_weight=sample_weight)
         rows = self._rows(X, reset=not is_warm, ensure_min_samples=max(2, self.n_components))
         seed = int(check_random_state(self.random_state).randint(2**31))
         drawn = "random" if self.init_params.startswith("random") else "k-means++"
@@ -117,7 +119,10 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-density."""
-        return float(np.average(self.score_samples(X), weights=sample_weight))
+        X, weights = aligned(X=X, sample_weight=sample_weight)
+        rows = self._rows(X)
+        total = self.mixture_.log_likelihood(rows, weights)
+        return total / (len(rows) if weights is None else float(np.sum(np.asarray(weights))))
 
     @property
     def mixture_(self) -> Mixture:
@@ -131,7 +136,11 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         return tags
 
     def _rows(self, X: Any, reset: bool = False, **options: Any) -> Any:
-        return validate_data(self, X, reset=reset, ensure_all_finite="allow-nan", **options)
+        is_ours = np.ma.isMaskedArray(X) or as_frame(X) is not None
+        rows = as_array("X", X) if is_ours else X
+        rows = check_array(rows, ensure_all_finite="allow-nan", estimator=self, **options)
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        return rows
 
     def _given_start(self, method: GaussianEM, seed: int) -> str | Mixture:
         """The start that the `_init` arguments describe, with what they leave out filled in."""

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 import attrs
 
 from streamopt.core.search import record_best
-from streamopt.core.snapshot import Snapshot, Status
+from streamopt.core.snapshot import CONVERGED, RUNNING, Snapshot, Status
 from streamopt.core.stream import Algorithm
 from streamopt.pipeline.squarem import FixedPointMap
 from streamopt.pipeline.stopping import max_evaluations
@@ -39,10 +39,11 @@ class EMSnapshot(Snapshot):
         distance: The estimated distance to the limit, in the same measure.
         slowest_rate: The slowest rate of convergence that `accelerated` has met.
         start: The parameters that a `start(rng)` drew for this run; otherwise None.
+        tol: The distance at which the run converges. A resume with a smaller one carries on.
     """
 
     saved_as: ClassVar[str] = "em"
-    readouts: ClassVar[tuple[str, ...]] = ("current", "current_value", "distance", "start")
+    readouts: ClassVar[tuple[str, ...]] = ("current", "current_value", "distance", "start", "tol")
 
     current: Any = attrs.field(default=None, repr=False)
     current_value: float = -math.inf
@@ -51,6 +52,7 @@ class EMSnapshot(Snapshot):
     distance: float = math.inf
     slowest_rate: float = attrs.field(default=0.0, repr=False)
     start: Any = attrs.field(default=None, repr=False)
+    tol: float | None = attrs.field(default=None, repr=False)
 
     def default_rule(self) -> Callable[[Self], bool]:
         return DEFAULT_LIMIT
@@ -111,14 +113,20 @@ class EM(Algorithm[E], FixedPointMap[E]):
 
     def opening(self, start: Any, blank: E) -> E:
         """The snapshot at iteration 0, which is a step from a blank one to `start`."""
-        return self.step(blank.changed(iteration=-1, proposed=start))
+        return self.step(blank.changed(iteration=-1, proposed=start, tol=self.tol))
+
+    def resumed(self, saved: E) -> E:
+        saved = super().resumed(saved)
+        was = saved.distance if saved.tol is None else saved.tol
+        goes_on = saved.status == CONVERGED and self.tol < was
+        return saved.changed(tol=self.tol, status=RUNNING if goes_on else saved.status)
 
     def step(self, snapshot: E) -> E:
         expectation = self.e_step(snapshot.proposed, snapshot)
         if not math.isfinite(expectation.log_likelihood):
             return self._failed(snapshot, expectation)
         proposed = self.m_step(expectation)
-        movement, distance, has_settled = self._convergence(snapshot, expectation)
+        movement, distance, has_settled = self._convergence(snapshot, expectation, proposed)
         current, value, _, violation, own = expectation
         # Near the limit the parameters still improve, though rounding hides the gain.
         is_tie = violation == snapshot.violation and _is_no_lower(value, snapshot.best_value)
@@ -147,7 +155,7 @@ class EM(Algorithm[E], FixedPointMap[E]):
     def is_no_worse(self, result: E, plain: E) -> bool:
         return _is_no_lower(result.current_value, plain.current_value)
 
-    def _convergence(self, s: E, expectation: Expectation) -> tuple[float, float, bool]:
+    def _convergence(self, s: E, expectation: Expectation, ahead: Any) -> tuple[float, float, bool]:
         """The length of the step from `s`, the distance left, and whether the run has settled."""
         if s.current is None:
             return 0.0, math.inf, False
@@ -158,9 +166,14 @@ class EM(Algorithm[E], FixedPointMap[E]):
         gain = expectation.log_likelihood - s.current_value
         if gain > 0 or self.tol == 0:
             return movement, distance, distance <= self.tol and gain <= self.negligible_gain
-        # With no gain, steps that are minute or no longer shrink are rounding noise.
+        # With no gain, steps are rounding noise if minute, or if short and going nowhere.
         is_flat = -gain <= self.negligible_gain + _ROUNDING * abs(expectation.log_likelihood)
-        is_noise = movement <= _MINUTE * self.tol or (is_flat and rate >= 1)
+        is_noise = movement <= _MINUTE * self.tol or (
+            is_flat
+            and rate >= 1
+            and movement**2 <= self.tol
+            and self.separation(s.current, ahead, s) <= movement
+        )
         return movement, distance, distance <= self.tol or is_noise
 
     def _failed(self, s: E, expectation: Expectation) -> E:

@@ -26,8 +26,9 @@ from streamopt.mixtures.options import COLLAPSE, Options, keywords_of
 from streamopt.mixtures.summary import DataSummary, summarised
 from streamopt.mixtures.tables import ABSENT, LARGEST_BLOCK, RowBlock, Table, table_of
 from streamopt.support import checks
-from streamopt.support.arrays import Bools, Floats, read_only
-from streamopt.support.values import brief
+from streamopt.support.arrays import Bools, Floats, digest, read_only
+from streamopt.support.inputs import aligned
+from streamopt.support.values import brief, described
 
 _CLEAR = 0.9  # Tightness times the floor is under 1 only if all variances clear it; less rounding.
 _ON_THE_FLOOR = 1.01 * COLLAPSE  # A variance that was raised to the floor, give or take rounding.
@@ -97,11 +98,19 @@ class GaussianEM(EM[MixtureSnapshot]):
     tol: float
 
     def describe(self, seed: int | None) -> Run:
+        settings = {"regularization": described(self.regularization), "fixed": "nothing"}
+        if isinstance(start := self.start, str):
+            settings["start"] = start
+        elif self.fixed.any():
+            parts = start.weights, start.means, stacked(start)
+            kept = [part[mask[: len(part)]] for part, mask in zip(parts, self.fixed, strict=True)]
+            settings["fixed"] = digest(self.fixed, *kept)
         # It names no space, since all mixtures of one table may be chained and raced.
-        return Run("gaussian_mixture", seed, maximize=True, data=self.summary.digest)
+        return Run("gaussian_mixture", seed, True, "", self.summary.digest, (*settings.items(),))
 
     def resumed(self, saved: MixtureSnapshot) -> MixtureSnapshot:
-        mixture = super().resumed(saved).current
+        saved = super().resumed(saved)
+        mixture = saved.current
         for name, was, now in [
             ("k", len(mixture.weights), self.k),
             ("covariance", mixture.covariance_type, self.covariance),
@@ -267,9 +276,10 @@ def methods_for(data: Data, ks: list[int], options: Options) -> list[GaussianEM]
         8 * most * (16 * d * width + 2 * min(n, LARGEST_BLOCK)),
         "use covariance='diag', fewer columns or a smaller k",
     )
+    _, weights, labels = aligned(data=data, weights=options.weights, labels=options.labels)
     extras = [
         ABSENT if values is None or ks[0] > n else per_row(name, values, n)
-        for name, values in [("weights", options.weights), ("labels", options.labels)]
+        for name, values in [("weights", weights), ("labels", labels)]
     ]
     table = table_of(RowBlock(0, rows, *extras))
     sample_size = max(_SAMPLE, most * max(_SAMPLE_EACH, 4 * width))

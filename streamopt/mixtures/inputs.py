@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from streamopt.support.arrays import Array
+from streamopt.support.inputs import as_array, as_frame, as_series
 from streamopt.support.values import brief
 
 
@@ -29,10 +30,8 @@ def is_dask(value: object) -> bool:
 
 def as_rows(data: Any) -> tuple[Any, Names]:
     """`data` as a 2-D array of any numeric type, and the names of its columns if it has any."""
-    names = as_names(getattr(data, "columns", ()))
-    if _is_mixed_frame(data):  # Taken at once, it would become an array of Python objects.
-        series = enumerate(np.asarray(values) for _, values in data.items())
-        data = np.stack([_numbers(column(names, j), values) for j, values in series], axis=1)
+    frame = as_frame(data)
+    names = as_names(getattr(data if frame is None else frame, "columns", ()))
     rows = _array("data", data)
     if rows.ndim not in (1, 2):
         raise ValueError(f"data must be a dense table of rows and columns, not {brief(data)}")
@@ -88,18 +87,6 @@ def refuse_infinity(rows: Array, start: int, names: Names) -> None:
         )
 
 
-def is_series(data: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(data, pandas.Series)
-
-
-def _is_mixed_frame(data: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    if pandas is None or not isinstance(data, pandas.DataFrame) or data.empty:
-        return False
-    return len(set(data.dtypes)) > 1 or not isinstance(data.dtypes.iloc[0], np.dtype)
-
-
 def _array(name: str, values: Any) -> Any:
     if hasattr(values, "to_dask_array"):
         values = values.to_dask_array(lengths=True)
@@ -109,11 +96,12 @@ def _array(name: str, values: Any) -> Any:
         if isinstance(values._meta, np.ma.MaskedArray):
             values = values.map_blocks(_unmasked, meta=np.empty((0,) * values.ndim))
         return values.copy().compute_chunk_sizes() if np.isnan(values.size) else values
-    if hasattr(values, "mask") and isinstance(values, np.ma.MaskedArray):
-        return _unmasked(values)
-    array = np.asarray(values)
-    # One text column turns the others into text too, which would hide the culprit.
-    return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
+    try:
+        return as_array(name, values)
+    except TypeError:
+        if as_frame(values) is not None or as_series(values) is not None:
+            raise
+        return np.asarray(values, dtype=object)  # To find the cell at fault.
 
 
 def _unmasked(values: Any) -> Any:

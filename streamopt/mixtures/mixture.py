@@ -18,7 +18,6 @@ from streamopt.mixtures.inputs import (
     as_rows,
     in_order,
     is_dask,
-    is_series,
     per_row,
     refuse_infinity,
 )
@@ -26,6 +25,7 @@ from streamopt.mixtures.kernels import CORRELATED, Densities, factorised, stacke
 from streamopt.mixtures.tables import RowBlock, block_size
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, Ints, read_only
+from streamopt.support.inputs import aligned, index_of
 from streamopt.support.threads import map_blocks
 
 RowWork: TypeAlias = Callable[[Densities, Floats], Array]
@@ -42,7 +42,8 @@ class Mixture(Record):
     """A mixture of k Gaussians in d dimensions.
 
     Its methods take rows as `gaussian_mixture` does, NaN included. Given a Dask array, those
-    with a result for each row return a lazy Dask array.
+    with a result for each row return a lazy Dask array. Given a pandas series, `predict` and
+    `score_samples` keep its index.
 
     Attributes:
         weights: Shape (k,). They sum to 1.
@@ -156,6 +157,7 @@ class Mixture(Record):
 
     def _weighed(self, data: Data, weights: Any) -> tuple[float, float, int]:
         """The log-likelihood, the total weight, and the number of rows that have any."""
+        data, weights = aligned(data=data, weights=weights)
         scores = self.score_samples(data)
         if weights is None:
             return float(scores.sum()), len(scores), len(scores)
@@ -169,14 +171,16 @@ class Mixture(Record):
     def _by_row(self, data: Any, work: RowWork, dtype: type, *shape: int) -> Array:
         d = self.means.shape[1]
         rows, names = as_rows(data)
-        if rows.shape == (d, 1) and np.ndim(data) == 1:
-            rows, names = rows.T, as_names(data.index if d > 1 and is_series(data) else ())
+        index = index_of(data) if rows.shape[1] == 1 and np.ndim(data) == 1 else None
+        if d > 1 and rows.shape == (d, 1) and np.ndim(data) == 1:  # One row.
+            rows, names, index = rows.T, as_names(() if index is None else index), None
         rows = in_order(rows, names, self.columns)
         if rows.shape[1] != d:
             raise ValueError(f"the mixture has {d} columns, but the data has {rows.shape[1]}")
         evaluate = functools.partial(self._evaluated, work, dtype, shape, self.columns or names)
         if not is_dask(rows):
-            return evaluate(rows, 0)
+            result = evaluate(rows, 0)
+            return result if index is None or shape else type(data)(result, index=index)
         rows = rows.rechunk({1: -1})
         lazy: Array = rows.map_blocks(
             lambda chunk, block_info: evaluate(chunk, block_info[0]["array-location"][0][0]),

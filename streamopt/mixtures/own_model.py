@@ -10,7 +10,7 @@ import numpy as np
 
 from streamopt.core.randomness import Seed, drawing, resolve_seed
 from streamopt.core.snapshot import CONVERGED, Run, Status
-from streamopt.core.stream import Stream
+from streamopt.core.stream import Measures, Stream
 from streamopt.mixtures.em import EM, EMSnapshot, Expectation
 from streamopt.mixtures.parameters import flat, frozen, is_data_class, shaped, thawed
 from streamopt.support import checks
@@ -44,6 +44,10 @@ class OwnModel(EM[EMSnapshot]):
         with drawing(seed, 0) as rng:
             start = _checked("start(rng)", self.draw(rng))
         return self.opening(start, EMSnapshot(run=self.describe(seed), start=start))
+
+    def remeasured(self, saved: EMSnapshot, nudge: float) -> Measures:
+        nudged = shaped(flat(saved.best) * (1 - nudge), saved.best)
+        return saved.best_value, self.e_step(nudged, saved).log_likelihood
 
     def e_step(self, parameters: Any, snapshot: EMSnapshot) -> Expectation:
         parameters = frozen(parameters)

@@ -82,12 +82,29 @@ def test_joined_runs_resume_to_the_bit(build, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("k", 3), ("covariance", "tied"), ("assignment", "hard")]
+    ("name", "value"),
+    [
+        ("k", 3),
+        ("covariance", "tied"),
+        ("assignment", "hard"),
+        ("start", "random"),
+        ("regularization", 0.1),
+    ],
 )
 def test_resume_refuses_another_model(name, value):
     saved = next(so.gaussian_mixture(ROWS, 2, seed=1))
     with pytest.raises(ValueError, match=f"cannot resume with another {name}"):
         next(so.resume(saved)(so.gaussian_mixture(ROWS, **{"k": 2, name: value})))
+
+
+def test_resume_refuses_other_fixed_values():
+    def stream(mean, fixed="means"):
+        start = so.Mixture([0.5, 0.5], [[0, 0], [mean, 1]], [1, 1])
+        return so.gaussian_mixture(ROWS, 2, start=start, fixed=fixed)
+
+    for other in stream(4), stream(3, ()), stream(3, {"means": [1]}):
+        with pytest.raises(ValueError, match="another fixed"):
+            so.resume(next(stream(3)))(other)
 
 
 def test_an_earlier_file_keeps_its_assignment():

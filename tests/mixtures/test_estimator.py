@@ -69,3 +69,14 @@ def test_a_ridge_takes_the_place_of_the_floor():
     rows = np.c_[ROWS, np.full(len(ROWS), 1e4)]
     model = GaussianMixture(3, reg_covar=1e-6, random_state=0).fit(rows)
     assert model.covariances_[:, -1, -1] == pytest.approx([1e-6] * 3)
+
+
+def test_masked_values_are_missing_and_weights_go_by_their_labels():
+    gapped, weights = with_missing(ROWS, 0.1), pd.Series(np.arange(400) % 4)
+    masked = np.ma.masked_equal(np.nan_to_num(gapped, nan=-999), -999)
+    model, plain = (GaussianMixture(3, random_state=0).fit(each) for each in (masked, gapped))
+    assert np.array_equal(model.score_samples(masked), plain.score_samples(gapped))
+    expected = np.average(model.score_samples(ROWS), weights=weights)
+    assert model.score(pd.DataFrame(ROWS)[::-1], None, weights) == pytest.approx(expected)
+    fitted = model.fit(pd.DataFrame(ROWS), None, weights[::-1]).means_
+    assert np.array_equal(fitted, plain.fit(ROWS, None, weights.values).means_)

@@ -7,7 +7,7 @@ from sklearn.mixture import GaussianMixture
 
 import streamopt as so
 from examples import early_stopping, hard_em
-from tests.mixtures.shared import TYPES, assert_close, blobs
+from tests.mixtures.shared import TYPES, assert_close, blobs, log_likelihood, with_missing
 
 
 def test_iris_from_any_seed():
@@ -133,3 +133,12 @@ def test_a_proposal_of_another_shape_is_refused():
     wrong = so.steer(lambda snapshot: snapshot.changed(proposed=so.Mixture([1], [0], [1])))
     with pytest.raises(ValueError, match=r"proposed must be a so\.Mixture with k=2"):
         so.solve(wrong(so.gaussian_mixture(blobs(50, 2, 2)[0], 2)))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_reported_likelihood_is_scipy_s(seed):
+    rng = np.random.default_rng(seed)
+    rows = with_missing(blobs(150, 1 + seed % 3, 2, seed=seed)[0], 0.1 * rng.integers(2))
+    weights = rng.integers(4, size=150)
+    final = so.fit_mixture(rows, [2, 3], covariance=TYPES[seed % 4], weights=weights, seed=seed)
+    assert final.best_value == pytest.approx(log_likelihood(final.best, rows.repeat(weights, 0)))

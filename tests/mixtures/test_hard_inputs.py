@@ -1,6 +1,9 @@
+import datetime
+
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn.datasets import load_digits, load_iris
 
@@ -185,6 +188,7 @@ WHOLE = np.round(10 * blobs(120, 2, 2)[0])
         WHOLE.repeat(2, axis=0)[::2],
         pd.DataFrame(WHOLE, columns=["a", "b"]).astype({"a": "Int64"}),
         pl.DataFrame(WHOLE, schema=["a", "b"]),
+        pa.table({"a": WHOLE[:, 0], "b": WHOLE[:, 1]}),
     ],
 )
 def test_every_form_of_table_gives_the_same_fit(fit, data):
@@ -207,6 +211,25 @@ def test_every_form_of_gap_gives_the_same_fit():
         assert_close(by_stream(data).best, by_stream(gapped).best, 0)
 
 
+def test_labelled_rows_are_matched_by_their_labels(fit):
+    rows, classes = blobs(120, 2, 2)
+    labels, weights = pd.Series(classes).where(rows[:, 0] > 0), pd.Series(np.arange(120) % 5)
+    shuffled = pd.DataFrame(rows).sample(frac=1, random_state=0)
+    order = shuffled.index.to_numpy()
+    final = fit(shuffled, labels=labels, weights=weights)
+    assert final == fit(rows[order], labels=labels.values[order], weights=weights.values[order])
+    assert final.best.bic(shuffled, weights) == pytest.approx(final.best.bic(rows, weights.values))
+    with pytest.raises(ValueError, match="different or repeated row labels"):
+        fit(shuffled, weights=weights.set_axis(range(1, 121)))
+
+
+def test_a_series_keeps_its_index_and_a_table_its_names():
+    series = pd.Series(B).sample(frac=1, random_state=0)
+    mixture = by_one_call(pa.table({"size": B})).best
+    assert mixture.columns == ("size",)
+    assert mixture.predict(series).sort_index().tolist() == mixture.predict(B).tolist()
+
+
 def frame(b):
     return pd.DataFrame({"height": [1.0, 2.0, 4.0], "age": b})
 
@@ -220,9 +243,10 @@ def frame(b):
         ([], {}, ValueError, "no rows"),
         (np.empty((3, 0)), {}, ValueError, "no columns"),
         (np.ones((2, 2, 2)), {}, ValueError, "rows and columns"),
-        (frame(["a", "b", "c"]), {}, TypeError, "column 'age'.*row 0"),
+        (frame(["a", "b", "c"]), {}, TypeError, "column 'age'.*must hold numbers"),
         (pl.DataFrame({"x": [1, 2], "town": ["a", "b"]}), {}, TypeError, "column 'town'"),
         ([[1, 2], [3, "4"]], {}, TypeError, "column 1.*row 1"),
+        (pl.DataFrame({"x": [1], "day": [datetime.date.min]}), {}, TypeError, "'day'.*not Date"),
         (B * 1j, {}, TypeError, "real numbers"),
         (frame([np.nan] * 3), {}, ValueError, "column 'age' holds only NaN"),
         (frame([1e200, 0, -1e200]), {}, ValueError, "column 'age'.*rescale"),

@@ -142,3 +142,22 @@ def test_a_parameter_may_become_infinite_but_not_nan(stages, value, status):
         lambda p: (p, -(p[0] ** 2)), lambda p: (p[0] / 2, value), (1, 0)
     )
     assert so.pipe(stream, *stages, so.until(so.max_iterations(99)), so.last).status == status
+
+
+@pytest.mark.parametrize("stages", [[], [so.accelerated()]])
+@pytest.mark.parametrize(("rate", "start"), [(0.99, 0), (0.99, 99.99), (-0.99, 0), (0.5, -1e6)])
+def test_a_flat_likelihood_is_no_convergence(stages, rate, start):
+    stream = so.expectation_maximization(lambda v: (v, 0.0), lambda v: 1 + rate * v, start)
+    limit = pytest.approx(1 / (1 - rate), abs=2e-7 * max(100, abs(start)))
+    assert so.pipe(stream, *stages, so.solve).best == limit
+
+
+def test_a_resume_checks_the_model_and_heeds_a_smaller_tol():
+    def stream(e_step=e_step, tol=1e-2):
+        return so.accelerated()(so.expectation_maximization(e_step, m_step, START, tol=tol))
+
+    rough = so.solve(stream())
+    assert so.solve(so.resume(rough)(stream())) == rough
+    assert so.solve(so.resume(rough)(stream(tol=1e-8))).best == pytest.approx(PUBLISHED, abs=1e-6)
+    with pytest.raises(ValueError, match="another objective"):
+        next(so.resume(rough)(stream(lambda p: (e_step(p)[0], 2 * e_step(p)[1]))))

@@ -13,9 +13,10 @@ import numpy as np
 from streamopt.core.randomness import drawing
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import RUNNING, Status
-from streamopt.evolution.surrogate import SurrogateCMAES
+from streamopt.evolution.surrogate import SurrogateCMAES, SurrogateSnapshot
 from streamopt.genetic import GeneticAlgorithm
 from streamopt.hybrids.enumeration import MOST_CANDIDATES, Enumeration, radices
+from streamopt.hybrids.repeats import Repeats
 from streamopt.hybrids.turns import Member, PortfolioSnapshot, Task
 from streamopt.local.coordinate_search import CoordinateSearch
 from streamopt.local.sqp import LocalSearch, LocalSnapshot, extents, real_coordinates
@@ -23,6 +24,7 @@ from streamopt.pipeline.rules import Rule
 from streamopt.pipeline.stopping import stalled
 from streamopt.spaces.box import Box
 from streamopt.spaces.space import Space
+from streamopt.support.linalg import condition_of
 
 HOPELESS = 0.01
 """A run ends once it has only this share of its distance from the best left to gain."""
@@ -46,9 +48,6 @@ class Exhaustive(Member):
 
     def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
         return self.start(seed)
-
-    def verdict(self, run: SearchSnapshot) -> Status:
-        return run.status
 
 
 class Lines(Member):
@@ -101,7 +100,7 @@ class Local(Member):
         return 0 < len(real_coordinates(task.problem.space)) <= Local.MOST_COORDINATES
 
     def settings(self) -> LocalSearch:
-        return LocalSearch(self.problem)
+        return LocalSearch(self.problem, home=self.task.origin(0))
 
     def is_due(self, s: PortfolioSnapshot) -> bool:
         head_start = min(self.task.budget / 2, self.HEAD_START * self.space.size)
@@ -220,7 +219,8 @@ class Gaussian(Member):
         if spent:
             x0 = self.space.solution(self.task.anywhere(seed))
         else:
-            x0 = self.origin if s.noisy else s.best
+            misleads = (s.noisy and not s.failures) or s.outcome == Status.DIVERGED
+            x0 = self.origin if misleads else s.best
         return self.start(seed, x0=x0, population=max(self.method.offspring, affordable))
 
     def paced(self, run: Any, left: float) -> Any:
@@ -250,6 +250,7 @@ class Gaussian(Member):
             sigma=min(run.sigma, float(widths.max())),
             scales=self.method.bounds.filled(run.scales.copy(), widths / widths.max()),
             factor=factor,
+            condition=condition_of(factor),
         )
 
 
@@ -302,7 +303,39 @@ class stalled_as_long_again(stalled):
         return self.patience + snapshot.best_iteration
 
 
-KINDS: tuple[type[Member], ...] = (Lines, Local, Polish, Gaussian, Genetic)
+class Confirmation(Member):
+    """Under noise, the last evaluations repeat the most promising points."""
+
+    name = "repeats"
+
+    SHARE = 0.1  # Of the budget. The search would gain little from it, as errors fall by its root.
+    LEAST, FINALISTS = 3, 16
+
+    @staticmethod
+    def suits(task: Task) -> bool:
+        return True
+
+    def settings(self) -> Repeats:
+        return Repeats(self.problem)
+
+    def is_due(self, s: PortfolioSnapshot) -> bool:
+        return s.noisy and self.task.left(s) <= max(self.LEAST, self.SHARE * self.task.planned)
+
+    def share(self, s: PortfolioSnapshot) -> float:
+        return 0.0
+
+    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
+        best = self.space.encode(s.best)[None]
+        candidates = s.elite[:, :-2].astype(best.dtype) if len(s.elite) else best
+        if isinstance(s.current, SurrogateSnapshot):
+            # A mean averages the noise away, so it is often better than any point drawn.
+            means = np.array([candidates.mean(axis=0), s.current.mean])
+            means = self.space.snapped(np.where(self.space.categorical, best, means))
+            candidates = np.vstack([candidates[:1], means, candidates[1:-2]])
+        return self.start(seed, candidates=candidates, budget=self.task.left(s))
+
+
+KINDS: tuple[type[Member], ...] = (Confirmation, Lines, Local, Polish, Gaussian, Genetic)
 """In order of precedence, for when several are due."""
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamopt.core.randomness import Seed
-from streamopt.core.snapshot import RUNNING
+from streamopt.core.snapshot import CONVERGED, RUNNING
 from streamopt.core.stream import Stream
 from streamopt.hybrids.portfolio import portfolio
 from streamopt.hybrids.turns import PortfolioSnapshot
@@ -22,8 +22,8 @@ from streamopt.support import checks, docstrings
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
 
-_HALTED = 99
-"""SciPy's status for a run that its callback has stopped."""
+_FAILED, _EXHAUSTED, _HALTED = 1, 2, 99
+"""A result's `status`. The last is SciPy's own for a run that its callback has stopped."""
 
 
 def minimize(
@@ -92,7 +92,8 @@ def scipy_method(
         **unused: SciPy's other arguments. Any that is given draws a warning.
 
     Returns:
-        SciPy's result, which reports any failure. Its `snapshot` is the final one.
+        SciPy's result, with `success` only if a search converged at `x`.
+        Its `snapshot` is the final one.
 
     >>> from scipy.optimize import minimize, rosen
     >>> minimize(rosen, [-1.2, 1], method=scipy_method, options={"maxfev": 500}).x.round(4)
@@ -136,9 +137,13 @@ def scipy_method(
             )
         if final.status != RUNNING:
             break
-    failure = final.failure(False)
-    message = failure or f"the best of {final.evaluations} evaluations"
-    return result(final, success=not failure, status=int(bool(failure)), message=message)
+    if failure := final.failure(False):
+        return result(final, success=False, status=_FAILED, message=failure)
+    if CONVERGED in (final.status, final.outcome):
+        message = f"a search converged at the best of {final.evaluations} evaluations"
+        return result(final, success=True, status=0, message=message)
+    message = f"exhausted: no search converged at the best of {final.evaluations} evaluations"
+    return result(final, success=False, status=_EXHAUSTED, message=message)
 
 
 def _budgeted(stream: Stream[PortfolioSnapshot]) -> Stream[PortfolioSnapshot]:

@@ -61,7 +61,8 @@ class polished(Steering):
             if before is None:
                 return self._shown(inner.step(_bare(whole)), local)
             after = local.step(before)
-            status = after.status if after.status in (RUNNING, Status.DIVERGED) else CONVERGED
+            # The whole has its own best, by which `absorb` judges these failures.
+            status = CONVERGED if after.status in _FAILURES else after.status
             memory = whole.memory.set("polished", Polished(after))
             return absorb(whole, before, after, status=status, memory=memory)
 
@@ -77,6 +78,7 @@ class polished(Steering):
 
 
 _WAITING = Polished()
+_FAILURES = (Status.NO_VALID_VALUE, Status.INFEASIBLE)
 
 
 def _problem_of(inner: Stream[Any]) -> Problem:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import attrs
+import numpy as np
 
 from streamopt.core.population import PopulationMethod
 from streamopt.core.randomness import drawing
@@ -30,12 +31,15 @@ class PortfolioSnapshot(SearchSnapshot):
         member: The member whose turn it is.
         leader: The member whose turn last improved the best, polish aside.
         spent: The evaluations of each member.
-        noisy: Whether the first point gave two different values.
+        outcome: "converged" or "diverged" if a search has ended so at the best point.
+        noisy: Whether one point gave two different values.
         separable: Whether the objective looked like a sum with a term for each coordinate.
         budget: The evaluations at which `solve` stops.
         current: The snapshot of the member's own run; None until the survey is done.
         to_beat: The best feasible cost when this turn began.
         polished: Whether a local search has been at the best point.
+        surveyed: Whether a survey has had the valid values that it needs.
+        elite: Under noise, a row for each of the best evaluations: genes, value, violation.
     """
 
     saved_as: ClassVar[str] = "portfolio"
@@ -44,12 +48,15 @@ class PortfolioSnapshot(SearchSnapshot):
     member: str = "survey"
     leader: str = ""
     spent: FrozenDict
+    outcome: Status = RUNNING
     noisy: bool = False
     separable: bool = False
     budget: int
     current: Any = attrs.field(default=None, repr=False)
     to_beat: float = attrs.field(default=math.inf, repr=False)
     polished: bool = attrs.field(default=False, repr=False)
+    surveyed: bool = attrs.field(default=True, repr=False)
+    elite: Array = attrs.field(factory=lambda: np.empty((0, 0)), repr=False)
 
     @property
     def lag(self) -> float:
@@ -89,6 +96,10 @@ class Task:
         """The budget, or the default one."""
         default = _BUDGET_PER_COORDINATE * self.problem.space.size
         return int(self.budget) if self.budget < math.inf else default
+
+    def left(self, s: PortfolioSnapshot) -> int:
+        """The evaluations until a result is due: with no budget, after each default one."""
+        return self.planned - s.evaluations % self.planned
 
     def origin(self, seed: int | None) -> Array:
         """The genes to start from: `x0`, or else the centre, which is nearest to all the rest."""
@@ -152,10 +163,6 @@ class Member(ABC):
     def is_over(self, s: PortfolioSnapshot) -> bool:
         """Whether to end `s.current`, which is still running."""
         return False
-
-    def verdict(self, run: SearchSnapshot) -> Status:
-        """The status that `run` gives the portfolio. Most ends of a run only end the turn."""
-        return run.status if run.status == Status.DIVERGED else RUNNING
 
     def start(self, seed: int, **options: Any) -> Any:
         """A run of the method with these settings changed."""

@@ -26,7 +26,7 @@ from streamopt.local.finite_differences import (
 from streamopt.local.line_search import next_length
 from streamopt.local.quadratic_model import Solution, bfgs_update, solve_subproblem
 from streamopt.objectives.problem import total_violation
-from streamopt.spaces.box import Box
+from streamopt.spaces.box import FAR, Box
 from streamopt.spaces.space import Space
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, Ints
@@ -59,8 +59,11 @@ _COARSE = 2.0**-22
 _MISFIT = 1e3
 """Units this many times off the size of the point are not trusted to end a search."""
 
-_RUNAWAY = 1e18
-"""A step of this many units leaves no digit of where the search began."""
+_AFIELD, _OUTWARD = 1e6, 8.0
+"""This many units from home, rounding may hide a slope: so try a point 8 times as far out too."""
+
+RUNAWAY = 1e18
+"""A move of this many units leaves no digit of where the search began."""
 
 _LEASH = 10
 """After a setback with no bounds, a trial may stray from the constraints by a unit over this."""
@@ -85,6 +88,7 @@ class LocalSnapshot(SearchSnapshot):
         outputs: The cost at `point`, then each constraint's excess. Empty until it is evaluated.
         batch: The genes to evaluate next.
         units: A typical length for each coordinate.
+        home: The genes at which the whole run began, from which a runaway is measured.
         setbacks: How often the search has had to start afresh.
         jacobian: The derivatives of the outputs, where they were last measured.
         factor: A square root of the inverse Hessian; empty if there is no model yet.
@@ -103,6 +107,7 @@ class LocalSnapshot(SearchSnapshot):
     outputs: Floats = attrs.field(factory=_nothing, repr=False)
     batch: Floats = attrs.field(repr=False)
     units: Floats = attrs.field(repr=False)
+    home: Floats = attrs.field(factory=lambda: np.zeros(1), repr=False)
     setbacks: int = attrs.field(default=0, repr=False)
     jacobian: Floats = attrs.field(factory=_nothing, repr=False)
     factor: Floats = attrs.field(factory=_nothing, repr=False)
@@ -154,6 +159,7 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
     snapshot_type: ClassVar[type[LocalSnapshot]] = LocalSnapshot
 
     x0: Any = attrs.field(default=None, kw_only=True)
+    home: Floats | None = attrs.field(default=None, kw_only=True)
     box: Box = attrs.field(init=False, repr=False)
     free: Ints = attrs.field(init=False, repr=False)
 
@@ -172,7 +178,8 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         point = self.box.snapped(self.box.encode(self.x0))
         units = extents(self.box, point)[self.free]
         s = LocalSnapshot(iteration=-1, run=run, point=point, batch=point[None], units=units)
-        return self._ask_for_point_and_gradient(s)
+        home = point if self.home is None else self.home
+        return self._ask_for_point_and_gradient(s.changed(home=home.copy()))
 
     def propose(self, snapshot: LocalSnapshot) -> tuple[Array, Any]:
         return snapshot.batch, None
@@ -193,11 +200,13 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
             if not (outputs[:, 0] < math.inf).any():
                 outputs[:, 0] = 0.0
             elif len(s.outputs):
-                return {"status": CONVERGED}
+                return {"status": Status.EXHAUSTED}
         if not len(s.outputs):
             s, genes, outputs = s.changed(outputs=outputs[0]), genes[1:], outputs[1:]
+        if not self.box.bounded and (outputs[violations[-len(outputs) :] == 0, 0] == -np.inf).any():
+            return {"status": Status.DIVERGED}
         if not np.isfinite(s.outputs).all() or s.evaluations > self.evaluation_limit:
-            return {"status": CONVERGED}
+            return {"status": Status.EXHAUSTED}
         with np.errstate(all="ignore"):
             s = self._iterate(s, genes, outputs)
         if s.status == CONVERGED:
@@ -211,7 +220,13 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
                 trials = s.trials.copy()
                 trials[-1, 1:] = outputs[0]
                 return self._continue_line_search(s, trials)
-            jacobian = jacobian_from((genes - s.point)[:, self.free], outputs - s.outputs, s.units)
+            n = len(self.free)
+            steps, changes = (genes[:n] - s.point)[:, self.free], outputs - s.outputs
+            jacobian = jacobian_from(steps, changes[:n], s.units)
+            if len(genes) > n and changes[n, 0] < 0:
+                outside = s.changed(point=genes[n], outputs=outputs[n], jacobian=jacobian)
+                if self._nearly_feasible(outside):
+                    return self._move_outward(outside)
             s = self._update_model(s, jacobian) if len(s.factor) else self._first_model(s, jacobian)
             return self._choose_direction(s)
         except np.linalg.LinAlgError:
@@ -233,6 +248,12 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
                 steps = conjugate
         probes = np.tile(s.point, (len(x), 1))
         probes[:, self.free] = np.clip(x + steps, low, high)
+        if (
+            not self.box.bounded
+            and (afield := remoteness(self.box, s.home, s.point) > _AFIELD).any()
+        ):
+            outward = np.where(afield, s.home + _OUTWARD * (s.point - s.home), s.point)
+            probes = np.vstack([probes, self.box.snapped(np.clip(outward, -FAR, FAR))])
         return s.changed(batch=probes, trials=None)
 
     def _cost_error(self, s: LocalSnapshot) -> float:
@@ -350,8 +371,8 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         if not (gain > 0 and step.any()):
             arrived = s.feasible and (abs(s.direction) < _ARRIVED * s.units).all()
             return s.changed(status=CONVERGED) if arrived else self._set_back(s)
-        if not self.box.bounded and (abs(step) > _RUNAWAY * np.maximum(s.units, 1.0)).any():
-            return self._after_runaway(s)
+        if not self.box.bounded and self._has_run_away(s, point) and not self._nearly_feasible(s):
+            return self._back_to_best(s)
         gain = math.inf if s.restoring else gain
         s = s.changed(point=point, outputs=outputs, direction=step, gain=gain)
         return self._ask_for_gradient(s)
@@ -381,10 +402,21 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
             return s.changed(status=CONVERGED)
         return self._ask_for_gradient(s.changed(setbacks=s.setbacks + 1, factor=_nothing()))
 
-    def _after_runaway(self, s: LocalSnapshot) -> LocalSnapshot:
-        """Diverge, unless the cost only fell by leaving the constraints far behind."""
-        if (s.excesses <= self._margins(s) / math.sqrt(EPSILON)).all():
+    def _has_run_away(self, s: LocalSnapshot, point: Floats) -> bool:
+        return bool(remoteness(self.box, s.home, point).max() > RUNAWAY)
+
+    def _nearly_feasible(self, s: LocalSnapshot) -> bool:
+        return bool((s.excesses <= self._margins(s) / math.sqrt(EPSILON)).all())
+
+    def _move_outward(self, s: LocalSnapshot) -> LocalSnapshot:
+        """Go on from a better point further out. Only such a point shows divergence."""
+        if self._has_run_away(s, s.point):
             return s.changed(status=Status.DIVERGED)
+        units = extents(self.box, s.point)[self.free]
+        return self._ask_for_gradient(s.changed(units=units, setbacks=0, factor=_nothing()))
+
+    def _back_to_best(self, s: LocalSnapshot) -> LocalSnapshot:
+        """The cost has only fallen by leaving the constraints far behind."""
         if s.setbacks:
             return s.changed(status=CONVERGED)
         point = self.box.encode(s.best)
@@ -408,6 +440,11 @@ def real_coordinates(space: Space) -> Ints:
     if not isinstance(space, Box):
         return np.empty(0, np.int64)
     return np.flatnonzero((space.low < space.high) & ~space.discrete)
+
+
+def remoteness(box: Box, home: Floats, genes: Floats) -> Floats:
+    """How far each gene is from `home`, in the units that held there."""
+    return abs(genes / 2 - home / 2) / np.maximum(extents(box, home), 1.0) * 2
 
 
 def extents(box: Box, genes: Floats) -> Floats:

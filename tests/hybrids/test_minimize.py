@@ -186,7 +186,7 @@ def test_noise_is_noticed_and_no_differences_are_taken():
     rng = np.random.default_rng(0)
     final = so.minimize(lambda x: x @ x + 0.1 * rng.normal(), BOX, budget=1500, seed=1)
     assert final.noisy
-    assert final.spent["cma_es"] == sum(final.spent.values())
+    assert final.spent["cma_es"] + final.spent["repeats"] == sum(final.spent.values())
     assert final.best @ final.best < 0.1
 
 
@@ -236,20 +236,107 @@ def test_ask_and_tell_give_the_same_run():
     assert snapshot == so.minimize(problem, budget=200, seed=1).changed(stopped_by=())
 
 
-def test_a_spent_run_goes_on_under_a_larger_budget():
-    spent = so.minimize(rosen, BOX, budget=43, seed=1)
-    reopened = attrs.evolve(spent, status=so.Status.RUNNING)
-    final = so.solve(
-        so.resume(reopened)(so.portfolio(rosen, BOX, budget=800)), so.max_evaluations(800)
-    )
-    assert final.evaluations == 800
+@pytest.mark.parametrize("budget", [3, 43, 50])
+@pytest.mark.parametrize("status", ["exhausted", "converged"])
+def test_a_spent_run_goes_on_under_a_larger_budget(budget, status):
+    spent = so.minimize(rosen, BOX, budget=budget, seed=1).changed(status=so.Status(status))
+    assert so.solve(so.resume(spent)(so.portfolio(rosen, BOX, budget=budget))).evaluations == budget
+    final = so.solve(so.resume(spent)(so.portfolio(rosen, BOX, budget=800)))
+    assert (final.evaluations, final.status) == (800, "exhausted")
     assert final.best_value < 1e-9
 
 
-def test_resuming_with_other_members_is_refused():
-    begun = so.solve(so.portfolio(rosen, so.Bits(8), budget=100, seed=1), so.max_iterations(2))
-    with pytest.raises(ValueError, match="cannot resume"):
-        so.solve(so.resume(begun)(so.portfolio(rosen, so.Bits(8), budget=300)))
+@pytest.mark.parametrize(("before", "after"), [(100, 300), (300, 200)])
+def test_resuming_with_a_budget_that_calls_for_other_members(before, after):
+    begun = so.solve(so.portfolio(sum, so.Bits(8), budget=before, seed=1), so.max_iterations(1))
+    final = so.solve(so.resume(begun)(so.portfolio(sum, so.Bits(8), budget=after)))
+    assert begun.evaluations < final.evaluations <= after
+    assert final.best_value == 0
+
+
+def test_only_a_space_that_was_tried_whole_has_converged():
+    assert so.minimize(rosen, BOX, budget=1).status == "exhausted"
+    assert so.minimize(rosen, so.Bits(3), budget=8).status == "converged"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_three_exponentials(seed):
+    t = np.linspace(0, 1.15, 24)
+    data = np.round(0.1 * np.exp(-t) + 0.9 * np.exp(-3 * t) + 1.5 * np.exp(-5 * t), 4)
+
+    @np.errstate(all="ignore")
+    def error(p):
+        return np.sum((p[::2] @ np.exp(-np.outer(p[1::2], t)) - data) ** 2)
+
+    final = so.minimize(error, x0=[0.5, 0.7, 3.6, 4.2, 4, 6.3], budget=2500, seed=seed)
+    assert final.best_value == pytest.approx(1.1256e-8, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("objective", "space", "x0"),
+    [
+        (lambda x: -x[0], [(0, np.inf)], [1]),
+        (lambda x: x[0] + (x[0] - x[1]) ** 2, None, [0, 0]),
+        (lambda x: x[0] + (x[0] - 3 * x[1]) ** 2, None, [1, 2]),
+        (lambda x: (x[1] - 5) ** 2 - np.log(x[0]), [(1, np.inf), (0, 9)], [2, 2]),
+        (np.errstate(over="ignore")(lambda x: -np.exp(x[0])), None, [0]),
+    ],
+)
+def test_a_runaway_fails(objective, space, x0):
+    with pytest.raises(so.Failed, match="diverged"):
+        so.minimize(objective, space, x0=x0, budget=600, seed=1)
+    rough = so.cma_es(objective, space, x0=x0, sigma=1, seed=1)
+    with pytest.raises(so.Failed, match="diverged"):
+        so.solve(so.polished(so.max_iterations(2))(rough))
+
+
+def test_a_distant_optimum_is_no_runaway():
+    final = so.minimize(lambda x: (np.log(x[0]) - 40) ** 2, [(1, np.inf)], x0=[2], seed=1)
+    assert final.best[0] == pytest.approx(np.exp(40))
+
+
+def test_a_rare_valid_region_is_sought_until_the_budget_is_spent():
+    def ascending(x):
+        return np.sum((x - np.arange(6) / 2) ** 2) if (np.diff(x) > 0).all() else np.nan
+
+    assert so.minimize(ascending, [(-5, 5)] * 6, budget=10_000, seed=1).best_value < 1e-12
+    with pytest.raises(so.Failed, match="no valid value in 900 evaluations"):
+        so.minimize(lambda x: np.nan, BOX, budget=900)
+
+
+@pytest.mark.parametrize("first", [4.0, np.nan])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_under_noise_the_best_value_is_an_unbiased_estimate(first, sign):
+    rng, errors = np.random.default_rng(0), []
+
+    def bowl(x):
+        return sign * ((np.sum((x - 1) ** 2) if x.any() else first) + rng.normal())
+
+    for seed in range(4):
+        final = so.minimize(bowl, [(-5, 5)] * 4, budget=1000, maximize=sign < 0, seed=seed)
+        true = np.sum((final.best - 1) ** 2)
+        assert (final.noisy, final.evaluations, true < 0.4) == (True, 1000, True)
+        errors.append(sign * final.best_value - true)
+    assert abs(np.mean(errors)) < 0.3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_quadratic_programme_agrees_with_slsqp(seed):
+    rng = np.random.default_rng(seed)
+    matrix, target, normals = (
+        rng.normal(size=(6, 4)),
+        3 * rng.normal(size=6),
+        rng.normal(size=(3, 4)),
+    )
+
+    def cost(x):
+        return np.sum((matrix @ x - target) ** 2)
+
+    limits = scipy.optimize.LinearConstraint(normals, ub=0.5)
+    final = so.minimize(cost, BOX, constraints=limits, budget=300, seed=seed)
+    expected = scipy.optimize.minimize(cost, np.zeros(4), bounds=BOX, constraints=limits, tol=1e-12)
+    assert final.best_value == cost(final.best) == pytest.approx(expected.fun, rel=1e-6)
+    assert (normals @ final.best <= 0.5 + 1e-12).all()
 
 
 class TestScipyMethod:
@@ -287,6 +374,12 @@ class TestScipyMethod:
         result = self.minimize(lambda x: np.nan, [0.0])
         assert not result.success
         assert "no valid value" in result.message
+
+    @pytest.mark.parametrize(("maxfev", "success"), [(1, False), (20, False), (400, True)])
+    def test_success_means_that_a_search_converged(self, maxfev, success):
+        options = {"maxfev": maxfev, "seed": 1}
+        result = scipy.optimize.minimize(rosen, [-1.2, 1], method=so.scipy_method, options=options)
+        assert result.success == success == (result.fun < 1e-10)
 
     def test_both_kinds_of_callback(self):
         points = []
@@ -358,6 +451,10 @@ class TestComposition:
         steer = so.steer(lambda s: attrs.evolve(s, **change))
         with pytest.raises(ValueError, match="steer cannot set"):
             next(steer(so.portfolio(rastrigin, BOX, seed=1)))
+
+    def test_a_repair_is_refused(self):
+        with pytest.raises(TypeError, match="no effect"):
+            next(so.repair(np.sort)(so.portfolio(rosen, BOX)))
 
     def test_steering_a_finding_takes_effect(self):
         noisy = so.steer(lambda s: attrs.evolve(s, noisy=True))

@@ -15,6 +15,7 @@ from streamopt.core.stream import Algorithm
 from streamopt.objectives.problem import Problem, total_violation
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, Ints, stacked
+from streamopt.support.inputs import aligned
 from streamopt.support.ranking import best_of_both, new_best, ranked
 
 P = TypeVar("P", bound=SearchSnapshot)
@@ -203,6 +204,7 @@ class PopulationMethod(Algorithm[P], Generic[P]):
         if snapshot.status != RUNNING:
             return snapshot.changed(iteration=snapshot.iteration + 1)
         genes, extra = self.propose(snapshot)
+        values, violations = aligned(values=values, violations=violations)
         told = checks.one_each("values", values, len(genes), self.several_objectives)
         broken = self.problem.violations(genes)
         if violations is not None:

@@ -1,7 +1,6 @@
 """How a user's function is called, and how what it returns is checked."""
 
 import functools
-import numbers
 from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any, Protocol, TypeAlias
@@ -12,8 +11,9 @@ import numpy as np
 from streamopt.spaces.dimensions import as_column
 from streamopt.spaces.space import Space
 from streamopt.support import checks
-from streamopt.support.arrays import Array, Floats
+from streamopt.support.arrays import Array, Floats, stacked
 from streamopt.support.compilation import is_compiled, jit, per_callbacks
+from streamopt.support.inputs import as_array, in_order
 from streamopt.support.numba_internals import return_type
 from streamopt.support.values import brief
 
@@ -105,7 +105,7 @@ class Objective:
 
     def checked(self, result: Any) -> Any:
         """One result as a float, or as an array if it holds several numbers."""
-        if isinstance(result, float | int):
+        if isinstance(result, float) or type(result) is int:
             return float(result)
         values = self._as_numbers(result)
         return float(values.item()) if values.size == 1 else values.ravel()
@@ -114,6 +114,15 @@ class Objective:
         """Note on `error` which candidate caused it, with every digit."""
         shown = candidate.tolist() if isinstance(candidate, np.ndarray) else candidate
         error.add_note(f"raised by {self.name} at the candidate {shown!r:.2000}")
+
+    def widened(self, columns: Floats) -> Floats:
+        """Columns of constraints. A batch that failed throughout gets as many as others had."""
+        width = vars(self).get("_width", 0)
+        if columns.shape[1] > width:
+            vars(self)["_width"] = columns.shape[1]
+        elif columns.shape[1] < width and np.isnan(columns).all():
+            return np.full((len(columns), width), np.nan)
+        return columns
 
     @functools.cached_property
     def _is_compiled(self) -> bool:
@@ -158,12 +167,16 @@ class Objective:
             return np.array([np.broadcast_to(each, tuple(sizes)) for each in results])
 
     def _all_at_once(self, candidates: Any, count: int) -> Floats:
+        if isinstance(candidates, np.ndarray) and 1 < count == candidates.shape[1]:
+            # A square batch would hide a function that reads a candidate from each column.
+            halves = candidates[: count // 2], candidates[count // 2 :]
+            return stacked(*(self._all_at_once(half, len(half)) for half in halves))
         try:
             result = self.function(candidates)
         except Exception as error:
             error.add_note(f"raised by {self.name}, given {count} candidates: {brief(candidates)}")
             raise
-        values = self._as_numbers(result)
+        values = self._as_numbers(in_order("a vectorized result", result))
         if values.shape == (count,):
             return values
         if isinstance(result, tuple):  # As in `return f1, f2`: a column for each.
@@ -185,17 +198,22 @@ class Objective:
 
     def _as_numbers(self, result: Any) -> Floats:
         """A private float copy, since the function may reuse its output."""
-        if type(result) is np.ndarray and result.dtype.kind in "fiub":
+        if type(result) is np.ndarray and result.dtype.kind in "fiu":
             return result.astype(np.float64, order="C")
-        if np.ma.isMaskedArray(result):
-            result = np.ma.filled(result.astype(float), np.nan)
-        values = np.asarray(result)
-        real = values.dtype.kind in "fiub" or all(
-            isinstance(each, numbers.Number) and not isinstance(each, complex | np.complexfloating)
-            for each in values.flat
-        )
-        if not real:
-            raise BadResult(f"{self.name} must return a number, but it returned {brief(result)}")
+        parts = result if isinstance(result, list | tuple) else [result]
+        try:
+            values = as_array("it", result)
+            if values.dtype.kind == "c" or any(part is None for part in parts):
+                raise TypeError
+        except (TypeError, ValueError):
+            raise BadResult(
+                f"{self.name} must return a number, but it returned {brief(result)}"
+            ) from None
+        if self.role == "constraint" and any(map(_is_truth, parts)):
+            raise BadResult(
+                f"{self.name} returned {brief(result)}, but a constraint must say how far off a "
+                "candidate is: for x[0] >= 1 write 1 - x[0], which is at most 0 where it holds"
+            )
         return values.astype(np.float64, order="C")
 
 
@@ -225,6 +243,10 @@ def picked(candidates: Any, indices: list[int]) -> Any:
     return [dict(candidates[index]) for index in indices]
 
 
+def _is_truth(value: Any) -> bool:
+    return not isinstance(value, float) and np.asarray(value).dtype.kind == "b"
+
+
 def _as_columns(candidates: Any) -> Any:
     if isinstance(candidates, np.ndarray):
         return candidates
@@ -238,7 +260,7 @@ def _compiled_loop(function: Any, dtype: str) -> Callable[..., Floats] | None:
 
     row = numba.from_dtype(np.dtype(dtype))[::1]
     kind = return_type(function, row)
-    scalar = numba.types.Float | numba.types.Integer | numba.types.Boolean
+    scalar = numba.types.Float | numba.types.Integer
 
     def one_each(candidates: Array) -> Floats:
         values = np.empty(len(candidates))

@@ -62,6 +62,11 @@ class Problem:
                     traits[f"list of options for {name!r}"] = described(each.options)
         return tuple(traits.items())
 
+    @functools.cached_property
+    def guards(self) -> tuple[Constraint, ...]:
+        """The constraints outside which the objective is never called, and counts as NaN."""
+        return tuple(filter(None, (each.guard() for each in self.constraints)))
+
     def measure(self, candidate: Any, nudge: float = 0.0) -> Floats:
         """The values and then the violation of one candidate, after a relative move of `nudge`."""
         genes = self.space.encode(candidate, "the saved best")[None]
@@ -75,7 +80,11 @@ class Problem:
             raise ValueError("this problem has no objective: drive it by ask and tell")
         if len(genes) == 0:
             return np.empty(0)
-        values = self.objective.at(self.space, genes)
+        values = (
+            self._guarded(self.objective, genes)
+            if self.guards
+            else self.objective.at(self.space, genes)
+        )
         if values.ndim != 1 and not several:
             raise TypeError(
                 f"{self.objective.name} must return one number, but it returned "
@@ -100,6 +109,14 @@ class Problem:
         if not self.constraints or len(genes) == 0:
             return np.zeros(len(genes))
         return total_violation(self.excesses(genes))
+
+    def _guarded(self, objective: Objective, genes: Array) -> Floats:
+        excesses = np.hstack([guard.excess(self.space, genes) for guard in self.guards])
+        allowed = (excesses <= 0).all(axis=1)
+        found = objective.at(self.space, genes[allowed]) if allowed.any() else np.empty(0)
+        values = np.full((len(genes), *found.shape[1:]), np.nan, found.dtype)
+        values[allowed] = found
+        return values
 
 
 def total_violation(excesses: Floats) -> Floats:

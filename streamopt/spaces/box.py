@@ -1,16 +1,25 @@
 """Boxes of real, whole and categorical coordinates."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamopt.spaces.dimensions import Choice, Integer, Real, as_column, as_dimension, stable_name
+from streamopt.spaces.dimensions import (
+    Choice,
+    Dimension,
+    Integer,
+    Real,
+    as_column,
+    as_dimension,
+    stable_name,
+)
 from streamopt.spaces.space import Space
 from streamopt.support import checks
-from streamopt.support.arrays import Array, Bools, Floats, digest, read_only
+from streamopt.support.arrays import Array, Floats, digest, read_only
+from streamopt.support.inputs import as_array
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -39,20 +48,22 @@ class Box(Space):
         self.size = len(dimensions)
         self.names = None if names is None else tuple(names)
         # A long space is mostly one dimension repeated, which needs checking once.
-        firsts = {id(each): i for i, each in reversed(list(enumerate(dimensions)))}
+        identities = np.fromiter(map(id, dimensions), np.uintp, self.size)
+        _, firsts, kinds = np.unique(identities, return_index=True, return_inverse=True)
         checked = {
-            id(dimensions[i]): as_dimension(dimensions[i], self.label(i), names is not None)
-            for i in sorted(firsts.values())
+            i: as_dimension(dimensions[i], self.label(i), names is not None)
+            for i in sorted(firsts.tolist())
         }
-        self.dimensions = tuple(checked[id(each)] for each in dimensions)
-        ends = [
-            (0, len(each.options) - 1) if isinstance(each, Choice) else (each.low, each.high)
-            for each in self.dimensions
-        ]
-        self._least, self._most = np.array(ends, dtype=float).T.copy()
-        self.discrete = self._mask(not isinstance(each, Real) for each in self.dimensions)
-        self.categorical = self._mask(isinstance(each, Choice) for each in self.dimensions)
-        self.log = self._mask(isinstance(each, Real) and each.log for each in self.dimensions)
+        distinct = [checked[i] for i in firsts.tolist()]
+
+        def column(read: Callable[[Any], Any], dtype: type) -> Array:
+            return read_only(np.fromiter(map(read, distinct), dtype, len(distinct))[kinds])
+
+        self.dimensions: tuple[Dimension, ...] = tuple(column(lambda d: d, object).tolist())
+        self._least, self._most = column(lambda d: d.low, float), column(lambda d: d.high, float)
+        self.discrete = column(lambda d: not isinstance(d, Real), bool)
+        self.categorical = column(lambda d: isinstance(d, Choice), bool)
+        self.log = column(lambda d: isinstance(d, Real) and d.log, bool)
         self.low: Floats = read_only(self._to_genes(self._least))
         self.high: Floats = read_only(self._to_genes(self._most))
         self.plain = names is None and not self.discrete.any() and not self.log.any()
@@ -63,13 +74,13 @@ class Box(Space):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickled arrays would come back writable, which Numba compiles anew.
-        return Box, (self.dimensions, self.names)
+        return self._built_as(Box, self.dimensions, self.names)
 
     @cached_property
     def digest(self) -> str:
         options = [
             [stable_name(option) for option in each.options]
-            for each in self.dimensions
+            for each in (self.dimensions if self.names else ())
             if isinstance(each, Choice)
         ]
         return digest(self.names, self._least, self._most, self.discrete, self.log, options)
@@ -147,7 +158,9 @@ class Box(Space):
             if not hasattr(candidate, "keys") or set(candidate.keys()) != set(self.names):
                 raise ValueError(f"{name} must be a mapping with the keys {list(self.names)}")
             candidate = [self._number(i, candidate[key], name) for i, key in enumerate(self.names)]
-        values = np.atleast_1d(np.array(candidate, dtype=float))
+        elif isinstance(candidate, Mapping):
+            raise ValueError(f"{name} has names, but the space has none: give a list of numbers")
+        values = np.array(as_array(name, candidate), dtype=float, ndmin=1)
         if values.shape != (self.size,):
             raise ValueError(f"{name} has shape {values.shape}, but the space has {self.size}")
         inside = np.isfinite(values) & (self._least <= values) & (values <= self._most)
@@ -197,8 +210,19 @@ class Box(Space):
         np.log(values, out=genes, where=self.log)
         return genes
 
-    def _mask(self, flags: Iterable[bool]) -> Bools:
-        return read_only(np.fromiter(flags, bool, self.size))
+    def _built_as(self, base: type, *arguments: Any) -> tuple[Any, ...]:
+        """How to pickle `base(*arguments)`, with whatever a subclass has added to it."""
+        if type(self) is base:
+            return base, arguments
+        inherited = {*vars(Bits(1)), *dir(Box)}
+        added = {name: value for name, value in vars(self).items() if name not in inherited}
+        return _rebuilt, (type(self), base, arguments), added
+
+
+def _rebuilt(kind: type[Box], base: Any, arguments: tuple[Any, ...]) -> Box:
+    box = kind.__new__(kind)
+    base.__init__(box, *arguments)
+    return box
 
 
 class Bits(Box):
@@ -213,7 +237,7 @@ class Bits(Box):
         return f"Bits({self.size})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Bits, (self.size,)
+        return self._built_as(Bits, self.size)
 
     def sample(self, rng: "Generator", count: int) -> Floats:
         return rng.integers(2, size=(count, self.size), dtype=bool).astype(float)

@@ -1,7 +1,7 @@
 """The kinds of coordinate that a space is made of."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -41,6 +41,13 @@ class Choice:
 
     options: tuple[Any, ...] = attrs.field(converter=_options)
 
+    low = 0
+
+    @property
+    def high(self) -> int:
+        """The last option's position."""
+        return len(self.options) - 1
+
     def index(self, value: Any) -> int | None:
         """The position of `value` among the options, if it is one."""
         # Types first, since 1, 1.0 and True are equal.
@@ -61,11 +68,18 @@ def as_dimension(given: Any, where: str, named: bool) -> Dimension:
             raise ValueError(f"{where} is a Choice, which needs a named space: use a dict")
         if not given.options:
             raise ValueError(f"{where} is a Choice with no options")
+        if _holds_dimension(given.options):
+            raise TypeError(f"{where} has a dimension among its options: give that its own name")
         return given
     if not isinstance(given, Real | Integer):
+        if named and isinstance(given, list | range | set):
+            raise TypeError(
+                f"{where} is {given!r:.60}, which may be options or bounds: "
+                "write so.Choice([...]), so.Integer(low, high) or (low, high)"
+            )
         if isinstance(given, str) or not hasattr(given, "__len__") or len(given) != 2:
             raise TypeError(
-                f"{where} must be a (low, high) pair, Real, Integer or Choice, not {given!r}"
+                f"{where} must be a (low, high) pair, Real, Integer or Choice, not {given!r:.80}"
             )
         low, high = given
         given = Real(-math.inf if low is None else low, math.inf if high is None else high)
@@ -80,6 +94,14 @@ def as_dimension(given: Any, where: str, named: bool) -> Dimension:
     if given.log and low <= 0:
         raise ValueError(f"{where} is log-scaled, so its lower bound must be above 0")
     return Real(low, high, bool(given.log))
+
+
+def _holds_dimension(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return any(map(_holds_dimension, value))
+    return isinstance(value, Dimension)
 
 
 def stable_name(option: object) -> str:

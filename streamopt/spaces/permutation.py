@@ -7,6 +7,7 @@ import numpy as np
 from streamopt.spaces.space import Space
 from streamopt.support import checks
 from streamopt.support.arrays import Array, digest
+from streamopt.support.inputs import as_array
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -32,7 +33,7 @@ class Permutation(Space):
         return genes.astype(np.int64)
 
     def encode(self, candidate: Any, name: str = "x0") -> Array:
-        order = np.atleast_1d(candidate)
+        order = np.atleast_1d(as_array(name, candidate))
         if not np.array_equal(np.sort(order), np.arange(self.size)):
             raise ValueError(f"{name} must hold each of 0 ... {self.size - 1} once")
         return order.astype(np.int64)

@@ -40,9 +40,30 @@ def as_space(space: SpaceLike) -> Space:
     if hasattr(space, "lb") and hasattr(space, "ub"):
         return Box(np.column_stack(np.broadcast_arrays(space.lb, space.ub)).tolist())
     if hasattr(space, "__array__"):
-        return Box(np.atleast_1d(np.asarray(space)).tolist())
+        space = np.atleast_1d(np.asanyarray(space))
+        space = np.ma.filled(space.astype(object), np.nan).tolist()
     if not isinstance(space, Iterable) or isinstance(space, str):
         raise TypeError(
             f"space must be a list of (low, high) pairs, a dict, Bits or Permutation, not {space!r}"
         )
+    if _may_be_lows_and_highs(space):
+        raise ValueError(
+            f"the space {space!r:.80} looks like (lows, highs), but each item must be one "
+            "coordinate: write list(zip(lows, highs)), or [(low, high), (low, high)]"
+        )
     return Box(list(space))
+
+
+def _may_be_lows_and_highs(space: Any) -> bool:
+    """Whether this is SciPy's other form of bounds, which with two coordinates is also pairs."""
+    try:
+        lows, highs = np.array(space, dtype=float, ndmin=2)
+    except (TypeError, ValueError):
+        return False
+    if len(lows) != 2:
+        return True
+    outer, inner = isinstance(space, tuple), isinstance(space[0], tuple)
+    is_written_as_pairs = inner and not outer
+    has_no_room = lows[0] == lows[1] and highs[0] == highs[1]
+    is_suspect = (outer and not inner) or has_no_room
+    return bool(is_suspect and not is_written_as_pairs and (lows < highs).all())

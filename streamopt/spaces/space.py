@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamopt.support.arrays import Array, read_only
+from streamopt.support.inputs import as_frame, as_series
 from streamopt.support.ranking import ranked
 from streamopt.support.values import FrozenDict, brief, same
 
@@ -54,22 +55,29 @@ class Space(ABC):
         """Rows of genes for one candidate, several, a data frame, a population or its snapshot."""
         if hasattr(given, "best_iteration"):
             return self.checked(_members_of(given, self))
-        if hasattr(given, "columns"):
-            columns = {key: list(given[key]) for key in given.columns}
-            rows = zip(*columns.values(), strict=True)
-            given = [dict(zip(columns, row, strict=True)) if self.names else row for row in rows]
+        if (frame := as_frame(given)) is not None:
+            given = frame.rows(named=True) if self.names else frame.rows()
         if hasattr(given, "keys") or not np.iterable(given):
             return self.encode(given, name)[None]
-        if any(map(np.isscalar, listed := list(given))):
-            return self.encode(listed, name)[None]
+        if any(map(np.isscalar, listed := list(given))) or as_series(given) is not None:
+            return self.encode(given if hasattr(given, "__array__") else listed, name)[None]
+        # A snapshot's `population` is locked and holds genes, which need not be candidates.
+        members = None
+        if isinstance(given, np.ndarray) and not given.flags.writeable and self.holds(given):
+            members = self.checked(given)
         try:
-            genes = [self.encode(each, f"{name}[{i}]") for i, each in enumerate(listed)]
+            rows = [self.encode(each, f"{name}[{i}]") for i, each in enumerate(listed)]
         except ValueError:
-            # A snapshot's `population` holds genes, which need not be candidates.
-            if isinstance(given, np.ndarray) and not given.flags.writeable and self.holds(given):
-                return self.checked(given)
-            raise
-        return np.array(genes).reshape(-1, self.size)
+            if members is None:
+                raise
+            return members
+        genes = np.array(rows).reshape(-1, self.size)
+        if members is not None and not np.array_equal(members, genes):
+            raise ValueError(
+                f"{name} may hold candidates or a population's genes, which differ in this space: "
+                "give a list of candidates, or the snapshot itself"
+            )
+        return genes
 
     @abstractmethod
     def holds(self, genes: Array) -> bool:

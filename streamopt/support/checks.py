@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamopt.support.arrays import Floats
+from streamopt.support.inputs import as_array, in_order
 
 T = TypeVar("T")
 
@@ -112,8 +113,8 @@ def extra(name: str, feature: str) -> Iterator[None]:
 
 def one_each(name: str, given: ArrayLike, count: int, several: bool) -> Floats:
     """`given` as a float for each of `count` candidates, or with `several` perhaps a row."""
-    values = np.asarray(given)
-    if values.dtype.kind not in "fiub":
+    has_gap = isinstance(given, list | tuple) and any(each is None for each in given)
+    if has_gap or (values := as_array(name, in_order(name, given))).dtype.kind == "c":
         raise TypeError(f"{name} must be numbers, with NaN for a failure, not {given!r:.80}")
     if values.shape == (count, 1):
         values = values[:, 0]

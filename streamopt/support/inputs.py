@@ -70,6 +70,21 @@ def aligned(**inputs: Any) -> list[Any]:
     return list(inputs.values())
 
 
+def in_order(name: str, value: Any) -> Any:
+    """`value`, a row for each of some unlabelled rows, unless its labels show it was reordered."""
+    index = index_of(value)
+    if (
+        index is not None
+        and not index.is_monotonic_increasing
+        and set(index) == {*range(len(index))}
+    ):
+        raise ValueError(
+            f"the rows of {name} have been reordered: restore them with .sort_index(), or pass "
+            ".to_numpy() to match rows by position"
+        )
+    return value
+
+
 def _narwhals(value: Any, kind: str) -> Any:
     if isinstance(value, _PLAIN):
         return None

@@ -118,7 +118,7 @@ class ObjectiveProposal(SpaceProposal):
         self.problem, self.space, self.objective = problem, problem.space, problem.objective
         self.default_moves = max(12 * self.space.size, 80)
         self.dtype = _candidate_dtype(self.space)
-        self.direct = self.objective.direct
+        self.direct = self.objective.direct and not problem.guards
         plain = self.direct and self.dtype is not None and not problem.constraints
         self.compiled = plain and is_compiled(self.objective.function)
 

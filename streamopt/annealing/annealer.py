@@ -17,7 +17,7 @@ from streamopt.core.constructor import Options, optimiser
 from streamopt.core.randomness import Seed
 from streamopt.core.search import record_best
 from streamopt.core.snapshot import Run
-from streamopt.core.stream import Algorithm, Stream
+from streamopt.core.stream import Algorithm, Measures, Stream
 from streamopt.objectives.constraints import Constraints
 from streamopt.objectives.problem import ObjectiveLike, Problem, as_problem, direction
 from streamopt.spaces.reading import SpaceLike
@@ -46,6 +46,7 @@ class Annealer(Algorithm[A]):
     """
 
     snapshot_type: ClassVar[type[AnnealingSnapshot]]
+    opening_settings: ClassVar[tuple[str, ...]] = ("chains",)
 
     posed: Any = attrs.field(alias="problem")
     x0: Any = None
@@ -77,6 +78,12 @@ class Annealer(Algorithm[A]):
         chains = tuple(self.proposal.begin(start, (seed, -2, lane)) for lane, start in starts)
         empty: Any = self.snapshot_type(run=self.describe(seed), chains=chains)
         return _evaluated(empty, chains, self.proposal.start_evaluations)  # type: ignore[no-any-return]
+
+    def remeasured(self, saved: A, nudge: float) -> Measures:
+        if self.problem is not None:
+            return super().remeasured(saved, nudge)
+        found = self.proposal.chain_at(saved.best)
+        return (saved.best_value, saved.violation), (found.energy, found.violation)
 
     def injected(self, snapshot: A, candidates: Sequence[Any]) -> A:
         """Each candidate takes the place of the worst chain's state, if it is better."""

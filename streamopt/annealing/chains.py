@@ -1,5 +1,6 @@
 """What both annealers stand on: Markov chains, the proposal that moves them, and their sweep."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -8,11 +9,13 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 import attrs
 import numpy as np
 
+from streamopt.annealing.interruption import Interruptible
 from streamopt.annealing.metropolis import SAMPLE, AcceptanceRange, Key, inverse, sizes_of
 from streamopt.annealing.stopping import cooled
 from streamopt.core.randomness import drawing
 from streamopt.core.record import Record
 from streamopt.core.search import SearchSnapshot, record_best
+from streamopt.core.snapshot import Status
 from streamopt.core.stream import Steering, Stream
 from streamopt.pipeline.rules import Rule
 from streamopt.pipeline.stopping import max_iterations
@@ -30,6 +33,15 @@ _WORTH_A_THREAD = 5000
 
 _CALIBRATION_MOVES = 1000
 """Enough to show the sizes of a problem's changes, and little beside a run."""
+
+_DOUBLE, _SINGLE = 1e-11, 1e-5
+"""The relative error that the audit allows an energy in each precision: a long sum's rounding."""
+
+_OF_TRAVEL, _OF_PEAK, _OF_CHANGE = 1e-6, 1e-13, 1e-4
+"""It also allows these shares of the deltas summed, of earlier energies, and of a usual change."""
+
+_WITHOUT_SCALE = 1e-9
+"""What it allows when no move changes the energy, so that nothing gives a scale."""
 
 _IMMUTABLE = frozenset({int, float, bool, str, complex, type(None), np.int64, np.float64})
 
@@ -134,6 +146,7 @@ class Sweep(NamedTuple):
     beta: float
     sign: float
     record: float
+    halt: Floats
 
 
 class Swept(NamedTuple):
@@ -155,12 +168,14 @@ class Proposal(ABC):
         default_moves: The number of moves at each temperature, unless the user gives one.
         acceptance_range: The range in which cooling slowly pays.
         compiled: Whether a sweep releases the GIL.
+        built_in: Whether a sweep runs only our own code, and so ends soon.
+        polishes: Whether a long descent still gains, as it does among real numbers.
         start_evaluations: What a chain's first state adds to `evaluations`.
     """
 
     default_moves: int
     acceptance_range = AcceptanceRange()
-    compiled = False
+    compiled = built_in = polishes = False
     start_evaluations = 0
 
     @abstractmethod
@@ -187,28 +202,44 @@ class Proposal(ABC):
     def sweep(self, chain: Chain, sweep: Sweep) -> Swept:
         """Propose moves, and make those that the Metropolis rule accepts."""
 
+    def has_run_away(self, state: Any, starts: Sequence[Any]) -> bool:
+        """Whether a best state shows that the problem has no optimum."""
+        return False
+
+    @functools.cached_property
+    def interruptible(self) -> Interruptible:
+        return Interruptible()
+
     def begin(self, point: Any, key: Key) -> Chain:
         """A chain at `point`, or at the problem's own start if that is None."""
         with drawing(*key) as rng:
             return self.chain_at(self.first_point(rng) if point is None else point)
 
 
-def swept(snapshot: A, proposal: Proposal, moves: int) -> A:
+def swept(snapshot: A, proposal: Proposal, moves: int, starts: Sequence[Any] = ()) -> A:
     """The next snapshot, after each chain has tried `moves` moves at its temperature."""
     s, sign = snapshot, snapshot.run.sign
     chains, changes, temperatures, lanes = s.chains, s.changes, s.temperatures, len(s.chains)
     best = chains[0].changed(state=s.best, energy=s.best_value, violation=s.violation)
     accepted = failures = 0
 
-    def sweep(lane: int) -> Swept:
+    def sweep(halt: Floats, lane: int) -> Swept:
         key = s.run.seed or 0, s.iteration, lane + done * lanes
-        count, beta = min(moves - done, _LONGEST_SWEEP), inverse(float(temperatures[lane]))
+        beta = inverse(float(temperatures[lane]))
         record = min(math.inf, sign * best.energy)  # Infinite, if the best is NaN.
-        return proposal.sweep(chains[lane], Sweep(key, count, beta, sign, record))
+        return proposal.sweep(chains[lane], Sweep(key, count, beta, sign, record, halt))
 
-    threaded = proposal.compiled and moves >= _WORTH_A_THREAD
-    for done in range(0, moves, _LONGEST_SWEEP):  # noqa: B007
-        results = map_blocks(sweep, range(lanes)) if threaded else [*map(sweep, range(lanes))]
+    def sweep_all(halt: Floats) -> list[Swept]:
+        if proposal.compiled and moves >= _WORTH_A_THREAD:
+            return map_blocks(functools.partial(sweep, halt), range(lanes))
+        return [sweep(halt, lane) for lane in range(lanes)]
+
+    for done in range(0, moves, _LONGEST_SWEEP):
+        count = min(moves - done, _LONGEST_SWEEP)
+        if proposal.compiled and not proposal.built_in:
+            results = proposal.interruptible.run(sweep_all, count * lanes)
+        else:
+            results = sweep_all(np.zeros(1))
         chains = tuple([each.chain for each in results])
         changes = np.concatenate([changes, results[0].changes])[-SAMPLE:].copy()
         for each in results:
@@ -225,6 +256,7 @@ def swept(snapshot: A, proposal: Proposal, moves: int) -> A:
         acceptance=accepted / (moves * lanes),
         chains=chains,
         changes=changes,
+        status=Status.DIVERGED if proposal.has_run_away(best.state, starts) else s.status,
     )
 
 
@@ -242,18 +274,18 @@ class Calibrated(Steering):
         return "temperature"
 
     @abstractmethod
-    def cool(self, snapshot: Any, useful: AcceptanceRange) -> Any:
+    def cool(self, snapshot: Any, proposal: Proposal) -> Any:
         """`snapshot` at the temperature of its next step."""
 
     def wrap(self, inner: Stream[Any]) -> tuple[Callable[[Any], Any], Callable[[], Any]]:
         proposal, moves = inner.algorithm.proposal, inner.algorithm.moves
-        useful = proposal.acceptance_range
 
         def first() -> Any:
             start = inner.first().changed(iteration=-1, temperature=0.0)
-            return self.cool(swept(start, proposal, min(moves, _CALIBRATION_MOVES)), useful)
+            count = min(moves, _CALIBRATION_MOVES)
+            return self.cool(swept(start, proposal, count, inner.algorithm.starts), proposal)
 
-        return lambda snapshot: self.cool(inner.step(snapshot), useful), first
+        return lambda snapshot: self.cool(inner.step(snapshot), proposal), first
 
 
 class DeltaProposal(Proposal):
@@ -268,14 +300,18 @@ class DeltaProposal(Proposal):
     def run(self, state: Any, key: Key, changes: Floats, *terms: Any) -> tuple[Any, Any, Any]:
         """A `delta_sweep`'s state and spare, both begun as copies of `state`, and its result."""
 
+    def trial(self, state: Any, key: Key, changes: Floats) -> tuple[float, float] | None:
+        """For the audit of a chain that stood still: a move's delta, and the energy after it."""
+        return None
+
     def sweep(self, chain: Chain, sweep: Sweep) -> Swept:
-        key, count, beta, sign, record = sweep
+        key, count, beta, sign, record, halt = sweep
         changes = np.empty(min(count, SAMPLE))
         peak = max(chain.peak, abs(chain.energy)) if math.isfinite(chain.energy) else chain.peak
 
         def run(count: int, record: float) -> tuple[Any, Any, Any]:
             cost = sign * chain.energy
-            return self.run(chain.state, key, changes, count, beta, sign, cost, record)
+            return self.run(chain.state, key, changes, count, beta, sign, cost, record, halt)
 
         def at(state: Any) -> Chain:
             return chain.changed(state=locked(state), energy=self.energy_of(state), peak=peak)
@@ -285,20 +321,29 @@ class DeltaProposal(Proposal):
 
         state, spare, (cost, record, record_at, accepted, travelled) = run(count, record)
         end = best = at(state) if accepted else chain
-        if record_at:
+        if record_at and not halt[0]:
             best = at(spare)
             if not (agrees(end, cost) and agrees(best, record)):
                 # A move that points into its own state cannot be made on a copy: draw them anew.
                 best, end = (at(run(moves, -math.inf)[0]) for moves in (record_at, count))
         if self.audit and not agrees(end, cost):
-            raise ValueError(
-                f"delta disagrees with energy: from {chain.energy!r}, the deltas of {accepted} "
-                f"accepted moves lead to {sign * cost!r}, but energy gives {end.energy!r}. delta "
-                "must be the energy after apply minus that before, and apply must work in place"
-            )
+            _blame_delta(chain, f"the deltas of {accepted} accepted moves", sign * cost, end.energy)
+        if self.audit and not travelled and (trial := self.trial(chain.state, key, changes)):
+            # A wrong delta may be why nothing was accepted.
+            change, energy = trial
+            if not _is_rounding(chain, energy, chain.energy + change, abs(change), changes):
+                _blame_delta(chain, "the delta of a rejected move", chain.energy + change, energy)
         return Swept(
             end, best if sign * best.energy < sign * end.energy else end, accepted, changes
         )
+
+
+def _blame_delta(start: Chain, deltas: str, expected: float, found: float) -> None:
+    raise ValueError(
+        f"delta disagrees with energy: from {start.energy!r}, {deltas} would lead to {expected!r}, "
+        f"but energy gives {found!r}. delta must be the energy after apply minus that before, "
+        "and apply must work in place"
+    )
 
 
 def _is_rounding(
@@ -306,15 +351,16 @@ def _is_rounding(
 ) -> bool:
     """Whether rounding explains the gap between the energy and its running sum."""
     gap, size = abs(after - running), abs(start.energy) + abs(after)
-    if not math.isfinite(start.energy) or after == running or gap <= 1e-11 * size < math.inf:
+    if not math.isfinite(start.energy) or after == running or gap <= _DOUBLE * size < math.inf:
         return True
     with np.errstate(over="ignore"):
         single = all(float(np.float32(energy)) == energy for energy in (start.energy, after))
     # An energy near zero may be a sum of large terms. Earlier energies and the changes tried
     # hint at their size.
     sizes = sizes_of(changes)
-    terms = 1e-13 * start.peak + (1e-4 * float(np.median(sizes)) if len(sizes) else 1e-9)
-    return gap <= 1e-5 * size * single + 1e-6 * travelled + terms < math.inf
+    usual = _OF_CHANGE * float(np.median(sizes)) if len(sizes) else _WITHOUT_SCALE
+    terms = _OF_PEAK * start.peak + usual
+    return gap <= _SINGLE * size * single + _OF_TRAVEL * travelled + terms < math.inf
 
 
 def locked(state: Any) -> Any:

@@ -28,6 +28,24 @@ Key: TypeAlias = tuple[int, int, int]
 SAMPLE = 2048
 """How many of the latest changes are kept, for schedules to read. A power of two."""
 
+_NOISE = 1e-11
+"""A change this small beside the usual ones is rounding error."""
+
+_BINS_IN_OCTAVE, _OCTAVES_APART = 8, 0.25
+"""How finely a calibration groups the sizes of changes, and tries temperatures."""
+
+_MARGIN = 5
+"""Octaves of temperature beyond the sizes: enough to accept next to none, and nearly all."""
+
+_STEEPEST = 6
+"""Octaves of rise past which no move is accepted. The cap keeps `exp` from underflowing."""
+
+_WIDEST_RATIO = 1e100
+"""Of two sizes of change. A larger one could overflow."""
+
+_USUAL_SHARE, _LEAST_WEIGHT = 0.95, 1 / 50
+"""A change weighs no more than this quantile of all, and no less than this part of the mean."""
+
 _LARGEST = sys.float_info.max
 _RISES = np.append(math.inf, -np.log(np.arange(1, 1025) / 1024))
 _WIDEST = 2**30 - 1
@@ -65,12 +83,14 @@ def delta_sweep(
     apply: Function,
     accepts: Function,
     reapply: Function | None = None,
+    halts: bool = False,
 ) -> Function:
     """The sweep for moves that are priced before they are made.
 
     It tries `count` moves on `state`, whose cost is `cost`, and keeps a journal of those accepted.
     If the cost passes below `record`, the journal up to its lowest point is played again on
     `spare`, a second copy of the first state: so an improvement copies nothing.
+    With `halts`, it ends early once `halt[0]` is set.
     """
     again = reapply or apply
 
@@ -84,12 +104,15 @@ def delta_sweep(
         sign: float,
         cost: float,
         record: float,
+        halt: Floats,
     ) -> tuple[float, float, int, int, float]:
         journal = []
         keeping, last_slot = record > -math.inf, SAMPLE - 1
         accepted = accepted_at_record = tried_at_record = 0
         travelled = 0.0
         for turn in range(count):
+            if halts and halt[0]:
+                break
             move = propose(state, rng)
             change = sign * float(delta(state, move))
             changes[turn & last_slot] = change
@@ -106,6 +129,8 @@ def delta_sweep(
             tried_at_record = 0  # The final state is as good as any before it.
         else:
             for index in range(accepted_at_record):
+                if halts and halt[0]:
+                    break
                 again(spare, journal[index])
         return cost, record, tried_at_record, accepted, travelled
 
@@ -136,10 +161,13 @@ def full_sweep(neighbour: Function, evaluate: Function, compiled: bool) -> Funct
         count: int,
         beta: float,
         sign: float,
+        halt: Floats,
     ) -> Any:
         state, cost, violation = best, best_cost, best_violation = start
         changes, failures = [], 0
         for _ in range(count):
+            if compiled and halt[0]:
+                break
             candidate, kind = neighbour(state, context, rng)
             energy, new_violation = evaluate(candidate)
             new_cost = sign * energy
@@ -191,17 +219,16 @@ class AcceptanceRange(NamedTuple):
             # On a plateau any temperature will do.
             return [abs(energy) if 0 < abs(energy) < math.inf else 1.0] * count
         unit = float(sizes.min())
-        ratios = np.minimum(sizes, 1e100 * unit) / unit
-        # Sizes in bins of an eighth of an octave, and below, temperatures a quarter apart.
-        octaves, counts = np.unique(np.rint(8 * np.log2(ratios)) / 8, return_counts=True)
-        weights = counts * 1.0
+        ratios = np.minimum(sizes, _WIDEST_RATIO * unit) / unit
+        bins, counts = np.unique(np.rint(_BINS_IN_OCTAVE * np.log2(ratios)), return_counts=True)
+        octaves, weights = bins / _BINS_IN_OCTAVE, counts * 1.0
         if self.by_size:
             # Bounded both ways, so that neither outliers nor penalties hide the finer scales.
-            usual = octaves[np.cumsum(counts) >= 0.95 * len(sizes)][0]
+            usual = octaves[np.cumsum(counts) >= _USUAL_SHARE * len(sizes)][0]
             heft = np.minimum(np.exp2(octaves), min(2**usual, self.by_size / unit))
-            weights *= np.maximum(heft, heft @ counts / len(sizes) / 50)
-        grid = np.arange(-5, octaves[-1] + 5, 0.25)
-        rises = np.exp2(np.minimum(octaves - grid[:, None], 6))
+            weights *= np.maximum(heft, heft @ counts / len(sizes) * _LEAST_WEIGHT)
+        grid = np.arange(-_MARGIN, octaves[-1] + _MARGIN, _OCTAVES_APART)
+        rises = np.exp2(np.minimum(octaves - grid[:, None], _STEEPEST))
         accepted = np.exp(-rises) @ weights / weights.sum()
         wanted = np.linspace(math.log(self.hot), math.log(self.cold), count)
         found = np.exp2(np.interp(wanted, np.log(accepted), grid)).tolist()
@@ -214,7 +241,7 @@ def sizes_of(changes: Floats) -> Floats:
     if len(sizes) == 0:
         return sizes
     upper_quartile = np.partition(sizes, 3 * len(sizes) // 4)[3 * len(sizes) // 4]
-    return np.extract(sizes >= 1e-11 * upper_quartile, sizes)
+    return np.extract(sizes >= _NOISE * upper_quartile, sizes)
 
 
 # The draws of a sweep

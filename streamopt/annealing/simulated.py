@@ -10,8 +10,7 @@ from typing import Any, ClassVar
 import attrs
 
 from streamopt.annealing.annealer import Annealer, annealer
-from streamopt.annealing.chains import AnnealingSnapshot, Calibrated, swept
-from streamopt.annealing.metropolis import AcceptanceRange
+from streamopt.annealing.chains import AnnealingSnapshot, Calibrated, Proposal, is_better, swept
 from streamopt.core.record import Record
 from streamopt.core.stream import Steering
 from streamopt.support import checks
@@ -25,6 +24,15 @@ _RUNGS = 9
 _LONGEST_QUENCH = 36
 """In units of `Cycle.pace`. By then the temperature has fallen by a factor above 1e30."""
 
+_LONGEST_DESCENT = 4 * _LONGEST_QUENCH
+"""A descent from `best` gains at every step, so it may go on for longer."""
+
+_PACES_IN_CYCLE = 32
+"""So that a quench is about as long as its cycle, at most."""
+
+_STILL_SHARE, _STILL = 1 / 16, 1e-14
+"""Chains have frozen once this share of a cycle's length has changed them by only this much."""
+
 
 @attrs.frozen(slots=False, eq=False)
 class SimulatedAnnealing(Annealer[AnnealingSnapshot]):
@@ -34,20 +42,20 @@ class SimulatedAnnealing(Annealer[AnnealingSnapshot]):
     cycles, so that `best` is good whenever it is stopped.
 
     Args:
-        chains: The number of independent chains. Compiled ones run on threads.
+        chains: The number of independent chains; 1 by default. Compiled ones run on threads.
     """
 
     name: ClassVar[str] = "simulated_annealing"
     snapshot_type: ClassVar[type[AnnealingSnapshot]] = AnnealingSnapshot
 
-    chains: int = checks.field(checks.whole, 1, least=1)
+    chains: int | None = checks.field(checks.whole, None, least=1)
 
     @property
     def chain_count(self) -> int:
-        return self.chains
+        return self.chains or 1
 
     def step(self, snapshot: AnnealingSnapshot) -> AnnealingSnapshot:
-        return swept(snapshot, self.proposal, self.moves)
+        return swept(snapshot, self.proposal, self.moves, self.starts)
 
     def default_stages(self) -> tuple[Steering, ...]:
         return (CoolingCycles(),)
@@ -56,16 +64,33 @@ class SimulatedAnnealing(Annealer[AnnealingSnapshot]):
 class CoolingCycles(Calibrated):
     """Calibrate, cool, quench, and begin again: each cycle is as long as all before it."""
 
-    def cool(self, snapshot: AnnealingSnapshot, useful: AcceptanceRange) -> AnnealingSnapshot:
+    def cool(self, snapshot: AnnealingSnapshot, proposal: Proposal) -> AnnealingSnapshot:
         memory, iteration = snapshot.memory, snapshot.iteration
         held: Any = memory.get("cycle")
         cycle = held.followed(snapshot) if held else None
+        if cycle is None and held and held.rungs[0] and proposal.polishes:
+            snapshot, cycle = _back_to_best(snapshot, proposal)
         if cycle is None:
+            useful = proposal.acceptance_range
             rungs = useful.temperatures(snapshot.changes, snapshot.energy, _RUNGS)
             cycle = Cycle(iteration, max(iteration, _FIRST_CYCLE), tuple(rungs))
         if cycle is not held:
             memory = memory.set("cycle", cycle)
         return snapshot.changed(temperature=cycle.temperature(iteration), memory=memory)
+
+
+def _back_to_best(
+    snapshot: AnnealingSnapshot, proposal: Proposal
+) -> "tuple[AnnealingSnapshot, Cycle | None]":
+    """If every chain froze above `best`, whose basin the heat drove them from, descend from it."""
+    s, (first, *others) = snapshot, snapshot.chains
+    best = first.changed(state=s.best, energy=s.best_value, violation=s.violation)
+    if math.isclose(s.energy, s.best_value, rel_tol=_STILL) or not all(
+        is_better(best, chain, s.run.sign) for chain in s.chains
+    ):
+        return s, None
+    best = best.changed(genes=proposal.points([s.best], "best")[0], trail=first.trail[:0])
+    return s.changed(chains=(best, *others)), Cycle(0, s.iteration, (0.0, 0.0))  # All quench.
 
 
 @attrs.frozen(slots=False)
@@ -91,7 +116,7 @@ class Cycle(Record):
     @property
     def pace(self) -> float:
         """The steps in which the quench first halves the temperature."""
-        return max(1.0, self.length / 32)
+        return max(1.0, self.length / _PACES_IN_CYCLE)
 
     def temperature(self, iteration: int) -> float:
         steps = max(iteration - self.began, 0)
@@ -108,12 +133,12 @@ class Cycle(Record):
         quenched = iteration - self.began - self.length
         if quenched < 0:
             return self
-        if quenched >= _LONGEST_QUENCH * self.pace:
+        if quenched >= (_LONGEST_QUENCH if self.rungs[0] else _LONGEST_DESCENT) * self.pace:
             return None
         energy = sum(chain.energy + chain.violation for chain in snapshot.chains)
-        if not math.isclose(energy, self.energy, rel_tol=1e-14):
+        if not math.isclose(energy, self.energy, rel_tol=_STILL):
             return self.changed(energy=energy, changed_at=iteration)
-        return self if iteration - self.changed_at < self.length / 16 else None
+        return self if iteration - self.changed_at < self.length * _STILL_SHARE else None
 
 
 simulated_annealing = annealer(SimulatedAnnealing)

@@ -12,8 +12,14 @@ import attrs
 import numpy as np
 
 from streamopt.annealing.annealer import Annealer, annealer
-from streamopt.annealing.chains import AnnealingSnapshot, Calibrated, Chain, is_better, swept
-from streamopt.annealing.metropolis import AcceptanceRange
+from streamopt.annealing.chains import (
+    AnnealingSnapshot,
+    Calibrated,
+    Chain,
+    Proposal,
+    is_better,
+    swept,
+)
 from streamopt.annealing.stopping import stale
 from streamopt.core.randomness import drawing
 from streamopt.core.stream import Steering
@@ -76,6 +82,7 @@ class ParallelTempering(Annealer[TemperingSnapshot]):
 
     name: ClassVar[str] = "parallel_tempering"
     snapshot_type: ClassVar[type[AnnealingSnapshot]] = TemperingSnapshot
+    opening_settings: ClassVar[tuple[str, ...]] = ("chains", "temperatures")
 
     chains: int | None = checks.field(checks.whole, None, least=2)
     temperatures: Sequence[float] | None = attrs.field(default=None, converter=_coldest_first)
@@ -93,7 +100,7 @@ class ParallelTempering(Annealer[TemperingSnapshot]):
         return super().first(seed).at(temperatures).changed(swaps=(0,) * (self.chain_count - 1))
 
     def step(self, snapshot: TemperingSnapshot) -> TemperingSnapshot:
-        s = swept(snapshot, self.proposal, self.moves)
+        s = swept(snapshot, self.proposal, self.moves, self.starts)
         chains, swaps, temperatures = list(s.chains), list(s.swaps), s.temperatures
         with drawing(s.run.seed, snapshot.iteration, _EXCHANGE_LANE) as rng:
             draws = rng.standard_exponential(len(swaps)).tolist()
@@ -134,9 +141,10 @@ class CalibratedLadder(Calibrated):
     Its first chain only descends, and so polishes what the others pass down.
     """
 
-    def cool(self, snapshot: TemperingSnapshot, useful: AcceptanceRange) -> TemperingSnapshot:
+    def cool(self, snapshot: TemperingSnapshot, proposal: Proposal) -> TemperingSnapshot:
         if snapshot.iteration & (snapshot.iteration - 1):
             return snapshot
+        useful = proposal.acceptance_range
         rungs = useful.temperatures(snapshot.changes, snapshot.energy, len(snapshot.chains))[-2::-1]
         return snapshot.at([max(rungs[0] * _DESCENT, math.ulp(0)), *rungs])
 

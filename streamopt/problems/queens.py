@@ -23,6 +23,9 @@ from streamopt.support.threads import map_blocks
 
 _MOST_TO_COUNT = 20
 
+_SOLUTIONS_IN_ROUND = 2**16
+"""Counting returns to Python after this many, a small part of a second, to let Ctrl-C in."""
+
 
 @jitable(forceinline=True, allocates=False)
 def _place(lines: Array, n: int, column: int, row: int, count: int) -> Any:
@@ -207,12 +210,12 @@ def queens_solutions(n: int) -> Iterator[tuple[int, ...]]:
 
 
 @kernel
-def _count_from(n: int, first_row: int) -> int:
-    stack = np.zeros(4 * n + 4, np.int64)
-    stack[0] = 1 << first_row
-    count, column = -1, 0
-    while column >= 0:
-        count, column = count + 1, _advance(stack, n, column)
+def _count_on(stack: Ints, n: int) -> int:
+    """Count a round of solutions. The last entry of `stack` is the column to go on from."""
+    count = 0
+    while stack[-1] >= 0 and count < _SOLUTIONS_IN_ROUND:
+        stack[-1] = _advance(stack, n, stack[-1])
+        count += stack[-1] >= 0
     return count
 
 
@@ -231,6 +234,9 @@ def count_queens(n: int) -> int:
             f"counting for more than {_MOST_TO_COUNT} queens would take days: "
             "to find one solution, use simulated_annealing(queens(n))"
         )
-    counts = map_blocks(lambda row: _count_from(n, row), range((n + 1) // 2))
+    stacks = [np.array([1 << row] + [0] * (4 * n + 4), np.int64) for row in range((n + 1) // 2)]
+    counts = np.zeros(len(stacks), np.int64)
+    while any(stack[-1] >= 0 for stack in stacks):
+        counts += map_blocks(lambda stack: _count_on(stack, n), stacks)
     # Each solution has a mirror image, whose first queen is in the other half or the middle.
-    return 2 * sum(counts) - counts[-1] * (n % 2)
+    return int(2 * counts.sum() - counts[-1] * (n % 2))

@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 from streamopt.annealing.metropolis import AcceptanceRange
 from streamopt.annealing.proposals.built_in import BuiltIn, BuiltInProposal, compiled_sweep
 from streamopt.objectives.calling import vectorized
-from streamopt.problems.tables import finite_array, require_square
+from streamopt.problems.tables import finite_array, require_square, square_array
 from streamopt.spaces.box import Bits
 from streamopt.support.arrays import Array, Floats, Ints, digest
 from streamopt.support.compilation import jitable, kernel
 from streamopt.support.draws import below
+from streamopt.support.inputs import aligned
 
 
 class Spins(Bits):
@@ -128,6 +129,7 @@ def ising(couplings: Any, fields: ArrayLike | None = None) -> Quadratic:
     """
     from scipy import sparse
 
+    couplings, fields = aligned(couplings=couplings, fields=fields)
     matrix = _matrix("couplings", couplings)
     upper, lower = sparse.triu(matrix, 1), sparse.tril(matrix, -1)
     if lower.nnz and abs(upper - lower.T).max() > 1e-6 * abs(lower).max():
@@ -166,9 +168,9 @@ def _quadratic(upper: Any, fields: Floats, low: int) -> Quadratic:
 def _matrix(name: str, given: Any) -> Any:
     from scipy import sparse
 
-    require_square(name, np.shape(given))
     if not sparse.issparse(given):
-        return sparse.csr_array(finite_array(name, given))
+        return sparse.csr_array(finite_array(name, square_array(name, given)))
+    require_square(name, given.shape)
     matrix = sparse.csr_array(given, copy=True)
     if matrix.nnz:
         matrix.data = finite_array(f"{name}.data", matrix.data)

@@ -4,22 +4,26 @@ from typing import Any
 
 import numpy as np
 
-from streamopt.support.arrays import Floats
+from streamopt.support.arrays import Array, Floats
+from streamopt.support.inputs import as_array, index_of
 
 
 def finite_array(name: str, given: Any) -> Floats:
     """A private, contiguous float copy of `given`."""
     try:
-        if np.iscomplexobj(given):
-            raise TypeError("they are complex")
-        array = np.array(given, dtype=float, order="C")
-    except (TypeError, ValueError) as error:
+        array = as_array(name, given)
+    except ValueError as error:
         raise TypeError(f"{name} must be an array of real numbers: {error}") from None
+    if np.iscomplexobj(array):
+        raise TypeError(f"{name} must be an array of real numbers: they are complex")
+    array = np.array(array, dtype=float, order="C")
     if array.size == 0:
         raise ValueError(f"{name} is empty")
     if not np.isfinite(array).all():
         place = np.argwhere(~np.isfinite(array))[0].tolist()
-        raise ValueError(f"{name}{place} is {array[tuple(place)]}, but must be finite")
+        raise ValueError(
+            f"{name}{place} is {array[tuple(place)]}, but must be finite, and not masked or null"
+        )
     return array
 
 
@@ -33,6 +37,16 @@ def point_rows(points: Any) -> Floats:
     if extent and not 1e-140 < extent < 1e150:
         raise ValueError(f"points span {extent:g}, too far from 1 to square: rescale them")
     return rows
+
+
+def square_array(name: str, given: Any) -> Array:
+    """A square matrix. If a frame's rows and columns have the same labels, they are matched."""
+    index = index_of(given)
+    if index is not None and index.is_unique and set(index) == set(getattr(given, "columns", ())):
+        given = given.reindex(columns=index)
+    array = as_array(name, given)
+    require_square(name, array.shape)
+    return array
 
 
 def require_square(name: str, shape: tuple[int, ...]) -> None:

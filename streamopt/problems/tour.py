@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from streamopt.annealing.metropolis import AcceptanceRange
 from streamopt.annealing.proposals.built_in import BuiltIn, BuiltInProposal, compiled_sweep
 from streamopt.objectives.calling import vectorized
-from streamopt.problems.tables import finite_array, point_rows, require_square
+from streamopt.problems.tables import finite_array, point_rows, square_array
 from streamopt.spaces.permutation import Permutation
 from streamopt.support.arrays import Array, Floats, Ints, digest, read_only
 from streamopt.support.compilation import jitable, kernel
@@ -280,13 +280,26 @@ def tour(points: ArrayLike | None = None, *, distances: ArrayLike | None = None)
 def _through(points: Floats) -> _TourMoves:
     from scipy.spatial import KDTree
 
+    if _looks_like_distances(points):
+        raise ValueError(
+            "these points look like a matrix of distances: write tour(distances=...). If they are "
+            "coordinates, add a column of zeros"
+        )
     # The tree's order keeps close cities together. From a random one, reversals would be long.
     first = KDTree(points, leafsize=2).indices.astype(np.int64)
     return _TourMoves(points.copy(), _PLANE if points.shape[1] == 2 else _POINTS, first)
 
 
+def _looks_like_distances(table: Floats) -> bool:
+    """Whether it is square, not negative, and symmetric or with one value on its diagonal."""
+    if not 2 < len(table) == table.shape[1] or table.min() < 0 or np.ptp(table) == 0:
+        return False
+    on_the_spot = np.ptp(table.diagonal()) == 0 and (len(table) > 3 or table[0, 0] == 0)
+    return bool(np.triu(table, 1).any() and (on_the_spot or np.allclose(table, table.T, atol=0)))
+
+
 def _between(distances: Any) -> _TourMoves:
-    require_square("distances", np.shape(distances))
+    distances = square_array("distances", distances)
     table = finite_array("distances", np.where(np.eye(len(distances), dtype=bool), 0, distances))
     form = _SYMMETRIC if np.array_equal(table, table.T) else _DIRECTED
     return _TourMoves(table, form, _greedy(table))

@@ -204,7 +204,7 @@ def test_no_heat_is_greedy_descent(temperature):
         assert swap_delta(items, move) <= 0
         apply_swap(items, move)
 
-    final = take(annealed(sorting_moves(apply=apply), temperature), 20)[-1]
+    final = take(annealed(sorting_moves(apply=apply, audit=False), temperature), 20)[-1]
     assert final.energy == final.best_value < 10
 
 
@@ -309,10 +309,10 @@ def bowl(centre):
 
 @pytest.mark.parametrize("problem", [bowl, sorting_moves])
 def test_resume_refuses_another_energy(problem):
-    saved = next(annealed(problem(1)))
+    saved = next(annealed(problem(1), moves_per_temperature=5))
     assert next(so.resume(saved)(annealed(problem(1)))) == saved
-    with pytest.raises(ValueError, match="another problem"):
-        take(so.resume(saved)(annealed(problem(2))), 1)
+    with pytest.raises(ValueError, match="another objective"):
+        next(so.resume(saved)(annealed(problem(2))))
 
 
 def test_a_wrapped_energy_never_gets_a_list_as_an_array():

@@ -39,7 +39,7 @@ class BuiltInProposal(SpaceProposal, DeltaProposal):
         can_maximize: Whether the moves serve as well for finding high energies.
     """
 
-    compiled = True
+    compiled = built_in = True
     can_maximize = False
     kernel: ClassVar[Function]
     values: tuple[int, int]

@@ -33,6 +33,9 @@ _TRAIL = 24
 _TARGET_RATE = 0.35
 """The share of short moves to accept, between a random walk's best in one dimension and in many."""
 
+_RUNAWAY = 1e40
+"""A best this many times larger than the start is far beyond a badly chosen one."""
+
 _FLOATS = np.finfo(float)
 _WIDEST = 5e306
 """Half the longest move: any more, and the growth of a step could overflow."""
@@ -144,7 +147,7 @@ class ObjectiveProposal(SpaceProposal):
             raise
 
     def _swept(self, chain: Chain, sweep: Sweep, compiled: bool) -> Swept:
-        key, count, beta, sign, _ = sweep
+        key, count, beta, sign, _, halt = sweep
         kinds = _COORDINATE + self.space.size
         tried, taken = np.zeros((2, kinds), np.int64) if compiled else ([0] * kinds, [0] * kinds)
         if compiled:
@@ -154,7 +157,9 @@ class ObjectiveProposal(SpaceProposal):
         start = chain.genes.copy(), sign * chain.energy, chain.violation
         context = self.context(chain, compiled)
         with generator(key) as rng:
-            *points, changes, failures = run(start, context, rng, tried, taken, count, beta, sign)
+            *points, changes, failures = run(
+                start, context, rng, tried, taken, count, beta, sign, halt
+            )
         end, best = (
             chain.changed(
                 state=self.space.solution(genes), energy=sign * cost, violation=excess, genes=genes
@@ -206,6 +211,7 @@ class BoxProposal(ObjectiveProposal):
         self._tables = self._free, limits.T.copy()
         self._lists = [each.tolist() for each in self._tables]
         self._smooth = 1.0 * ~box.discrete
+        self.polishes = bool(self._smooth[self._free].any())
         self._leaves_trail = self._smooth[self._free].sum() > 1
         self._least_steps = np.concatenate([[1, 1e-6], np.where(box.discrete, 0.5, _FLOATS.tiny)])
         self._most_steps = np.concatenate([[1, 4], self._widths])
@@ -219,6 +225,14 @@ class BoxProposal(ObjectiveProposal):
         # The first two entries are for the kinds that move no single coordinate.
         steps = np.concatenate([[1.0, 1.0], self._reach(point) / 4])
         return super().chain_at(point).changed(steps=steps, trail=np.empty((0, len(point))))
+
+    def has_run_away(self, state: Any, starts: Sequence[Any]) -> bool:
+        if self.space.bounded:
+            return False
+        far = min(_RUNAWAY * float(np.abs(starts).max(initial=1.0)), _WIDEST)
+        genes = self.space.encode(state)
+        is_open = np.isinf(np.where(genes > 0, self.space.high, self.space.low))
+        return bool((is_open & (abs(genes) > far)).any())
 
     def context(self, chain: Chain, compiled: bool) -> Any:
         steps, reach = chain.steps, self._reach(chain.genes)

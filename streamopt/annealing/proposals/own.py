@@ -19,6 +19,7 @@ from streamopt.annealing.metropolis import (
     delta_sweep,
     full_sweep,
     generator,
+    sizes_of,
 )
 from streamopt.core.snapshot import Snapshot
 from streamopt.objectives.calling import Objective, as_objective
@@ -26,6 +27,12 @@ from streamopt.support import checks
 from streamopt.support.arrays import Floats
 from streamopt.support.compilation import is_compiled, jit, per_callbacks
 from streamopt.support.values import FrozenDict, brief, same
+
+_TRIALS = 8
+"""Moves drawn to find one for the audit, since some change nothing or are forbidden."""
+
+_FORBIDDING = 1000
+"""A delta this many times the least may only be a way to forbid its move, which is not tried."""
 
 _SIGNATURES = (
     "Moves calls propose(state, rng), delta(state, move) and apply(state, move), "
@@ -95,17 +102,6 @@ class OwnProposal(Proposal):
         state = copied(point)
         return Chain(state, self.energy_of(state))
 
-    def require_own(self, chain: Chain) -> None:
-        """Refuse another problem's chain: a user's functions have no digest for `resume`."""
-        energy = self.energy_of(chain.state)
-        if math.isclose(energy, chain.energy, rel_tol=1e-6):
-            return
-        if all(self.energy_of(chain.state) == energy for _ in range(20)):  # So it is not noise.
-            raise ValueError(
-                f"the state had the energy {chain.energy!r}, but now has {energy!r}: a run cannot "
-                "go on with another problem. To begin a new one from there, give x0=snapshot.best"
-            )
-
     def energy_of(self, state: Any) -> float:
         return self.as_energy(self.energy(self.copy(state)))
 
@@ -136,14 +132,14 @@ class Neighbours(OwnProposal):
         return is_compiled(self.energy) and is_compiled(self.neighbour)
 
     def sweep(self, chain: Chain, sweep: Sweep) -> Swept:
-        key, count, beta, sign, _ = sweep
+        key, count, beta, sign, _, halt = sweep
 
         def run(guarded: bool) -> Swept:
             tried, taken = np.zeros((2, 1), np.int64)
             start = self.copy(chain.state), sign * chain.energy, 0.0
             with generator(key) as rng:
                 *starts, changes, failures = self._full_sweep(guarded)(
-                    start, 0, rng, tried, taken, count, beta, sign
+                    start, 0, rng, tried, taken, count, beta, sign, halt
                 )
             end, best = (
                 chain.changed(state=locked(self.copy(state)), energy=sign * cost)
@@ -151,7 +147,6 @@ class Neighbours(OwnProposal):
             )
             return Swept(end, best, taken.item(), changes, failures)
 
-        self.require_own(chain)
         if not self._changes_its_argument(chain.state, key):
             swept = run(guarded=False)
             # A function that changes its argument only now and then shows in a stale energy.
@@ -218,14 +213,20 @@ class Moves(OwnProposal, DeltaProposal):
 
     def sweep(self, chain: Chain, sweep: Sweep) -> Swept:
         if sweep.sign * chain.energy < math.inf:
-            try:
-                return super().sweep(chain, sweep)
-            except ValueError:
-                self.require_own(chain)  # The audit would blame `delta` for it.
-                raise
+            return super().sweep(chain, sweep)
         # No delta leads on from NaN or infinity, so this sweep evaluates each state in full.
         full = Neighbours(start=None, energy=self.energy, neighbour=self._moved, copy=self.copy)
         return full.sweep(chain, sweep)
+
+    def trial(self, state: Any, key: Key, changes: Floats) -> tuple[float, float] | None:
+        state, limit = self.copy(state), _FORBIDDING * sizes_of(changes).min(initial=math.inf)
+        with generator(key) as rng:
+            for _ in range(_TRIALS):
+                move = self.propose(state, rng)
+                if 0 < abs(change := float(self.delta(state, move))) < limit:
+                    self.apply(state, move)
+                    return change, self.energy_of(state)
+        return None
 
     def _moved(self, state: Any, rng: Any) -> Any:
         state = self.copy(state)
@@ -261,4 +262,4 @@ class Moves(OwnProposal, DeltaProposal):
 
 @per_callbacks
 def _compiled_delta_sweep(propose: Function, delta: Function, apply: Function) -> Function:
-    return jit(delta_sweep(propose, delta, apply, accepts_compiled), cache=False)
+    return jit(delta_sweep(propose, delta, apply, accepts_compiled, halts=True), cache=False)

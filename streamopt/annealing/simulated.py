@@ -27,6 +27,9 @@ _LONGEST_QUENCH = 36
 _LONGEST_DESCENT = 4 * _LONGEST_QUENCH
 """A descent from `best` gains at every step, so it may go on for longer."""
 
+_SETTLING = 16
+"""Steps that such a descent waits, while move sizes from elsewhere shrink by up to 1e8."""
+
 _PACES_IN_CYCLE = 32
 """So that a quench is about as long as its cycle, at most."""
 
@@ -138,7 +141,8 @@ class Cycle(Record):
         energy = sum(chain.energy + chain.violation for chain in snapshot.chains)
         if not math.isclose(energy, self.energy, rel_tol=_STILL):
             return self.changed(energy=energy, changed_at=iteration)
-        return self if iteration - self.changed_at < self.length * _STILL_SHARE else None
+        patience = max(self.length * _STILL_SHARE, 0 if self.rungs[0] else _SETTLING)
+        return self if iteration - self.changed_at < patience else None
 
 
 simulated_annealing = annealer(SimulatedAnnealing)

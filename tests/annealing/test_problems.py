@@ -176,7 +176,7 @@ def test_resume_refuses_other_cities():
         (lambda: problems.tour(), "either points or distances"),
         (lambda: problems.tour([]), "empty"),
         (lambda: problems.tour([[0, 1], [np.nan, 2]]), r"points\[1, 0\] is nan"),
-        (lambda: problems.tour([["a", "b"]]), "real numbers"),
+        (lambda: problems.tour([["a", "b"]]), "must hold numbers"),
         (lambda: problems.tour(distances=np.ones((2, 3))), "square"),
         (lambda: problems.ising([[0, 1], [2, 0]]), "symmetric or upper triangular"),
         (lambda: problems.ising(np.eye(2), [1, 2, 3]), "there are 2 spins"),

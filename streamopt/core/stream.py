@@ -73,7 +73,7 @@ class Algorithm(ABC, Generic[S]):
         `nudge` is a relative move to give the point first. None means that nothing can be checked.
         """
         problem = self.problem
-        if not (problem and problem.objective) or self.several_objectives or saved.best is None:
+        if not (problem and problem.objective) or saved.best is None:
             return None
         return (saved.best_value, saved.violation), problem.measure(saved.best, nudge)
 

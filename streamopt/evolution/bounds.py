@@ -19,7 +19,7 @@ LOW_WALL, HIGH_WALL, MARGIN, DEVIATION = range(CATEGORICAL + 1, CATEGORICAL + 5)
 """The rows that `Bounds.limits` adds below those of `Box.limits`. DEVIATION is the first one."""
 
 _MARGINS_IN_A_DEVIATION = 50  # Narrow, so that the bend distorts little of the box.
-_RUNAWAY = 1e40  # Far more growth than a badly chosen sigma needs.
+_RUNAWAY = 1e100  # Far more growth than a badly chosen sigma needs; its square is still finite.
 
 
 class Bounds:
@@ -32,7 +32,8 @@ class Bounds:
         free_limits: Their columns of `limits`.
         sigma: Their widest first deviation.
         reach: How many times its first deviation a step needs to span half the box.
-        runaway: The deviation past which a search has diverged.
+        endless: Which genes lack a bound.
+        runaway: The distance past which a search that still gains has diverged.
     """
 
     def __init__(self, box: Box, deviations: Floats) -> None:
@@ -45,6 +46,7 @@ class Bounds:
         self.sigma = float(deviations[free].max(initial=0)) or 1.0
         widths = (box.walls[1] - box.walls[0])[free].tolist()
         self.reach = max(map(truediv, widths, (2 * deviations[free]).tolist()), default=1.0)
+        self.endless = np.isinf(box.low) | np.isinf(box.high)
         self.runaway = math.inf if box.bounded else min(_RUNAWAY * self.sigma, FAR / 100)
 
     def filled(self, genes: Floats, free: Floats) -> Floats:

@@ -17,7 +17,7 @@ import numpy as np
 from streamopt.core.constructor import optimiser, posed_from_x0
 from streamopt.core.population import Population
 from streamopt.core.randomness import drawing
-from streamopt.core.snapshot import CONVERGED, Run, Status
+from streamopt.core.snapshot import CONVERGED, Run
 from streamopt.evolution.bounds import DEVIATION, any_option, moved, rounded
 from streamopt.evolution.convergence import (
     PLATEAU_GROWTH,
@@ -27,7 +27,7 @@ from streamopt.evolution.convergence import (
     stagnation,
     standing_of,
 )
-from streamopt.evolution.method import EvolutionMethod
+from streamopt.evolution.gaussian import GaussianMethod
 from streamopt.evolution.start import SigmaLike
 from streamopt.spaces.box import CATEGORICAL, DISCRETE
 from streamopt.support import checks
@@ -80,10 +80,8 @@ class StrategySnapshot(EvolutionSnapshot):
 
 
 @attrs.frozen(slots=False, eq=False)
-class EvolutionStrategy(EvolutionMethod[StrategySnapshot]):
+class EvolutionStrategy(GaussianMethod[StrategySnapshot]):
     """A classic evolution strategy. One step is one generation.
-
-    `offspring` and `mutation` shape the first snapshot; steps follow the snapshot.
 
     Args:
         space: The box to search. It may be left out if `x0` and `sigma` are given.
@@ -104,6 +102,7 @@ class EvolutionStrategy(EvolutionMethod[StrategySnapshot]):
     """
 
     name: ClassVar[str] = "evolution_strategy"
+    opening_settings: ClassVar[tuple[str, ...]] = ("offspring", "sigma", "mutation")
     snapshot_type: ClassVar[type[StrategySnapshot]] = StrategySnapshot
 
     sigma: SigmaLike = attrs.field(default=None, kw_only=True)
@@ -151,9 +150,11 @@ class EvolutionStrategy(EvolutionMethod[StrategySnapshot]):
             factor=np.eye(bounds.box.size if mutation == INDEPENDENT else 0),
         )
 
-    def propose(self, snapshot: StrategySnapshot) -> tuple[Array, tuple[Floats, Floats]]:
+    def propose(self, snapshot: StrategySnapshot) -> tuple[Array, Any]:
         """Recombine and mutate, and keep each child's strategy parameters and normal draws."""
         s, bounds, given = snapshot, self.bounds, self.origin.given
+        if self.is_scouting(s):
+            return self.scout(s)
         seed: Any = s.run.seed
         count = s.offspring if s.iteration >= 0 else max(s.offspring, self.parents, len(given))
         scale = max(s.sigma / bounds.sigma, 1e-200)  # A schedule may bring sigma to zero.
@@ -205,6 +206,13 @@ class EvolutionStrategy(EvolutionMethod[StrategySnapshot]):
         stands = standing_of(pool.values, pool.violations, self.problem.sign, order)
         return self._judged(s, genes, stands, changes)
 
+    def narrowed(self, snapshot: StrategySnapshot, share: float) -> StrategySnapshot:
+        first = self.initial(snapshot.run)
+        strategies = first.strategies[np.zeros(len(snapshot.strategies), int)]
+        return snapshot.changed(
+            sigma=share * first.sigma, strategies=strategies, factor=first.factor
+        )
+
     def admit(self, snapshot: StrategySnapshot, migrants: Population) -> StrategySnapshot:
         """Let migrants replace worse parents. They take on the best parent's step sizes."""
         pool, count = self.members(snapshot).merge(migrants), len(snapshot.values)
@@ -244,9 +252,7 @@ class EvolutionStrategy(EvolutionMethod[StrategySnapshot]):
         _, _, flat = stands
         if flat and s.record_iteration == 0 and s.mutation != "fixed":
             changes["sigma"] *= PLATEAU_GROWTH
-        if changes["sigma"] > self.bounds.runaway:
-            changes["status"] = Status.DIVERGED
-        elif collapsed(children, s.population, self.bounds.limits, False):
+        if collapsed(children, s.population, self.bounds.limits, False):
             changes |= self._after_collapse(s, changes.get("strategies", s.strategies).copy())
         return changes
 
@@ -316,8 +322,7 @@ def _offspring(
     A step size of 1 stands for `scale` times the gene's initial deviation, and evolves up to
     `reach` times that deviation.
     """
-    signed: Any = np.int64(iteration)  # It may be -1, which a Python int cannot wrap.
-    size, source = parents.shape[1], new_source(seed, signed, 0)
+    size, source = parents.shape[1], new_source(seed, iteration, 0)
     (steps, others), (gene_mixing, strategy_mixing) = strategy_shape(mutation, size), mixing
     genes, draws = np.empty((count, size)), np.empty((count, size))
     own, move = np.empty((count, steps + others)), np.empty(size)

@@ -14,12 +14,12 @@ import numpy as np
 
 from streamopt.core.population import Population
 from streamopt.core.randomness import drawing
-from streamopt.core.snapshot import CONVERGED, Run, Status
+from streamopt.core.snapshot import CONVERGED, Run
 from streamopt.evolution import cma_choices
 from streamopt.evolution.bounds import DEVIATION, Bounds
 from streamopt.evolution.cma_update import FACTOR, SIGMA, parameters, sample, update
 from streamopt.evolution.convergence import EvolutionSnapshot, stagnation
-from streamopt.evolution.method import EvolutionMethod
+from streamopt.evolution.gaussian import GaussianMethod
 from streamopt.evolution.start import SigmaLike
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, read_only
@@ -72,10 +72,8 @@ class CMASnapshot(EvolutionSnapshot):
 
 
 @attrs.frozen(slots=False, eq=False)
-class CMAES(EvolutionMethod[CMASnapshot]):
+class CMAES(GaussianMethod[CMASnapshot]):
     """The settings of `cma_es`, with `start`, `ask` and `tell`.
-
-    `population` and `diagonal` shape the first snapshot; steps follow the snapshot.
 
     Args:
         problem: The `Problem` to solve. For ask and tell, its objective may be None.
@@ -84,16 +82,17 @@ class CMAES(EvolutionMethod[CMASnapshot]):
         sigma: The first deviation, of all genes or of each. By default a quarter of the box,
             or the spread of the population that `x0` gives.
         population: Candidates in a generation: lambda. By default 4 + 3 ln(n).
-        diagonal: Learn the scaling only, in time and memory linear in n.
+        diagonal: Learn the scaling only, in time and memory linear in n. By default, no.
     """
 
     name: ClassVar[str] = "cma_es"
+    opening_settings: ClassVar[tuple[str, ...]] = ("population", "sigma", "diagonal")
     restart_strategy: ClassVar[str] = "bipop"
     snapshot_type: ClassVar[type[CMASnapshot]] = CMASnapshot
 
     sigma: SigmaLike = attrs.field(default=None, kw_only=True)
     population: int | None = attrs.field(default=None, kw_only=True)
-    diagonal: bool = attrs.field(default=False, kw_only=True)
+    diagonal: bool | None = attrs.field(default=None, kw_only=True)
     offspring: int = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
@@ -133,6 +132,8 @@ class CMAES(EvolutionMethod[CMASnapshot]):
     def propose(self, snapshot: CMASnapshot) -> tuple[Array, Any]:
         """Sample a generation, and keep the normal draws z behind it."""
         s, bounds = snapshot, self.bounds
+        if self.is_scouting(s):
+            return self.scout(s)
         if s.iteration < 0 and len(self.origin.given) > 1:
             return self.origin.given.copy(), None
         mean, scales = (s.mean, s.scales) if bounds.all_free else self._free_part(s)
@@ -181,9 +182,16 @@ class CMAES(EvolutionMethod[CMASnapshot]):
         # Either every axis is too short to matter, or rounding has swallowed the shortest.
         if spread < 1 or spread < s.condition / 100 or s.condition > WORST_CONDITION:
             changes["status"] = CONVERGED
-        elif sigma > bounds.runaway:
-            changes["status"] = Status.DIVERGED
         return changes
+
+    def narrowed(self, snapshot: CMASnapshot, share: float) -> CMASnapshot:
+        first, learned = (
+            self.initial(snapshot.run),
+            ("scales", "factor", "condition", "paths", "pending"),
+        )
+        return snapshot.changed(
+            sigma=share * first.sigma, **{k: getattr(first, k) for k in learned}
+        )
 
     def admit(self, snapshot: CMASnapshot, migrants: Population) -> CMASnapshot:
         """Move the mean to a migrant that beats the whole generation."""

@@ -8,7 +8,7 @@ and is empty in a diagonal search. The paths p_c and p_d are kept in units of D.
 
 import functools
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -98,8 +98,7 @@ def sample(
     limits: Floats,
 ) -> tuple[Floats, Floats]:
     """Genes x within the limits, and the normal draws z behind them."""
-    signed: Any = np.int64(iteration)  # It may be -1, which a Python int cannot wrap.
-    size, source = len(mean), new_source(seed, signed, 0)
+    size, source = len(mean), new_source(seed, iteration, 0)
     x, z, squares = np.empty((count, size)), np.empty((count, size)), np.empty(count)
 
     # Orthogonal normal draws (eq. 38)

@@ -30,6 +30,9 @@ _CREEP = 1e-10
 _PLATEAU_PATIENCE = 100
 """Flat generations for a run that began on a plateau, and may yet find its edge."""
 
+_FIRST_SCOUT = 256
+"""Late enough that most searches have found their scale, or are over."""
+
 
 class stagnant(stalled):
     """Stalled by the median member, which luck barely moves."""
@@ -47,6 +50,11 @@ class EvolutionSnapshot(PopulationSnapshot):
         record: The cost and violation of the best median member of any generation.
         record_iteration: When that was set. Unlike `best_iteration`, luck barely moves it.
         flat_generations: Generations since then in which most members tied.
+        returns: How often the search has settled away from `best`, and gone back to it.
+        scout_at: The iteration after which a search that lacks a bound next sends out a scout.
+        landmark: The best genes when a scout last failed, from which the next takes its direction.
+        doublings: How many scouts in a row have beaten `best`.
+        settled: Whether the run has converged, unless that scout finds otherwise.
     """
 
     saved_as: ClassVar[str] = "evolution"
@@ -56,6 +64,11 @@ class EvolutionSnapshot(PopulationSnapshot):
     record: tuple[float, float] = attrs.field(default=(math.inf, math.inf), repr=False)
     record_iteration: int = attrs.field(default=0, repr=False)
     flat_generations: int = attrs.field(default=0, repr=False)
+    returns: int = attrs.field(default=0, repr=False)
+    scout_at: int = attrs.field(default=_FIRST_SCOUT, repr=False)
+    landmark: Floats | None = attrs.field(default=None, repr=False)
+    doublings: int = attrs.field(default=0, repr=False)
+    settled: bool = attrs.field(default=False, repr=False)
 
     def default_rule(self) -> Callable[[Self], bool]:
         count, size = self.offspring, self.population.shape[1]

@@ -11,6 +11,7 @@ from streamopt.core.snapshot import Snapshot
 from streamopt.spaces.box import FAR, Box
 from streamopt.support import checks
 from streamopt.support.arrays import Floats
+from streamopt.support.inputs import index_of
 
 StartLike: TypeAlias = ArrayLike | Mapping[str, Any] | Sequence[Mapping[str, Any]] | Snapshot | None
 SigmaLike: TypeAlias = ArrayLike | Mapping[str, float] | None
@@ -85,6 +86,8 @@ def _spread(box: Box, genes: Floats, usual: Floats) -> Floats:
 
 
 def _read(box: Box, sigma: Any) -> Floats:
+    if box.names and index_of(sigma) is not None:
+        sigma = dict(sigma.items())
     if isinstance(sigma, Mapping):
         if box.names is None or set(sigma) != set(box.names):
             raise ValueError(f"sigma has the keys {list(sigma)}, but the space has {box.names}")

@@ -3,7 +3,8 @@
 from streamopt.genetic import operators
 from streamopt.genetic.genetic_algorithm import GeneticAlgorithm, GeneticSnapshot, genetic_algorithm
 from streamopt.genetic.nsga2 import NSGA2, nsga2
-from streamopt.genetic.pareto import ParetoSnapshot, hypervolume
+from streamopt.genetic.pareto import ParetoSnapshot
+from streamopt.genetic.volumes import hypervolume
 
 __all__ = [
     "NSGA2",

@@ -1,7 +1,4 @@
-"""What methods with several objectives share: the front, its hypervolume, and the best so far.
-
-The hypervolume (Zitzler and Thiele 1998) is the size of the region that a front dominates.
-"""
+"""What methods with several objectives share: the front, its hypervolume, and the best so far."""
 
 import functools
 import math
@@ -11,28 +8,23 @@ from typing import Any, ClassVar
 
 import attrs
 import numpy as np
-from numpy.typing import ArrayLike
 
 from streamopt.core.population import Population
 from streamopt.core.search import record_best
 from streamopt.core.snapshot import Run
+from streamopt.core.stream import Measures
 from streamopt.genetic.genetic_algorithm import GeneticMethod, GeneticSnapshot
+from streamopt.genetic.volumes import checked_reference, dominated_volume
 from streamopt.objectives.constraints import Constraints
 from streamopt.objectives.problem import ObjectiveLike, as_problem
 from streamopt.spaces.reading import SpaceLike
-from streamopt.support.arrays import Array, Bools, Floats, Ints, read_only
+from streamopt.support import checks
+from streamopt.support.arrays import Array, Bools, Floats, Ints
 from streamopt.support.distinct import distinct_rows
 from streamopt.support.values import FrozenDict
 
 _ROUNDING = 1e-13
 """Volumes this close, relative to their size, may differ only by rounding."""
-
-_RAYS, _FINE_RAYS = 2048, 65_536
-"""Rays that estimate a volume: in each generation, to about 1%; and when `hypervolume` asks."""
-
-_EXACT_POINTS = {2: math.inf, 3: math.inf, 4: 3000, 5: 250, 6: 50, 7: 35, 8: 20}
-_ALWAYS_EXACT_POINTS = 12
-"""By objectives, and for any number: the most points whose exact volume suits a generation."""
 
 
 @attrs.frozen(slots=False, kw_only=True, init=False)
@@ -64,23 +56,11 @@ class ParetoSnapshot(GeneticSnapshot):
     reference: Floats | None = None
 
 
-def _checked_reference(reference: ArrayLike | None) -> Floats | None:
-    if reference is None:
-        return None
-    point = np.array(reference, float)
-    if point.ndim != 1 or len(point) < 2 or not np.isfinite(point).all():
-        raise ValueError(
-            f"reference must be a finite value for each of several objectives, not {point}"
-        )
-    return read_only(point)
-
-
 def _checked_directions(maximize: bool | Sequence[bool] | None) -> tuple[bool, ...] | bool | None:
     if maximize is None:
         return None
-    if not all(flag in (True, False) for flag in np.atleast_1d(maximize).tolist()):
-        raise TypeError(f"maximize must be one flag, or one for each objective, not {maximize!r}")
-    return tuple(map(bool, maximize)) if np.iterable(maximize) else bool(maximize)
+    flags = tuple(checks.flag("maximize", each) for each in np.atleast_1d(maximize).tolist())
+    return flags if np.ndim(maximize) else flags[0]
 
 
 @attrs.frozen(slots=False, eq=False, kw_only=True)
@@ -97,7 +77,7 @@ class ParetoMethod(GeneticMethod[ParetoSnapshot]):
     several_objectives: ClassVar[bool] = True
     snapshot_type = ParetoSnapshot
 
-    reference: Floats | None = attrs.field(default=None, converter=_checked_reference)
+    reference: Floats | None = attrs.field(default=None, converter=checked_reference)
     maximize: tuple[bool, ...] | bool | None = attrs.field(
         default=None, converter=_checked_directions
     )
@@ -122,6 +102,18 @@ class ParetoMethod(GeneticMethod[ParetoSnapshot]):
         directions = f"maximize={flags if len(set(flags)) > 1 else flags[0]}"
         reference = "" if self.reference is None else f"reference={self.reference.tolist()}"
         return run.changed(maximize=True, data=f"{run.data} {directions} {reference}".strip())
+
+    def remeasured(self, saved: ParetoSnapshot, nudge: float) -> Measures:
+        """The values of one member of the best front, and the greatest violation on it."""
+        problem, front = self.problem, saved.best
+        if problem.objective is None or front is None:
+            return None
+        now = problem.measure(front[0], nudge)
+        if saved.violation:  # The values of an infeasible best are not kept.
+            return saved.violation, now[-1]
+        others = problem.violations(problem.space.genes_of(front[1:]))
+        now[-1] = others.max(initial=now[-1])
+        return np.append(saved.best_front_values[0], 0.0), now
 
     def selection_costs(self, snapshot: ParetoSnapshot) -> Floats:
         places = np.arange(1.0, len(snapshot.values) + 1)
@@ -169,7 +161,7 @@ class ParetoMethod(GeneticMethod[ParetoSnapshot]):
         return {
             "front": self._solutions(genes),
             "front_values": values,
-            "hypervolume": _volume(signs * values, signs * reference),
+            "hypervolume": dominated_volume(signs * values, signs * reference),
             "reference": reference,
         }
 
@@ -244,66 +236,13 @@ def _valid(values: Floats) -> Bools:
     return finite if finite.ndim == 1 else functools.reduce(np.logical_and, finite.T)
 
 
-# The hypervolume
-
-
-def hypervolume(values: ArrayLike, reference: ArrayLike, maximize: ArrayLike = False) -> float:
-    """The volume that rows of objective values dominate, up to a reference point.
-
-    It is exact for up to three objectives, and for more while that is quick. Beyond, it is a
-    repeatable estimate. Rows that do not beat the reference in every objective add nothing.
-
-    Args:
-        values: A row for each point and a column for each objective.
-        reference: The worst value of each objective that counts.
-        maximize: Whether higher is better: one flag, or one for each objective.
-
-    Returns:
-        The volume.
-
-    >>> hypervolume([[1, 3], [2, 2], [3, 1]], reference=[4, 4])
-    6.0
-    """
-    values, point = np.asarray(values, float), np.asarray(_checked_reference(np.asarray(reference)))
-    if values.size == 0:
-        return 0.0
-    if values.shape[1:] != point.shape:
-        raise ValueError(f"values has shape {values.shape}, but reference has {len(point)}")
-    if np.shape(maximize) not in ((), point.shape):
-        raise ValueError(f"maximize must be one flag, or one for each objective, not {maximize!r}")
-    signs = np.where(maximize, -1.0, 1.0)
-    costs, point = signs * values, signs * point
-    costs = costs[(costs < point).all(axis=1)]
-    return math.inf if np.isinf(costs).any() else _volume(costs, point, _FINE_RAYS)
-
-
-def _volume(costs: Floats, reference: Floats, rays: int = _RAYS) -> float:
-    """The hypervolume of finite costs."""
-    import moocore
-
-    most = _EXACT_POINTS.get(len(reference), _ALWAYS_EXACT_POINTS)
-    if len(costs) > most:
-        costs = costs[(costs < reference).all(axis=1)]
-    if len(costs) <= most:
-        volume = float(moocore.hypervolume(costs, ref=reference))
-    else:
-        # The rays are evenly spread, so the objectives need a common scale.
-        with np.errstate(all="ignore"):
-            sides = reference - costs
-            hull, origin = sides.max(axis=0), np.zeros(len(reference))
-            share = moocore.hv_approx(-sides / hull, ref=origin, nsamples=rays, method="Rphi-FWE+")
-            boxes = sides.prod(axis=1)
-            volume = float(np.clip(share * hull.prod(), boxes.max(), boxes.sum()))
-    return math.inf if math.isnan(volume) else volume  # Overflow can leave inf - inf.
-
-
 def _is_larger(front: Floats, other: Floats) -> bool:
     """Whether one front of costs has more hypervolume, up to a reference just beyond both."""
     both = np.concatenate([front, other]) / 2
     extent = np.ptp(both, axis=0)
     shares = (both - both.min(axis=0)) / np.where(extent, extent, 1.0)
     reference = np.full(len(extent), 1.1)
-    one, another = (_volume(part, reference) for part in np.split(shares, [len(front)]))
+    one, another = (dominated_volume(part, reference) for part in np.split(shares, [len(front)]))
     return one > another * (1 + _ROUNDING)
 
 

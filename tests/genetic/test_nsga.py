@@ -292,3 +292,38 @@ def test_resuming_with_another_reference_is_refused():
         so.resume(solved(parabolas, LINE, iterations=1))(
             so.nsga2(parabolas, LINE, reference=[9, 9])
         )
+
+
+@pytest.mark.parametrize("objectives", [9, 20, 40])
+def test_the_estimated_hypervolume_of_a_thin_front(objectives):
+    # Each box is the small cube drawn out along one axis, and is repeated.
+    points = np.tile(0.9 - 0.9 * np.eye(objectives), (8, 1))
+    exact = 0.1**objectives * (1 + 9 * objectives)
+    assert so.hypervolume(points, [1] * objectives) / exact == pytest.approx(1, rel=0.005)
+    method = so.NSGA2(
+        so.Problem(None, [(0, 1)]), population=len(points), reference=[1] * objectives
+    )
+    assert method.tell(method.start(0), points).hypervolume / exact == pytest.approx(1, rel=0.02)
+
+
+def test_directions_must_be_flags():
+    with pytest.raises(TypeError, match="True or False"):
+        so.nsga2(zdt(1), maximize=["min", "max"])
+    with pytest.raises(TypeError, match="True or False"):
+        so.hypervolume([[0, 2]], [1, 1], maximize=["min", "max"])
+
+
+@pytest.mark.parametrize("join", [lambda stream: stream, lambda stream: so.islands([stream] * 2)])
+def test_resume_checks_the_objective_and_the_whole_front(join):
+    def stream(shift=0, limit=3):
+        return join(
+            so.nsga2(
+                lambda x: (x[0], shift - x[0]), [(0, 2)], constraints=lambda x: x[0] - limit, seed=0
+            )
+        )
+
+    saved = next(stream())
+    assert next(so.resume(saved)(stream())) == saved
+    for changed in (stream(shift=1), stream(limit=1.5)):
+        with pytest.raises(ValueError, match="another objective or constraints"):
+            next(so.resume(saved)(changed))

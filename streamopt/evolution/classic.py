@@ -9,7 +9,7 @@ mutate first, and the genes then mutate with the new values, so selection judges
 """
 
 import math
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import attrs
 import numpy as np
@@ -25,16 +25,17 @@ from streamopt.evolution.convergence import (
     Standing,
     collapsed,
     stagnation,
-    standing_of,
+    standing,
 )
 from streamopt.evolution.gaussian import GaussianMethod
 from streamopt.evolution.start import SigmaLike
 from streamopt.spaces.box import CATEGORICAL, DISCRETE
 from streamopt.support import checks
-from streamopt.support.arrays import Array, Floats
+from streamopt.support.arrays import Array, Floats, Ints
 from streamopt.support.compilation import jitable, kernel
 from streamopt.support.draws import below, new_source, normal, uniform
 from streamopt.support.linalg import WORST_CONDITION, condition_of, dot, updated_factor
+from streamopt.support.ranking import best_first
 
 MUTATIONS = (
     "fixed",
@@ -48,6 +49,9 @@ FIXED, ONE_STEP, INDEPENDENT, PER_COORDINATE, CORRELATED, DIRECTED = range(len(M
 
 RECOMBINATIONS = ("none", "discrete", "intermediate", "global_discrete", "global_intermediate")
 NONE, PAIR_DISCRETE, INTERMEDIATE, GLOBAL_DISCRETE, GLOBAL_INTERMEDIATE = range(len(RECOMBINATIONS))
+
+Members: TypeAlias = tuple[Floats, Floats, Floats, Floats]
+"""Genes, strategy parameters, values and violations, with a row for each member."""
 
 _BETA = math.radians(5)  # Schwefel's rate for the angles.
 _SKEW_RATE = 0.1  # Slow, so that a skew outlasts the selection that favoured it.
@@ -182,28 +186,19 @@ class EvolutionStrategy(GaussianMethod[StrategySnapshot]):
     ) -> dict[str, Any]:
         """Keep the best mu of the children, or under plus selection of children and parents."""
         s, (strategies, z) = snapshot, extra
-        pool = Population(genes, values, violations, self.problem.maximize)
-        if self.selection == "plus" and s.iteration >= 0:
-            # Children come first, and so win ties.
-            pool = pool.merge(self.members(s))
-            strategies = np.concatenate([strategies, s.strategies])
-        order = pool.order()
-        kept = order[: self.parents]
-        parents, strategies = pool[kept], strategies.take(kept, axis=0)
-
-        # The best parent's largest step size moves into sigma, where a schedule can replace it.
-        steps = strategies[:, : strategy_shape(MUTATIONS.index(s.mutation), genes.shape[1])[0]]
-        largest = max(steps[0].tolist())
-        steps /= largest
+        rivals = len(s.values) if self.selection == "plus" else 0
+        steps, _ = strategy_shape(MUTATIONS.index(s.mutation), genes.shape[1])
+        kept, parents, strategies, values, violations, largest, stands = _selection(
+            (genes, strategies, values, violations),
+            (s.population, s.strategies, s.values, s.violations),
+            rivals, self.parents, self.problem.sign, steps,
+        )  # fmt: skip
         changes = {
-            "population": parents.genes,
-            "strategies": strategies,
-            "sigma": s.sigma * largest,
-        }
-        changes.update(values=parents.values, violations=parents.violations)
+            "population": parents, "values": values, "violations": violations,
+            "strategies": strategies, "sigma": s.sigma * largest,
+        }  # fmt: skip
         if len(s.factor) and s.iteration >= 0:
             changes |= _shared_covariance(s.factor, z[kept[kept < len(genes)]], len(kept))
-        stands = standing_of(pool.values, pool.violations, self.problem.sign, order)
         return self._judged(s, genes, stands, changes)
 
     def narrowed(self, snapshot: StrategySnapshot, share: float) -> StrategySnapshot:
@@ -360,6 +355,39 @@ def _offspring(
                 step += least_integer * normal(source)
             genes[k, i] = rounded(moved(left + (right - left) / 2, step, limits, i)[0], limits, i)
     return genes, own, draws
+
+
+@kernel
+def _selection(
+    children: Members, parents: Members, rivals: int, mu: int, sign: float, steps: int
+) -> tuple[Ints, Floats, Floats, Floats, Floats, float, Standing]:
+    """The rows of the best `mu` among the children and then `rivals` parents, and those members.
+
+    The best one's largest step size is taken out of all, and returned for `sigma`, where a schedule
+    can replace it. Last comes the `standing` of all who competed.
+    """
+    count, size, width = len(children[0]), children[0].shape[1], children[1].shape[1]
+    all_values, all_violations = np.empty(count + rivals), np.empty(count + rivals)
+    for k in range(count + rivals):
+        all_values[k] = children[2][k] if k < count else parents[2][k - count]
+        all_violations[k] = children[3][k] if k < count else parents[3][k - count]
+    order = best_first(all_values, all_violations, sign)
+    kept, largest = order[:mu], 0.0
+    genes, strategies = np.empty((len(kept), size)), np.empty((len(kept), width))
+    values, violations = np.empty(len(kept)), np.empty(len(kept))
+    for place, k in enumerate(kept):
+        values[place], violations[place] = all_values[k], all_violations[k]
+        for i in range(size):
+            genes[place, i] = children[0][k, i] if k < count else parents[0][k - count, i]
+        for i in range(width):
+            strategies[place, i] = children[1][k, i] if k < count else parents[1][k - count, i]
+    for i in range(steps):
+        largest = max(largest, strategies[0, i])
+    for place in range(len(kept)):
+        for i in range(steps):
+            strategies[place, i] /= largest
+    stands = standing(all_values, all_violations, sign, order)
+    return kept, genes, strategies, values, violations, largest, stands
 
 
 @jitable(allocates=False)

@@ -16,7 +16,7 @@ from streamopt.core.population import Population
 from streamopt.core.randomness import drawing
 from streamopt.core.snapshot import CONVERGED, Run
 from streamopt.evolution import cma_choices
-from streamopt.evolution.bounds import DEVIATION, Bounds
+from streamopt.evolution.bounds import DEVIATION
 from streamopt.evolution.cma_update import FACTOR, SIGMA, parameters, sample, update
 from streamopt.evolution.convergence import EvolutionSnapshot, stagnation
 from streamopt.evolution.gaussian import GaussianMethod
@@ -104,11 +104,6 @@ class CMAES(GaussianMethod[CMASnapshot]):
         if not self.diagonal:
             checks.fits_in_memory("a full covariance", 48 * box.size**2, "give diagonal=True")
         vars(self).update(offspring=count)
-
-    @property
-    def frame(self) -> Bounds:
-        """`bounds`, by the name that the portfolio uses."""
-        return self.bounds
 
     def initial(self, run: Run) -> CMASnapshot:
         bounds = self.bounds

@@ -89,10 +89,6 @@ def standing(values: Floats, violations: Floats, sign: float, order: Ints) -> St
     return sign * values[middle], violations[middle], flat
 
 
-standing_of = kernel(standing)
-"""`standing`, to call from Python."""
-
-
 @jitable
 def resolution(gene: float, first_deviation: float) -> float:
     """The least deviation worth searching with.

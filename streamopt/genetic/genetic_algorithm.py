@@ -345,11 +345,11 @@ genetic_algorithm = optimiser(GeneticAlgorithm)
 
 def _checked_rates(s: GeneticSnapshot) -> tuple[float, float, float]:
     """A schedule may have set a rate to anything."""
-    return (
-        checks.number("crossover_rate", s.crossover_rate, 0.0, 1.0),
-        checks.number("mutation_rate", s.mutation_rate, 0.0, 1.0),
-        checks.number("gene_rate", s.gene_rate, 0.0, 1.0),
-    )
+    rates = s.crossover_rate, s.mutation_rate, s.gene_rate
+    for name, rate in zip(s.schedulable, rates, strict=False):
+        if not 0 <= rate <= 1:
+            checks.number(name, rate, 0.0, 1.0)
+    return rates
 
 
 def _with_repeats(offspring: Population, members: Population, pool: Pool) -> Population:

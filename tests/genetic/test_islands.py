@@ -147,8 +147,8 @@ def test_bad_settings_are_refused():
         islands([])
     with pytest.raises(ValueError, match="every must be at least 1"):
         islands(genetic(), every=0)
-    with pytest.raises(TypeError, match="executor must be a concurrent"):
-        islands(genetic(), executor=4)
+    with pytest.raises(TypeError, match="executor must be"):
+        islands(genetic(), executor="many")
     with pytest.raises(ValueError, match="another algorithm"):
         so.resume(next(islands([genetic()] * 2)))(islands([genetic()] * 3))
 

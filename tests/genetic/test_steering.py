@@ -138,8 +138,11 @@ def test_steering_that_cannot_take_effect_is_refused(change, message):
 def test_a_larger_population_is_handed_over_and_its_best_are_kept(source, handed, problem):
     earlier = run(source(*problem, population=12, seed=1))[-1]
     first = next(so.genetic_algorithm(*problem, x0=handed(earlier), population=5, seed=1))
-    np.testing.assert_allclose(first.values, np.sort(earlier.values)[:5])
-    assert first.evaluations == 12
+    # A snapshot also hands over its best, which CMA-ES need not hold.
+    best = getattr(handed(earlier), "best_value", earlier.values[0])
+    values = [*earlier.values, *{best} - {*earlier.values}]
+    np.testing.assert_allclose(first.values, sorted(values)[:5])
+    assert first.evaluations == len(values)
 
 
 def test_nsga2_takes_a_larger_population_and_keeps_the_ends_of_its_front():

@@ -6,8 +6,8 @@ hold the step that each kind shares, and `scalar` and `batch` drive those steps.
 
 from streamopt.roots.bisection import bisection
 from streamopt.roots.brent import brent
-from streamopt.roots.chandrupatla import chandrupatla, find_root
-from streamopt.roots.growing import grow_bracket
+from streamopt.roots.chandrupatla import chandrupatla
+from streamopt.roots.finding import find_root, grow_bracket
 from streamopt.roots.newton import newton
 from streamopt.roots.secant import secant
 from streamopt.roots.snapshots import RootBatchSnapshot, RootSnapshot

@@ -12,11 +12,13 @@ import numpy as np
 
 from streamopt.core.snapshot import Run
 from streamopt.roots.batch import BatchSearch
-from streamopt.roots.equations import Equations, unmasked
+from streamopt.roots.equations import Equations
+from streamopt.roots.growing import FIRST_STRIDE, GROWTH
 from streamopt.roots.scalar import ScalarSearch
-from streamopt.roots.state import EPS, LARGEST, NAN, TINY, Growth, Method, Tolerances
+from streamopt.roots.state import EPS, LARGEST, NAN, TINY, Bracket, Method, OpenState, Tolerances
 from streamopt.support import checks, docstrings
 from streamopt.support.arrays import Array, digest, read_only
+from streamopt.support.inputs import aligned, as_array, index_of
 from streamopt.support.values import brief
 
 Function = Callable[..., Any]
@@ -34,7 +36,7 @@ def documented(function: F) -> F:
     Args:
         f: A function of a number. For a batch: of arrays, or a `numba.njit` function of numbers.
         a: One end of a bracket across which f - target changes sign.
-        b: The other end.
+        b: The other end. Either may be infinite.
         args: Further arguments for f.
         target: The value that f should take.
         xtol: The search ends once the root is known to within `xtol + rtol * abs(x)`.
@@ -71,53 +73,86 @@ def between(
             if _PLAIN.issuperset(map(type, args)):
                 run, f = _run_of(method, args, target), _bound(f, args, target)
                 return ScalarSearch(run, method, f, (), (a, b, NAN, NAN), tol)
-    return search(method, (f,), (numeric("a", a), numeric("b", b), None, None), args, target, tol)
+    return search(method, (f,), {"a": a, "b": b}, args, target, tol)
 
 
 def search(
     method: Method,
     functions: tuple[Function, ...],
-    starts: tuple[Any, ...],
+    given: dict[str, Any],
     args: Any,
     target: Any,
     tol: Tolerances,
+    share: float | None = None,
 ) -> ScalarSearch | BatchSearch:
-    """The settings for f and its derivatives. Each of `(a, b, x0, x1)` is `numeric` or None."""
+    """The settings for f and its derivatives, from those of a, b, x0 and x1 that are `given`.
+
+    With a `share`, x1 lies by default that far beside x0.
+    """
     for name, function in zip(("f", "fprime", "fprime2"), functions, strict=False):
         checks.function(name, function)
-    given = {name: x for name, x in zip(_NAMES, starts, strict=True) if x is not None}
-    target = numeric("target", target)
-    args = tuple(map(_argument, args if isinstance(args, tuple | list) else (args,)))
-    points = *given.values(), target
-    is_complex = any(map(_is_complex, points))
-    if is_complex and not method.is_open:
+    args = args if isinstance(args, tuple | list) else (args,)
+    given, args, target, like = _read(given, args, target)
+    if share is not None:
+        given["x1"] = _second_start(given["x0"], given.get("x1"), share)
+    if "a" in given and "x0" in given:
+        _require_inside("limits" if method is GROWTH else "bracket", **given)
+    if method.state is not OpenState and any(map(_is_complex, (*given.values(), target))):
         raise TypeError("a bracket is real: for complex roots use newton or secant, with none")
-    if np.ndarray in map(type, points + args):
-        return _batch(method, functions, given, args, target, tol, is_complex)
+    growth = None
+    if method.state is Bracket and any(np.isinf(given[end]).any() for end in "ab"):
+        growth = _search(GROWTH, functions[:1], _outwards(**given), args, target, tol)
+    return _search(method, functions, given, args, target, tol, growth, like)
 
+
+def _search(
+    method: Method,
+    functions: tuple[Function, ...],
+    given: dict[str, Any],
+    args: tuple[Any, ...],
+    target: Any,
+    tol: Tolerances,
+    growth: Any = None,
+    like: Any = None,
+) -> ScalarSearch | BatchSearch:
+    points = *given.values(), target
+    kind = complex if any(map(_is_complex, points)) else float
+    if np.ndarray in map(type, points + args):
+        return _batch(method, functions, given, args, target, tol, kind, growth, like)
     for name, value in (*given.items(), ("target", target)):
-        if cmath.isfinite(value):
-            continue
-        is_a_limit = name in ("a", "b") and method.state is Growth
-        if value != value or not is_a_limit:
-            advice = ": so.grow_bracket finds a bracket from one guess" if len(name) == 1 else ""
-            raise ValueError(f"{name} must be finite, not {value!r}{advice}")
-    kind = complex if is_complex else float
-    a, b, x0, x1 = [kind(NAN if start is None else start) for start in starts]
+        if value != value or (cmath.isinf(value) and name not in ("a", "b")):
+            raise ValueError(f"{name} must be finite, not {value!r}")
+    a, b, x0, x1 = [kind(given.get(name, NAN)) for name in _NAMES]
     derivatives = tuple(_bound(each, args, 0) for each in functions[1:]) if args else functions[1:]
-    f = _bound(functions[0], args, target)
-    return ScalarSearch(_run_of(method, args, target), method, f, derivatives, (a, b, x0, x1), tol)
+    run, f = _run_of(method, args, target), _bound(functions[0], args, target)
+    return ScalarSearch(run, method, f, derivatives, (a, b, x0, x1), tol, growth)
+
+
+def _read(given: dict[str, Any], args: Any, target: Any) -> tuple[Any, Any, Any, Any]:
+    """The inputs as numbers, matched by label; and the widest that has labels, if any has."""
+    named = {**given, "target": target} | {f"args[{i}]": arg for i, arg in enumerate(args)}
+    labelled = {k: v for k, v in named.items() if type(v) not in _PLAIN and index_of(v) is not None}
+    like = None
+    if labelled:
+        labelled = dict(zip(labelled, aligned(**labelled), strict=True))
+        named, like = named | labelled, max(labelled.values(), key=np.ndim)
+        for name, each in labelled.items():
+            if each.ndim != like.ndim or not each.axes[-1].equals(like.axes[-1]):
+                raise ValueError(
+                    f"{name} must have the columns of the other frames: or else pass .to_numpy()"
+                )
+    starts = {k: numeric(k, named[k]) for k in given if k != "x1" or named[k] is not None}
+    args = tuple(_argument(named[f"args[{i}]"]) for i in range(len(args)))
+    return starts, args, numeric("target", named["target"]), like
 
 
 def numeric(name: str, value: Any) -> Any:
     """`value` as a float or a complex number, or as a private array of them."""
     if type(value) in _PLAIN or isinstance(value, numbers.Real):
         return float(value)
-    array = np.asarray(unmasked(value))
-    if array.dtype.kind not in "fiubc" and not all(
-        isinstance(each, numbers.Number) for each in array.flat
-    ):
+    if value is None or isinstance(value, str):
         raise TypeError(f"{name} must be a number or an array of numbers, not {brief(value)}")
+    array = as_array(name, value)
     array = array.astype(complex if array.dtype.kind == "c" else float, order="C")
     return array if array.ndim else array.item()
 
@@ -127,43 +162,58 @@ def beside(x0: Any, share: float) -> Any:
     return x0 + share * (x0 + (x0 == 0))
 
 
-def second_start(x0: Any, x1: Any, share: float) -> Any:
-    """`x1`, checked, or by default a point beside `x0`."""
+def ends(name: str, pair: Any) -> dict[str, Any]:
+    try:
+        a, b = pair
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a pair of ends, not {pair!r}") from None
+    return {"a": a, "b": b}
+
+
+def _second_start(x0: Any, x1: Any, share: float) -> Any:
     if x1 is None:
         return beside(x0, share)
-    x1 = numeric("x1", x1)
     same = x1 == x0
     if same is True:
         raise ValueError(f"x1 must differ from x0, but both are {x0!r}")
     return x1 if same is False else np.where(same | np.isnan(x1), beside(x0, share), x1)
 
 
-def around(name: str, ends: Any, x0: Any) -> tuple[Any, Any]:
-    """A pair of ends, checked to hold `x0`."""
-    try:
-        a, b = ends
-    except (TypeError, ValueError):
-        raise ValueError(f"{name} must be a pair of ends, not {ends!r}") from None
-    a, b, x = numeric(name, a), numeric(name, b), x0.real
+def _require_inside(name: str, a: Any, b: Any, x0: Any, x1: Any = None) -> None:
+    x = x0.real
     outside = ((x < a.real) & (x < b.real)) | ((x > a.real) & (x > b.real))
     if outside is not False and np.any(outside):
         place = f" at index {np.argwhere(outside)[0].tolist()}" if np.ndim(outside) else ""
         raise ValueError(f"x0 lies outside the {name}{place}")
-    return a, b
+
+
+@np.errstate(invalid="ignore")
+def _outwards(a: Any, b: Any, x0: Any = None) -> dict[str, Any]:
+    """The starts of a search for finite ends. It stops at once where they are finite already."""
+    low, high = np.minimum(a, b), np.maximum(a, b)
+    if x0 is None:  # Not at the finite end, where f may be singular.
+        x0 = np.clip(1.0, low + np.maximum(abs(low), 1.0), None)
+        x0 = np.where(np.isinf(low), np.fmin(1.0, high - np.maximum(abs(high), 1.0)), x0)
+    is_finite = np.isfinite(a) & np.isfinite(b)
+    a, b, x0 = (numeric("a", np.where(is_finite, low, each)) for each in (a, b, x0))
+    return {"a": a, "b": b, "x0": x0, "x1": beside(x0, FIRST_STRIDE)}
 
 
 def _argument(value: Any) -> Any:
     """An array or a list of numbers as a private 64-bit array. All else stays as it is."""
     if isinstance(value, list | range):
-        if value and not isinstance(value[0], numbers.Number | list):
+        if value and not isinstance(value[0], numbers.Number | list | np.ma.MaskedArray):
             return value
     elif not hasattr(value, "__array__") or callable(value):
         return value
-    array = np.asarray(unmasked(value))
+    try:
+        array = as_array("args", value)
+    except TypeError:  # Texts or objects, which only f can read.
+        array = np.asarray(value)
     if array.dtype.kind in "fc":
         return numeric("args", array)
     if array.dtype.kind in "iu" and array.itemsize < 8:
-        array = array.astype(np.int64)  # Narrow integers would wrap round in f, with no warning.
+        array = array.astype(np.int64)
     return array.copy() if array.ndim else array.item()
 
 
@@ -202,7 +252,9 @@ def _batch(
     args: tuple[Any, ...],
     target: Any,
     tol: Tolerances,
-    is_complex: bool,
+    kind: type[complex],
+    growth: BatchSearch | None,
+    like: Any,
 ) -> BatchSearch:
     named = given | {f"args[{i}]": arg for i, arg in enumerate(args)} | {"target": target}
     shapes = {name: each.shape for name, each in named.items() if isinstance(each, np.ndarray)}
@@ -219,16 +271,24 @@ def _batch(
     def flat(array: Any) -> Array:
         return read_only(np.broadcast_to(array, shape).reshape(-1))
 
-    kind = complex if is_complex else float
     a, b, x0, x1 = (np.asarray(given.get(name, NAN), kind) for name in _NAMES)
     *columns, target = (flat(v) if isinstance(v, np.ndarray) else v for v in (*args, target))
     with np.errstate(invalid="ignore"):  # A round share could give 0, where factors do not show.
         inside = flat(x0 if "x0" in given else 0.4142135 * a + 0.5857865 * b)
     if "x1" in given and method.is_open:
         inside = flat(x1)
+    if growth is not None:
+        inside = np.where(np.isfinite(inside), inside, growth.equations.inside)
     equations = Equations(functions, tuple(columns), target, inside, shape)
-    # A sample tells data sets apart, and reading all would cost as much as an iteration.
-    arrays = (each for each in (*columns, target) if isinstance(each, np.ndarray))
-    data = digest(*(each[:: count // 1024 + 1] for each in arrays if not each.dtype.hasobject))
-    run = method.run.changed(space=f"{kind.__name__} batch of shape {shape}", data=data)
-    return BatchSearch(run, method, equations, (flat(a), flat(b), flat(x0), flat(x1)), tol)
+    # Hashing every item would cost as much as an iteration: a sample is hashed, and all are summed.
+    arrays = [a for a in (*columns, target) if isinstance(a, np.ndarray) and not a.dtype.hasobject]
+    data = digest(*(each[:: count // 1024 + 1] for each in arrays))
+    total = sum(int(each.view(np.uint64).sum()) for each in arrays if each.dtype == np.float64)
+    run = method.run.changed(
+        space=f"{kind.__name__} batch of shape {shape}",
+        data=data,
+        settings=(("checksum of args and target", hex(total)),),
+    )
+    like = like if like is not None and like.shape == shape else None
+    starts = flat(a), flat(b), flat(x0), flat(x1)
+    return BatchSearch(run, method, equations, starts, tol, growth, like)

@@ -18,6 +18,7 @@ from streamopt.roots.state import (
     NAN,
     NAN_VALUE,
     NO_SIGN_CHANGE,
+    NORMAL,
     POLE,
     RUNNING,
     TINY,
@@ -42,6 +43,10 @@ FAR_ABOVE = 1024.0
 """A ratio of two rises that neither a curve in f nor its rounding errors would explain."""
 NOISE = 2.0**-23
 """The largest share of f's height that passes for rounding error: that of single precision."""
+BESIDE = 2.0**-16
+"""A share of x that is small, yet clears the rounding errors of single precision."""
+COARSE, FINE = 2.0**-10, 2.0**-33
+"""Shares of x. Rounding makes no stair wider than the one, and a jump counts above the other."""
 
 
 def bracketing_method(name: str, begin: Callable[..., None], formula: Formula) -> Method:
@@ -65,23 +70,29 @@ def enclose(
     if x != x:
         share = size_b / height if least_share * height < size_b < height else least_share
         x, s.count = share * a + (1.0 - share) * b, 0
-    if size_b <= tolerances[2]:
+    s.doubtful = False
+    if size_b == tolerances[2] == 0.0 and TINY + 4.0 * EPS * abs(b) < abs(a - b) and fa == fa:
+        s.doubtful = True
+        x = b + math.copysign(max(BESIDE * min(abs(a - b), abs(b) or 1.0), EPS * abs(b)), a - b)
+    elif size_b <= tolerances[2]:
         s.code, a, fa = CONVERGED, b, fb
     elif fa != fa or not abs(x) < INF:
         s.code, x = NAN_VALUE, a
     elif (fa < 0.0) == (fb < 0.0):
         s.code = NO_SIGN_CHANGE
     elif abs(a - b) <= 4.0 * EPS * abs(b) + TINY:
-        s.code = CONVERGED
+        s.doubtful, x = True, b + math.copysign(BESIDE * abs(b) + NORMAL, b - a)
     s.x, s.best, s.f_best = x, b, fb
     s.other, s.f_other, s.moved = a, fa, NAN
-    s.height, s.level, s.hole = height, height, NAN
+    s.height, s.level, s.hole, s.slope = height, height, NAN, INF
 
 
 @jitable(forceinline=True)
 def narrow(s: Bracket, fa: float, slopes: Slopes, formula: Formula, tolerances: Tolerances) -> None:
     """The step: a replaces the end at which f has its sign, and the formula chooses anew."""
     s.count += 1
+    if s.doubtful:
+        return _look_past_zero(s, fa) if s.f_best == 0.0 else _look_outside(s, fa)
     if fa != fa:
         return _sidestep(s)
     xtol, rtol, ftol = tolerances
@@ -103,12 +114,19 @@ def narrow(s: Bracket, fa: float, slopes: Slopes, formula: Formula, tolerances: 
         return _accept(s)
 
     lower, upper = (a, b) if a < b else (b, a)
-    size, width = abs(s.best), upper - lower
+    size, width, run = abs(s.best), upper - lower, abs(a - c)
     if width > WIDE * size:
         if size_a + size_b < INF:
             s.level = size_a + size_b
-    elif abs(a - c) <= TIGHT * size and size_a < 0.98 * abs(fc) and s.level < s.height:
+    elif run <= TIGHT * size and size_a < 0.98 * abs(fc) and s.level < s.height:
         s.level = s.height  # Over so few floats a root or noise can fall, but no pole or jump.
+    if run > WIDE * size:
+        s.slope = (abs(fc) - size_a) / run
+        if fa == fc and run > COARSE * size + WIDE:  # So wide a stair is f's own, and sets a scale.
+            s.height = min(s.height, size_a + size_b)
+    elif run > FINE / 64.0 * size:
+        slope = (abs(fc) - size_a) / run
+        s.slope = slope if s.slope == INF or abs(slope - s.slope) < COARSE * slope else NAN
 
     x, tolerance = NAN, xtol + rtol * size
     if width <= tolerance:
@@ -152,9 +170,11 @@ def _judge(s: Bracket, points: Points) -> int:
     a, fa, b, fb, c, fc = points
     rise, width = abs(fa - fb), abs(a - b)
     tight = width <= TIGHT * abs(a)
+    # Rounding errors would have bent the sides, which run straight up to a true jump.
+    breaks_a_line = 0.0 < FINE * abs(a) * s.slope < rise and FAR_ABOVE * abs(fa - fc) < rise
     # Rounding errors near a pole can pass for anything, but f never comes down there.
     if rise < INF and (rise <= s.height or FAR_ABOVE * rise <= s.level):
-        if tight and 2.0 * rise <= s.level:
+        if tight and 2.0 * rise <= s.level and not breaks_a_line:
             return CONVERGED
         if a != c and rise * (abs(c - a) / width) <= 4.0 * (abs(fc) - abs(fa)) < INF:
             return CONVERGED  # f is about as steep beside the bracket as across it.
@@ -165,9 +185,47 @@ def _judge(s: Bracket, points: Points) -> int:
         return POLE
     # Rounding errors in f make stairs or noise, while the sides of a true jump slope smoothly.
     smooth = 0.0 < abs(rise - s.level) < rise / 64.0
-    if tight and not smooth and rise <= NOISE * s.height:
+    if tight and not (smooth or breaks_a_line) and rise <= NOISE * s.height:
         return CONVERGED
     return POLE if rise > FAR_ABOVE * s.height or abs(fa) > 1.001 * abs(fc) else JUMP
+
+
+@jitable
+def _look_past_zero(s: Bracket, fa: float) -> None:
+    """f is 0 at the end `best`. That is a root if f is not 0 beside it, and may else be underflow.
+
+    Bisection then seeks a sign change, or failing that, the edge of the stretch of zeros.
+    """
+    a, is_beside = s.x, s.moved != s.moved
+    s.moved = abs(a - s.best)
+    if is_beside and not abs(fa) < NORMAL:
+        return _accept(s)
+    if fa != fa:
+        s.code = NAN_VALUE
+    elif fa == 0.0:
+        s.best = a
+    elif s.f_other != 0.0 and (fa < 0.0) != (s.f_other < 0.0):
+        s.best, s.f_best, s.doubtful = a, fa, False
+        s.height = s.level = s.height + abs(fa)
+    else:
+        s.slope, s.height = fa - s.f_other, max(s.height, abs(fa))
+        s.other, s.f_other = a, fa
+    lower, upper = (s.best, s.other) if s.best < s.other else (s.other, s.best)
+    s.x = split(lower, upper, s.count, NAN)
+    if s.doubtful and not lower < s.x < upper:
+        # f slopes or jumps to a true zero, but rounds to zero by a small flat stair.
+        if s.f_other != 0.0 and (s.slope != 0.0 or abs(s.f_other) > NOISE * s.height):
+            return _accept(s)
+        s.code = NO_SIGN_CHANGE
+
+
+@jitable
+def _look_outside(s: Bracket, fa: float) -> None:
+    """With no point between the ends, only one beyond them can show whether f comes down."""
+    if not abs(fa) < 2.0 * abs(s.f_best - s.f_other):
+        s.code = CONVERGED
+    else:
+        s.code = POLE if abs(s.f_best) > 2.0 * abs(fa) else JUMP
 
 
 @jitable

@@ -34,7 +34,7 @@ from streamopt.support.compilation import jitable
 def start_on_the_secant(s: Bracket, starts: Starts, fa: float, fb: float, tol: Tolerances) -> None:
     """The first point is on the line through the ends, if that falls in the better half."""
     enclose(s, starts, fa, fb, tol, 0.5)
-    if s.code == RUNNING:
+    if s.code == RUNNING and not s.doubtful:
         xtol, rtol, _ = tol
         width, margin = abs(s.other - s.best), 0.5 * (xtol + rtol * abs(s.best))
         length = max(width / (1.0 - s.f_other / s.f_best), margin)

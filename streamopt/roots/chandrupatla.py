@@ -79,37 +79,3 @@ def chandrupatla(
     One evaluation a step, with order up to 1.8 at a simple root.
     """
     return between(CHANDRUPATLA, f, a, b, args, target, tolerances(xtol, rtol, ftol)).stream(None)
-
-
-@documented
-def find_root(
-    f: Function,
-    a: ArrayLike,
-    b: ArrayLike,
-    args: Any = (),
-    *,
-    target: ArrayLike = 0.0,
-    xtol: float = 0.0,
-    rtol: float = RTOL,
-    ftol: float = 0.0,
-) -> RootSnapshot:
-    """Solve f(x, *args) = target between a and b, in at most 200 evaluations.
-
-    It equals `solve(chandrupatla(...))`, but builds only the final snapshot. Arrays among `a`,
-    `b`, `args` and `target` broadcast into a batch, in which each element has its own status.
-
-    Args:
-        a: One end of a bracket across which f - target changes sign.
-
-    Returns:
-        The final snapshot, whose `best` is the root.
-
-    Raises:
-        Failed: If there is no sign change, or it is a pole or a jump. A batch never raises it.
-
-    >>> find_root(lambda x: x**3, 0, 5, target=8).best
-    2.0
-    >>> find_root(lambda x, c: x * x - c, 0, 5, args=([4, 9, -1],)).best
-    array([ 2.,  3., nan])
-    """
-    return between(CHANDRUPATLA, f, a, b, args, target, tolerances(xtol, rtol, ftol)).finish()

@@ -1,5 +1,6 @@
 """Evaluate a batch of equations, a part at a time."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -7,13 +8,18 @@ from typing import Any
 import attrs
 import numpy as np
 
-from streamopt.support.arrays import Array, Ints
+from streamopt.support.arrays import Array, Ints, read_only
 from streamopt.support.compilation import is_compiled, jit, per_callbacks
+from streamopt.support.inputs import as_array
 from streamopt.support.numba_internals import return_type
 from streamopt.support.values import brief
 
-PROBED = 1024
-"""The most elements on which `Equations.probe` tries the functions."""
+NEARBY = 2.0**-30
+"""A share of x. Two values of f agree if they differ by less than f changes over it."""
+
+
+class NeedsWholeBatch(Exception):
+    """A function could not be evaluated on a part of the batch."""
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -70,27 +76,25 @@ class Equations:
             values -= items_at(self.target, where)
         return values
 
-    def probe(self) -> tuple[bool, int]:
-        """Whether the functions can be given a part of the batch, and the evaluations spent.
+    def with_floats(self) -> tuple["Equations", int]:
+        """These equations with floats for integer `args`, and the evaluations spent.
 
-        One that closes over an array of its own raises, returns another shape, or gives an
-        element a value that depends on its place in the call, or on the others there.
+        Integers overflow in silence, so they stay only if a function refuses floats, as it does
+        an index, or if floats cannot hold them.
         """
-        count, spent = len(self.inside), 0
-        if self.loops or count < 2:
-            return count != 1 or bool(self.loops), spent
-        sample = np.linspace(0, count - 1, min(count, PROBED)).astype(np.int64)
-        try:
-            for order in range(len(self.functions)):
-                values = []
-                for where in (sample[1:], sample):
-                    spent += 0 if order else len(where)
-                    values.append(self.evaluate(order, self.inside[where], where, True))
-                if not np.allclose(values[0], values[1][1:], rtol=1e-9, atol=0, equal_nan=True):
-                    return False, spent
-        except Exception:  # An error of any other kind comes again with the whole batch.
-            return False, spent
-        return True, spent
+        chosen, spent, count = self, 0, len(self.inside)
+        for i, arg in enumerate(self.args):
+            is_column = isinstance(arg, np.ndarray) and arg.dtype.kind in "iu"
+            is_narrowed = is_column or (type(arg) is int and is_compiled(self.functions[0]))
+            if count and is_narrowed and np.max(np.abs(arg)) <= 2**53:
+                floats = read_only(arg.astype(float)) if is_column else float(arg)
+                args = (*chosen.args[:i], floats, *chosen.args[i + 1 :])
+                trial, spent = attrs.evolve(chosen, args=args), spent + count
+                with contextlib.suppress(Exception):
+                    for order in range(len(self.functions)):
+                        trial.evaluate(order, self.inside, np.arange(count), elementwise=False)
+                    chosen = trial
+        return chosen, spent
 
     def _call(self, order: int, x: Array, args: list[Any]) -> Array:
         name = ("f", "fprime", "fprime2")[order]
@@ -103,9 +107,11 @@ class Equations:
                 "or be a numba.njit function, and take each element's own values through args="
             )
             raise
-        values = np.asarray(unmasked(result))
-        if values.dtype.kind not in "fiubc":
+        values = result if type(result) is np.ndarray else np.asarray(result)
+        if values.dtype.kind not in "fiubc" and not values.shape:
             raise TypeError(f"{name} must return numbers, but it returned {brief(result)}")
+        if values is not result or values.dtype != x.dtype:
+            values = as_array(f"the result of {name}", result)
         if order and not values.shape:
             values = np.broadcast_to(values, x.shape)
         if values.shape != x.shape:
@@ -118,9 +124,46 @@ class Equations:
         return values.astype(x.dtype, order="C")  # A copy, since f may reuse its output.
 
 
-def unmasked(value: Any) -> Any:
-    """NaN in place of masked items, whose hidden data NumPy would otherwise use."""
-    return np.ma.filled(value * 1.0, np.nan) if np.ma.is_masked(value) else value
+@attrs.define
+class Calls:
+    """One step's calls: on parts of the batch if it is taken to be `elementwise`, and counted."""
+
+    equations: Equations
+    elementwise: bool
+    counts: list[int]  # Threads may append to it at once.
+
+    def __call__(self, order: int, x: Array, where: Ints) -> Array:
+        equations = self.equations
+        if order == 0:
+            self.counts.append(len(x if self.elementwise else equations.inside))
+        try:
+            return equations.evaluate(order, x, where, self.elementwise)
+        except Exception:
+            if self.elementwise and x.shape != equations.shape and not equations.loops:
+                raise NeedsWholeBatch from None  # Any other error comes again with the whole.
+            raise
+
+    def bear_out(self, evidence: Array) -> bool:
+        """Whether one call on the whole batch gives the values that its elements saw."""
+        x, values = evidence
+        if self.equations.loops or len(x) < 2:
+            return True
+        where = np.arange(len(x))
+        try:
+            now = self(0, x, where)
+        except Exception:
+            if self.elementwise:  # It takes only parts, so their values are all that it means.
+                return True
+            raise
+        rows = np.flatnonzero(now != values)
+        if not len(rows := rows[~(np.isnan(now[rows]) & np.isnan(values[rows]))]):
+            return True
+        with np.errstate(all="ignore"):
+            change = self(0, x * (1.0 + NEARBY), where)[rows] - now[rows]
+            if np.all(abs(now[rows] - values[rows]) <= abs(change)):
+                return True
+        # A function with noise cannot bear out anything.
+        return not (self.elementwise or np.array_equal(self(0, x, where), now, equal_nan=True))
 
 
 def items_at(value: Any, where: Ints) -> Any:

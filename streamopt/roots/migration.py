@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamopt.core.record import assembled
-from streamopt.roots.state import NAN, Bracket, Growth, OpenState, State, record_type
+from streamopt.roots.state import INF, NAN, Bracket, Growth, OpenState, State, record_type
 
 _SHARED = ("code", "x", "best", "f_best", "other", "f_other", "moved", "count", "improved")
 _STATES = {"newton": OpenState, "secant": OpenState, "grow_bracket": Growth}
@@ -27,13 +27,14 @@ def _columns(kind: type[State], table: Any) -> dict[str, Any]:
     shared = dict(zip(_SHARED, table.T, strict=False))
     first, second, third = table.real.T[len(_SHARED) :]
     if kind is Bracket:
-        return shared | {"height": first, "level": second, "hole": third}
+        return shared | {"height": first, "level": second, "hole": third, "slope": INF}
     if kind is Growth:
         own = {"guess": first, "stride": shared["moved"], "limit": second, "other_limit": third}
         return shared | own
     enclosed = first < 0  # A negated height marked a stall, after which the slots were a bracket's.
     return shared | {
         "enclosed": enclosed,
+        "slope": INF,
         "height": abs(first),
         "f_other": np.where(enclosed, shared["f_other"], NAN),
         "level": np.where(enclosed, second, NAN),

@@ -8,10 +8,8 @@ from streamopt.core.stream import Stream
 from streamopt.roots.arguments import (
     RTOL,
     Function,
-    around,
-    beside,
     documented,
-    numeric,
+    ends,
     search,
     tolerances,
 )
@@ -97,11 +95,10 @@ def newton(
     if fprime is None and fprime2 is not None:
         raise ValueError("Halley's step needs fprime as well as fprime2")
     functions = (f,) if fprime is None else (f, fprime) if fprime2 is None else (f, fprime, fprime2)
-    x0, tol = numeric("x0", x0), tolerances(xtol, rtol, ftol)
+    given, tol = {"x0": x0}, tolerances(xtol, rtol, ftol)
     if bracket is not None:
-        method, starts = BRACKETED_NEWTON, (*around("bracket", bracket, x0), x0, None)
-    elif fprime is None:
-        method, starts = ESTIMATED_NEWTON, (None, None, x0, beside(x0, DIFFERENCE))
+        method, given = BRACKETED_NEWTON, given | ends("bracket", bracket)
     else:
-        method, starts = NEWTON, (None, None, x0, None)
-    return search(method, functions, starts, args, target, tol).stream(None)
+        method = ESTIMATED_NEWTON if fprime is None else NEWTON
+    share = DIFFERENCE if method is ESTIMATED_NEWTON else None
+    return search(method, functions, given, args, target, tol, share).stream(None)

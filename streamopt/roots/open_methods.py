@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from streamopt.core.snapshot import Run
-from streamopt.roots.bracketing import WIDE, narrow, split
+from streamopt.roots.bracketing import BESIDE, WIDE, narrow, split
 from streamopt.roots.chandrupatla import chandrupatla_point
 from streamopt.roots.state import (
     CONVERGED,
@@ -23,6 +23,7 @@ from streamopt.roots.state import (
     NAN,
     NAN_VALUE,
     NO_PROGRESS,
+    NORMAL,
     RUNNING,
     TINY,
     ZERO_DERIVATIVE,
@@ -47,6 +48,8 @@ STUCK, MOST_SETBACKS = 8, 60
 """Setbacks after which steps are taken to be in rounding noise, and after which they end."""
 MOST_STEPS = 2000
 """Enough to follow a multiple root at zero until f underflows."""
+MOST_SHORTENED = 500
+"""The step after which a point outside f's domain ends the search."""
 
 
 def open_method(name: str, correction: Correction, starts_at: Callable[[Any], Starts]) -> Method:
@@ -61,6 +64,7 @@ def start(s: OpenState, starts: Starts, fa: Number, fb: Number, tolerances: Tole
     s.x, s.other, s.anchor = x0, x1, x0
     s.best = s.f_best = s.f_other = s.moved = s.height = s.level = s.hole = NAN
     s.outward, s.setbacks, s.enclosed = 0.0, 0, False
+    s.slope, s.doubtful = INF, False
 
 
 @jitable(forceinline=True)
@@ -73,8 +77,14 @@ def follow(
             return narrow(s, fx, slopes, chandrupatla_point, tolerances)
     s.count += 1
     if s.f_best == 0.0:  # This was the look beyond a doubtful zero.
-        s.code, s.other = (DIVERGED if fx == 0.0 else CONVERGED), s.best
+        flat = DIVERGED if s.count > 1 else ZERO_DERIVATIVE
+        s.code, s.other = (flat if fx == 0.0 else CONVERGED), s.best
         return
+    if not abs(fx) < INF and 0 < s.count < MOST_SHORTENED:  # The step left f's domain: halve it.
+        halfway = 0.5 * s.best + 0.5 * s.x
+        if halfway != s.x and halfway != s.best and abs(halfway) < FARTHEST:
+            s.x = halfway
+            return
     (xtol, rtol, ftol), x1, before = tolerances, s.other, s.moved
     _move(s, fx)
     size, residual = abs(s.best), abs(fx)
@@ -120,9 +130,12 @@ def _accept_unless_on_a_tail(s: OpenState, before: float, slope: Number) -> None
     s.code = CONVERGED if size < INF else DIVERGED
     if s.f_best == 0.0:
         leapt = s.moved > SLIGHT * size and (size > abs(s.other) or not s.moved <= 4.0 * before)
-        sloping = slope != 0.0 and abs(s.f_other) > SLIGHT * s.height
-        if s.code == CONVERGED and s.count > 0 and leapt and not sloping:
-            s.code, s.x = RUNNING, s.best + 16.0 * (s.best - s.other)
+        sloping = abs(slope) >= NORMAL and (s.count <= 0 or abs(s.f_other) > SLIGHT * s.height)
+        if s.code == CONVERGED and not sloping:
+            if s.count <= 0:
+                s.code, s.x = RUNNING, s.best + BESIDE * (size or 1.0)
+            elif leapt:
+                s.code, s.x = RUNNING, s.best + 16.0 * (s.best - s.other)
         s.other = s.best
 
 

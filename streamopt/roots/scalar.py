@@ -8,25 +8,28 @@ import attrs
 import numpy as np
 
 from streamopt.core.record import assembled
-from streamopt.core.snapshot import Failed, Run
-from streamopt.roots.snapshots import RootSnapshot
+from streamopt.core.snapshot import Failed, Run, Status
+from streamopt.core.stream import Measures
+from streamopt.roots.snapshots import NO_MEMORY, RootSnapshot
 from streamopt.roots.state import (
-    CONVERGED,
     NAN,
     STATUSES,
     Bracket,
     Method,
+    OpenState,
     Starts,
     State,
     Tolerances,
 )
 from streamopt.roots.steering import RootSearch
+from streamopt.support.inputs import as_array
 from streamopt.support.values import FrozenDict, brief
 
 Function = Callable[[Any], Any]
 
-_NO_MEMORY = FrozenDict()
 _NO_SLOPES = (0.0, 0.0)
+_UNDEFINED = (ZeroDivisionError, OverflowError)
+_OUTSIDE_DOMAIN = (*_UNDEFINED, ValueError)  # As from math.log, where an open step may land.
 _STOPPED_BY = [(str(status),) for status in STATUSES]
 
 
@@ -42,33 +45,43 @@ class ScalarSearch(RootSearch):
     derivatives: tuple[Function, ...]
     starts: Starts
     tolerances: Tolerances
+    growth: "ScalarSearch | None" = None
 
     @property
     def number(self) -> np.dtype[Any]:
         return np.dtype(type(self.starts[2]))
 
     def first(self, seed: None) -> RootSnapshot:
-        s, evaluations = self._begin(self.starts)
-        return self._snapshot(s, 0, evaluations, _NO_MEMORY)
+        s, evaluations = self._begin(*self._opening()) if self.growth else self._begin(self.starts)
+        return self._snapshot(s, 0, evaluations, NO_MEMORY)
 
     def step(self, snapshot: RootSnapshot) -> RootSnapshot:
-        method, s = self.method, snapshot.state.copy()
-        slopes = self._slopes(s.x) if self.derivatives else _NO_SLOPES
-        method.advance(s, _value(self.f, s.x), slopes, method.formula, self.tolerances)
+        method, s = self.method, snapshot.state  # A copy.
+        fx = _value(self.f, s.x, _OUTSIDE_DOMAIN if method.state is OpenState else _UNDEFINED)
+        slopes = self._slopes(s.x) if self.derivatives and fx == fx else _NO_SLOPES
+        method.advance(s, fx, slopes, method.formula, self.tolerances)
         return self._snapshot(s, snapshot.iteration + 1, snapshot.evaluations + 1, snapshot.memory)
 
     def finish(self) -> RootSnapshot:
         """What `solve` gives on the stream of a method with no derivatives, but directly."""
+        final = self.ended()
+        if final.status is not Status.CONVERGED:
+            raise Failed(f"{self.run.algorithm} failed: {final.failure(False)}", final)
+        return final
+
+    def ended(self) -> RootSnapshot:
         method, f, tolerances = self.method, self.f, self.tolerances
         advance, formula = method.advance, method.formula
-        s, evaluations = self._begin(self.starts)
+        s, evaluations = self._begin(*self._opening()) if self.growth else self._begin(self.starts)
         while not s.code:
             advance(s, _value(f, s.x), _NO_SLOPES, formula, tolerances)
-        final = self._snapshot(s, s.count, evaluations + s.count, _NO_MEMORY)
+        final = self._snapshot(s, s.count, evaluations + s.count, NO_MEMORY)
         vars(final)["stopped_by"] = _STOPPED_BY[s.code]
-        if s.code != CONVERGED:
-            raise Failed(f"{method.run.algorithm} failed: {final.failure(False)}", final)
         return final
+
+    def remeasured(self, saved: RootSnapshot, nudge: float) -> Measures:
+        s = saved.state
+        return s.f_best, _value(self.f, s.best * (1.0 + nudge), _OUTSIDE_DOMAIN)
 
     def _begun_again(self, snapshot: Any, starts: Starts, moved: Any) -> RootSnapshot:
         a, b, x0, x1 = (self.number.type(each).item() for each in starts)
@@ -76,12 +89,13 @@ class ScalarSearch(RootSearch):
         s.count = s.improved = snapshot.iteration
         return self._snapshot(s, snapshot.iteration, snapshot.evaluations + spent, snapshot.memory)
 
-    def _begin(self, starts: Starts) -> tuple[State, int]:
+    def _begin(self, starts: Starts, evaluations: int = 0) -> tuple[State, int]:
         """The state at iteration 0, and the evaluations that it took."""
         method, f, tolerances = self.method, self.f, self.tolerances
-        s, fa, fb, evaluations = method.state(), NAN, NAN, 0
+        s, fa, fb = method.state(), NAN, NAN
         if method.state is Bracket:
-            fa, fb, evaluations = _value(f, starts[0], ()), _value(f, starts[1], ()), 2
+            fa, fb = _value(f, starts[0], ()), _value(f, starts[1], ())
+            evaluations += 2
         method.begin(s, starts, fa, fb, tolerances)
         while s.count < 0 and not s.code:
             method.advance(s, _value(f, s.x, ()), self._slopes(s.x), method.formula, tolerances)
@@ -108,9 +122,7 @@ class ScalarSearch(RootSearch):
         return assembled(RootSnapshot, fields)
 
 
-def _value(
-    f: Function, x: Any, undefined: tuple[type[Exception], ...] = (ZeroDivisionError, OverflowError)
-) -> Any:
+def _value(f: Function, x: Any, undefined: tuple[type[Exception], ...] = _UNDEFINED) -> Any:
     """f(x) as a number of x's type. Python raises `undefined` where NumPy gives inf or NaN."""
     try:
         value = f(x) if x or not undefined else _at_zero(f, x)
@@ -143,7 +155,7 @@ def _number(value: Any, x: Any) -> Any:
                 f"f returned {array.size} values at the one point x = {x!r}: to solve a batch, "
                 "pass the arrays that f uses through args=, or give the starts as arrays"
             )
-        value = array.item()
+        value = as_array("f", value).item()
     value = complex(value)
     if type(x) is complex:
         return value

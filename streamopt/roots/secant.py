@@ -10,9 +10,7 @@ from streamopt.roots.arguments import (
     Function,
     beside,
     documented,
-    numeric,
     search,
-    second_start,
     tolerances,
 )
 from streamopt.roots.open_methods import open_method
@@ -57,6 +55,5 @@ def secant(
         x0: The first start, real or complex.
         x1: The second; by default close beside `x0`.
     """
-    x0 = numeric("x0", x0)
-    starts = None, None, x0, second_start(x0, x1, SECOND_START)
-    return search(SECANT, (f,), starts, args, target, tolerances(xtol, rtol, ftol)).stream(None)
+    given, tol = {"x0": x0, "x1": x1}, tolerances(xtol, rtol, ftol)
+    return search(SECANT, (f,), given, args, target, tol, SECOND_START).stream(None)

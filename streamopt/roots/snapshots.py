@@ -12,27 +12,53 @@ from streamopt.core.snapshot import Snapshot, Status
 from streamopt.pipeline.stopping import max_iterations
 from streamopt.roots.migration import named_state
 from streamopt.roots.state import CONVERGED, REPORTED, STATUSES, OpenState, State
-from streamopt.support.arrays import Array, Bools, read_only
+from streamopt.support.arrays import Array, read_only
+from streamopt.support.values import FrozenDict
 
+NO_MEMORY = FrozenDict()
 _BACKSTOP = max_iterations(10_000)  # Every method ends by itself long before, unless steered.
 
 
 class _Reported:
-    """One item of the state's report. Unlike a property, it gives way to a stored value."""
+    """A field that is worked out when read. Unlike a property, it gives way to a stored value."""
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self.index = REPORTED.index(name)
+        self.name, self.index = name, REPORTED.index(name) if name in REPORTED else None
 
     def __get__(self, snapshot: Any, owner: type) -> Any:
-        return self if snapshot is None else snapshot.state.report()[self.index]
+        if snapshot is None:
+            return self
+        stored = vars(snapshot)
+        if "pieces" in stored:
+            return stored["pieces"].fields[self.name]
+        return stored["state"].report()[self.index]
 
 
 class _Unstored:
-    """Fields that a scalar step leaves out: storing them costs a quarter more, and few are read."""
+    """Fields that a step leaves out, since few are read.
+
+    One equation's come from its state, and a running batch's from its `pieces`.
+    """
 
     best, best_value, lower, upper, step_size, error = (_Reported() for _ in REPORTED)
+    best_iteration: Any = _Reported()
     violation: float = 0.0
     stopped_by: tuple[str, ...] = ()
+
+    @property
+    def state(self) -> Any:
+        """Steps change a state in place, so each reader gets a copy."""
+        stored = vars(self)
+        state = stored["state"] if "state" in stored else stored["pieces"].state
+        return state.copy() if isinstance(state, State) else state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        vars(self)["state"] = state
+
+
+class _UnstoredCodes:
+    codes: Any = _Reported()
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -69,7 +95,11 @@ class RootSnapshot(Snapshot, _Unstored):
     def cost_of(self, value: Any) -> float:
         """The size of the residual; in a batch, the largest of those that have not failed."""
         size = abs(value)
-        return size if type(size) is float else float(np.fmax.reduce(size, None, initial=math.nan))
+        return (
+            size
+            if type(size) is float
+            else float(np.fmax.reduce(np.asarray(size), None, initial=math.nan))
+        )
 
     def has_reached(self, target: float) -> bool:
         return bool(abs(self.best_value) <= target)
@@ -88,6 +118,8 @@ class RootSnapshot(Snapshot, _Unstored):
         x = s.best if isinstance(s, OpenState) else s.x
         ends = f"f({s.best!r}) = {s.f_best!r} and f({s.other!r}) = {s.f_other!r}"
         cause = _CAUSES[self.status].format(x=x, fx=s.f_best, ends=ends)
+        if self.status is Status.NO_SIGN_CHANGE and s.f_best == 0.0:
+            cause += ", but that 0 is on a stretch where f may only have rounded to zero"
         return f"{self.status}: {cause}"
 
     @classmethod
@@ -112,11 +144,11 @@ _CAUSES = {
 
 
 @attrs.frozen(slots=False, kw_only=True)
-class RootBatchSnapshot(RootSnapshot):
+class RootBatchSnapshot(RootSnapshot, _UnstoredCodes):
     """Many searches at once. The fields of `RootSnapshot` are arrays of the batch's shape.
 
     `status` is converged once every element has ended, well or not. `evaluations` counts the
-    points of all elements.
+    points of all elements. Given pandas inputs, the arrays carry their labels, until saved.
 
     Attributes:
         codes: `statuses` as small integers.
@@ -130,15 +162,25 @@ class RootBatchSnapshot(RootSnapshot):
     elementwise: bool = attrs.field(repr=False)
 
     @functools.cached_property
-    def statuses(self) -> Array:
+    def statuses(self) -> Any:
         """Each element's status, as a string."""
-        return read_only(np.array([str(status) for status in STATUSES])[self.codes])
+        names = np.array([str(status) for status in STATUSES])
+        return labelled(read_only(names[self.codes]), self.best)
 
     @property
-    def converged(self) -> Bools:
+    def converged(self) -> Any:
         """Which elements have found a root."""
-        return np.equal(self.codes, int(CONVERGED))
+        return labelled(np.equal(self.codes, int(CONVERGED)), self.best)
 
     def has_reached(self, target: float) -> bool:
         """Whether every element that is still running has abs(f) <= target."""
         return bool(np.all((np.abs(self.best_value) <= target) | (self.codes >= CONVERGED)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        fields = super().__getstate__()
+        return fields | {name: np.asarray(fields[name]) for name in REPORTED}
+
+
+def labelled(array: Array, like: Any) -> Any:
+    """`array` with the labels of `like`, if that is a series or a frame."""
+    return type(like)(array, *like.axes, copy=False) if hasattr(like, "axes") else array

@@ -5,6 +5,7 @@ in the value, changing the driver's own copy of the state. That copy is a plain 
 equation and a NumPy record in a compiled batch, so one source serves both.
 """
 
+import copy
 import math
 import sys
 from collections.abc import Callable
@@ -30,7 +31,7 @@ Report: TypeAlias = tuple[Number, Number, float, float, float, float]
 REPORTED = ("best", "best_value", "lower", "upper", "step_size", "error")
 
 EPS = sys.float_info.epsilon
-TINY, LARGEST = math.ulp(0.0), sys.float_info.max
+TINY, NORMAL, LARGEST = math.ulp(0.0), sys.float_info.min, sys.float_info.max
 INF, NAN = math.inf, math.nan
 
 # Checkpoints hold these codes, so a new status goes last.
@@ -67,6 +68,9 @@ class State(Record):
     count: int  # The iteration. It starts below zero if iteration 0 takes several rounds.
     improved: int  # The iteration at which `best` last improved.
 
+    def copy(self) -> Self:
+        return copy.copy(self)
+
     @jitable(forceinline=True)
     def report(self) -> Report:
         lower, upper = (
@@ -86,6 +90,8 @@ class Bracket(State):
     height: float  # The size of f away from the root, from its values at the start.
     level: float  # The rise of f across the last bracket that was wide beside the root's size.
     hole: float  # A point inside at which f was NaN.
+    slope: float  # That of f beside the bracket: infinite until it is seen, NaN if it has varied.
+    doubtful: bool  # Whether the ends prove nothing yet: f is 0 at one, or they are adjacent.
 
     def copy(self) -> Self:
         """A state for a step to change. Any general way to copy takes as long as the step."""
@@ -94,6 +100,7 @@ class Bracket(State):
         s.other, s.f_other, s.moved = self.other, self.f_other, self.moved
         s.code, s.count, s.improved = self.code, self.count, self.improved
         s.height, s.level, s.hole = self.height, self.level, self.hole
+        s.slope, s.doubtful = self.slope, self.doubtful
         return s
 
 

@@ -17,9 +17,23 @@ class RootSearch(Algorithm[RootSnapshot]):
 
     run: Run
     method: Method
+    starts: Starts
+    growth: Any
+    """If an end is infinite, the search for finite ones."""
 
     def describe(self, seed: int | None) -> Run:
         return self.run
+
+    def _opening(self) -> tuple[Starts, int]:
+        """The starts with finite ends, and the evaluations that it took to find those."""
+        grown, (a, b, x0, x1) = self.growth.ended(), self.starts
+        is_finite = np.isfinite(a) & np.isfinite(b)
+        a = np.where(is_finite, a, np.reshape(grown.lower, np.shape(a)))
+        b = np.where(is_finite, b, np.reshape(grown.upper, np.shape(a)))
+        starts: Any = a, b, np.clip(x0, np.minimum(a, b), np.maximum(a, b)), x1
+        if not a.ndim:
+            starts = tuple(map(float, starts))
+        return starts, grown.evaluations
 
     def steered(self, before: RootSnapshot, after: RootSnapshot) -> RootSnapshot:
         names = ("best",) if self.method.is_open else ("lower", "upper")
@@ -31,7 +45,7 @@ class RootSearch(Algorithm[RootSnapshot]):
                 )
         points, moved = [], np.zeros(np.shape(before.best), bool)
         for name in names:
-            old = getattr(before, name)
+            old = np.asarray(getattr(before, name))
             points.append(new := self._checked(name, getattr(after, name), old))
             moved |= (new != old) & ~(np.isnan(new) & np.isnan(old))
         if not moved.any():

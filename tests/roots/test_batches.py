@@ -85,10 +85,10 @@ def test_complex_starts_find_each_cube_root():
 
 
 def test_bad_ends_fail_alone():
-    final = so.find_root(lambda x: x - 1, [0, np.nan, -np.inf, 2], 3)
-    assert final.statuses.tolist() == ["converged", "nan value", "nan value", "no sign change"]
-    assert final.converged.tolist() == [True, False, False, False]
-    np.testing.assert_equal(final.best, [1, np.nan, np.nan, np.nan])
+    final = so.find_root(lambda x: x - 1, [0, np.nan, 2], 3)
+    assert final.statuses.tolist() == ["converged", "nan value", "no sign change"]
+    assert final.converged.tolist() == [True, False, False]
+    np.testing.assert_equal(final.best, [1, np.nan, np.nan])
 
 
 @pytest.mark.parametrize("f", [cubic, numba.njit(cubic)])

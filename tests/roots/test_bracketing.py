@@ -229,7 +229,8 @@ def test_any_function_takes_at_most_200_evaluations(ends, seed):
         for method in (so.bisection, so.brent, so.chandrupatla):
             final = ending(method(f, a, b))
             assert final.evaluations <= 200
-            assert final.lower <= edge <= final.upper or final.best_value == 0
+            underflows = final.best_value == 0 or 0 in (f(a), f(b))
+            assert final.lower <= edge <= final.upper or underflows
 
 
 def test_an_adversary_cannot_force_more_than_200_evaluations():

@@ -43,7 +43,7 @@ def test_f_may_return_any_real_number(kind):
         (lambda: so.brent(3, 0, 1), TypeError, "f must be callable"),
         (lambda: so.brent(line, "0", 1), TypeError, "a must be a number"),
         (lambda: so.brent(line, None, 1), TypeError, "a must be a number"),
-        (lambda: so.brent(line, 0, math.inf), ValueError, "b must be finite.*grow_bracket"),
+        (lambda: so.brent(line, 0, math.nan), ValueError, "b must be finite"),
         (lambda: so.brent(line, 0, 2, target=math.nan), ValueError, "target must be finite"),
         (lambda: so.brent(line, 0, 2j), TypeError, "a bracket is real"),
         (lambda: so.brent(line, 0, 2, xtol=-1), ValueError, "xtol must be in"),

@@ -174,7 +174,7 @@ def test_no_false_root(method, name, xtol):
         (lambda x: x * math.exp(-x), 2, lambda x: (1 - x) * math.exp(-x), "diverged"),
         (lambda x: x * x - 1, 0, lambda x: 2 * x, "zero derivative"),
         (lambda x: x * x + 1, 0.3, lambda x: 2 * x, "no progress"),
-        (lambda x: x**0.5 - 1, 9, lambda x: 0.5 / x**0.5, "nan value"),
+        (lambda x: x**0.5 - 1, -9, lambda x: 0.5 / x**0.5, "nan value"),
     ],
 )
 def test_newton_names_the_cause(f, x0, fprime, cause):

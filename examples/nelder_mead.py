@@ -8,7 +8,8 @@ def nelder_mead(problem, x0=None, seed=None):
 
     def at(*points):
         genes = space.snapped(points)
-        return so.Population(genes, problem.values(genes), problem.violations(genes), maximize)
+        found = problem.evaluate(genes)
+        return so.Population(genes, found.values, found.violations, maximize)
 
     def moved(s, simplex, evaluations):
         simplex = simplex.best(n + 1)

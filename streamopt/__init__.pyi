@@ -79,6 +79,7 @@ from .objectives.caching import cached as cached
 from .objectives.calling import vectorized as vectorized
 from .objectives.executors import parallel as parallel
 from .objectives.problem import Problem as Problem
+from .objectives.results import Result as Result
 from .objectives.tolerance import tolerant as tolerant
 from .pipeline import (
     Flow as Flow,
@@ -114,6 +115,7 @@ from .pipeline import (
     stalled as stalled,
     steer as steer,
     tap as tap,
+    trials as trials,
     until as until,
     watch as watch,
 )

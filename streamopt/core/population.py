@@ -12,10 +12,9 @@ from streamopt.core.randomness import Seed, resolve_seed
 from streamopt.core.search import SearchSnapshot, record_best
 from streamopt.core.snapshot import RUNNING, Run
 from streamopt.core.stream import Algorithm
-from streamopt.objectives.problem import Problem, total_violation
-from streamopt.support import checks
+from streamopt.objectives.problem import Problem
+from streamopt.objectives.results import Evaluation, Told
 from streamopt.support.arrays import Array, Floats, Ints, stacked
-from streamopt.support.inputs import aligned
 from streamopt.support.ranking import best_of_both, new_best, ranked
 
 P = TypeVar("P", bound=SearchSnapshot)
@@ -159,8 +158,12 @@ class PopulationMethod(Algorithm[P], Generic[P]):
 
     def step(self, snapshot: P) -> P:
         genes, extra = self.propose(snapshot)
-        values = self.problem.values(genes, self.several_objectives)
-        return self.advance(snapshot, genes, extra, values, self.problem.violations(genes))
+        found = self.problem.evaluate(genes, self.several_objectives)
+        return self.advance_with(snapshot, genes, extra, found)
+
+    def advance_with(self, snapshot: P, genes: Array, extra: Any, found: Evaluation) -> P:
+        """`advance`. A method overrides this if it needs each constraint's own value."""
+        return self.advance(snapshot, genes, extra, found.values, found.violations)
 
     def advance(
         self, snapshot: P, genes: Array, extra: Any, values: Floats, violations: Floats
@@ -195,22 +198,18 @@ class PopulationMethod(Algorithm[P], Generic[P]):
         self.describe(None).require_like(snapshot.run, "ask")
         return self.problem.space.decode(self.propose(snapshot)[0])
 
-    def tell(self, snapshot: P, values: ArrayLike, violations: ArrayLike | None = None) -> P:
+    def tell(self, snapshot: P, values: Told, violations: ArrayLike | None = None) -> P:
         """The next snapshot, given the values of `ask(snapshot)` in order. NaN marks a failure.
 
-        `violations` adds to those of the problem's own constraints; at most 0 is feasible.
+        A value may be a `Result`. `violations` adds to those of the constraints; at most 0 is
+        feasible.
         """
         self.describe(None).require_like(snapshot.run, "tell")
         if snapshot.status != RUNNING:
             return snapshot.changed(iteration=snapshot.iteration + 1)
         genes, extra = self.propose(snapshot)
-        values, violations = aligned(values=values, violations=violations)
-        told = checks.one_each("values", values, len(genes), self.several_objectives)
-        broken = self.problem.violations(genes)
-        if violations is not None:
-            excesses = checks.one_each("violations", violations, len(genes), several=True)
-            broken += total_violation(excesses if excesses.ndim == 2 else excesses[:, None])
-        return self.advance(snapshot, genes, extra, told, broken)
+        found = self.problem.told(genes, values, violations, self.several_objectives)
+        return self.advance_with(snapshot, genes, extra, found)
 
     # Members, for `islands`, `inject`, `repair` and `steer`
 
@@ -275,8 +274,7 @@ class PopulationMethod(Algorithm[P], Generic[P]):
 
     def evaluated(self, snapshot: P, genes: Array) -> tuple[P, Population]:
         """Evaluate between two steps: the counts and the best go on, and the iteration does not."""
-        values = self.problem.values(genes, self.several_objectives)
-        violations = self.problem.violations(genes)
+        values, violations, *_ = self.problem.evaluate(genes, self.several_objectives)
         after = self.recorded(
             snapshot, genes, values, violations, {"iteration": snapshot.iteration}
         )

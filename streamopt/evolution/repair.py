@@ -11,7 +11,8 @@ import attrs
 import numpy as np
 
 from streamopt.objectives.constraints import Constraint
-from streamopt.objectives.problem import Problem, total_violation
+from streamopt.objectives.problem import Problem
+from streamopt.objectives.results import total_violation
 from streamopt.spaces.box import Box
 from streamopt.support.arrays import Bools, Floats
 

@@ -112,9 +112,10 @@ def probe(label: str, first: Problem | None, other: Problem | None, known: Any) 
     if (points := _evaluated_points(first, lead_of(known))) is None:
         return 0
     genes = points.genes.copy()
+    values, violations, *_ = other.evaluate(genes, several=True)
     for what, found, expected in [
-        ("objective", other.values(genes, several=True), points.values),
-        ("constraint", other.violations(genes), points.violations),
+        ("objective", values, points.values),
+        ("constraint", violations, points.violations),
     ]:
         if _disagree(found, expected):
             raise ValueError(

@@ -70,10 +70,10 @@ class Lines(Member):
         return CoordinateSearch(self.problem, x0=self.origin, patience=self.PATIENCE_ON_A_SUM)
 
     def is_due(self, s: PortfolioSnapshot) -> bool:
-        return s.separable and not s.spent[self.name]
+        return s.separable and not (s.constrained or s.spent[self.name])
 
     def share(self, s: PortfolioSnapshot) -> float:
-        return 0.0 if s.noisy else 1.0 if s.separable else self.SHARE_OTHERWISE
+        return 0.0 if s.noisy or s.constrained else 1.0 if s.separable else self.SHARE_OTHERWISE
 
     def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
         patience = self.PATIENCE_ON_A_SUM if s.separable else self.PATIENCE_OTHERWISE
@@ -104,11 +104,11 @@ class Local(Member):
 
     def is_due(self, s: PortfolioSnapshot) -> bool:
         head_start = min(self.task.budget / 2, self.HEAD_START * self.space.size)
-        is_ahead = bool(self.problem.constraints) and s.spent[self.name] < head_start
+        is_ahead = s.constrained and s.spent[self.name] < head_start
         return not s.noisy and (self._owes_x0(s) or (s.polished and is_ahead))
 
     def share(self, s: PortfolioSnapshot) -> float:
-        return 0.0 if s.noisy else 1.0 if self.problem.constraints else self.SHARE
+        return 0.0 if s.noisy else 1.0 if s.constrained else self.SHARE
 
     def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
         return self.start(seed, x0=self.origin if self._owes_x0(s) else self._elsewhere(s, seed))
@@ -185,8 +185,6 @@ class Gaussian(Member):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        # Only then can the surrogate be right, and a run converge.
-        self.smooth = not self.problem.constraints and not self.space.discrete.any()
         self.stalled = stalled(PATIENCE + 2 * self.space.size)
 
     @staticmethod
@@ -214,7 +212,7 @@ class Gaussian(Member):
         n, spent = self.space.size, s.spent[self.name]
         wanted = max(self.LEAST_ALLOWANCE * n, self.GROWTH * spent)
         allowance = min(self.task.budget - s.evaluations, wanted)
-        generations = (self.GENERATIONS if self.smooth else self.ROUGH_GENERATIONS) * n
+        generations = (self.GENERATIONS if self._is_smooth(s) else self.ROUGH_GENERATIONS) * n
         affordable = min(int(allowance / generations), self.LARGEST_POPULATION)
         if spent:
             x0 = self.space.solution(self.task.anywhere(seed))
@@ -222,6 +220,10 @@ class Gaussian(Member):
             misleads = (s.noisy and not s.failures) or s.outcome == Status.DIVERGED
             x0 = self.origin if misleads else s.best
         return self.start(seed, x0=x0, population=max(self.method.offspring, affordable))
+
+    def _is_smooth(self, s: PortfolioSnapshot) -> bool:
+        """Only then can the surrogate be right, and a run converge."""
+        return not s.constrained and not self.space.discrete.any()
 
     def paced(self, run: Any, left: float) -> Any:
         """Shrink the population towards the end, so that the run still converges."""
@@ -232,7 +234,7 @@ class Gaussian(Member):
         run = s.current
         if not s.noisy:
             spread = max(HOPELESS * s.lag, self.ROUNDING * abs(run.best_value))
-            if levelled(spread).holds(run) or (not self.smooth and self.stalled.holds(run)):
+            if levelled(spread).holds(run) or (not self._is_smooth(s) and self.stalled.holds(run)):
                 return True
         return bool(run.iteration % self.CHECK_EVERY == 0 and run.default_rule()(run))
 

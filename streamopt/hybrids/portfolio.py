@@ -22,7 +22,7 @@ from streamopt.hybrids.nesting import absorb
 from streamopt.hybrids.survey import findings, survey
 from streamopt.hybrids.turns import Member, PortfolioSnapshot, Task
 from streamopt.local.sqp import RUNAWAY, extents, remoteness
-from streamopt.objectives.problem import total_violation
+from streamopt.objectives.results import Evaluation
 from streamopt.spaces.box import Box
 from streamopt.spaces.space import Space
 from streamopt.support import checks
@@ -97,16 +97,14 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         affordable = self._affordable(s, genes)
         return affordable, Proposal(extra, complete=len(affordable) == len(genes))
 
-    def step(self, snapshot: PortfolioSnapshot) -> PortfolioSnapshot:
-        genes, proposal = self.propose(snapshot)
-        values = self.problem.values(genes)
-        if self.problem.constraints and snapshot.searching_locally and proposal.complete:
-            # SQP needs each constraint's own value, and must not pay for them twice.
-            excesses = self.problem.excesses(genes)
-            proposal, violations = proposal._replace(extra=excesses), total_violation(excesses)
-        else:
-            violations = self.problem.violations(genes)
-        return self.advance(snapshot, genes, proposal, values, violations)
+    def advance_with(
+        self, snapshot: PortfolioSnapshot, genes: Array, extra: Proposal, found: Evaluation
+    ) -> PortfolioSnapshot:
+        if found.excesses.size and not snapshot.constrained:
+            snapshot = snapshot.changed(constrained=True)
+        if snapshot.searching_locally:
+            extra = extra._replace(extra=found.excesses)  # SQP needs each constraint's own value.
+        return self.advance(snapshot, genes, extra, found.values, found.violations)
 
     def advance(
         self,

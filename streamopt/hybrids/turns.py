@@ -33,6 +33,7 @@ class PortfolioSnapshot(SearchSnapshot):
         spent: The evaluations of each member.
         outcome: "converged" or "diverged" if a search has ended so at the best point.
         noisy: Whether one point gave two different values.
+        constrained: Whether there are constraints, which only a `Result` may have shown.
         separable: Whether the objective looked like a sum with a term for each coordinate.
         budget: The evaluations at which `solve` stops.
         current: The snapshot of the member's own run; None until the survey is done.
@@ -50,6 +51,7 @@ class PortfolioSnapshot(SearchSnapshot):
     spent: FrozenDict
     outcome: Status = RUNNING
     noisy: bool = False
+    constrained: bool = attrs.field(default=False, repr=False)
     separable: bool = False
     budget: int
     current: Any = attrs.field(default=None, repr=False)

@@ -25,7 +25,7 @@ from streamopt.local.finite_differences import (
 )
 from streamopt.local.line_search import next_length
 from streamopt.local.quadratic_model import Solution, bfgs_update, solve_subproblem
-from streamopt.objectives.problem import total_violation
+from streamopt.objectives.results import Evaluation
 from streamopt.spaces.box import FAR, Box
 from streamopt.spaces.space import Space
 from streamopt.support import checks
@@ -184,10 +184,10 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
     def propose(self, snapshot: LocalSnapshot) -> tuple[Array, Any]:
         return snapshot.batch, None
 
-    def step(self, snapshot: LocalSnapshot) -> LocalSnapshot:
-        genes = snapshot.batch
-        values, excesses = self.problem.values(genes), self.problem.excesses(genes)
-        return self.advance(snapshot, genes, excesses, values, total_violation(excesses))
+    def advance_with(
+        self, snapshot: LocalSnapshot, genes: Array, extra: Any, found: Evaluation
+    ) -> LocalSnapshot:
+        return self.advance(snapshot, genes, found.excesses, found.values, found.violations)
 
     def select(
         self, snapshot: LocalSnapshot, genes: Array, extra: Any, values: Floats, violations: Floats
@@ -195,7 +195,9 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         """`extra` holds the constraints' excesses, if the caller has them already."""
         excesses = self.problem.excesses(genes) if extra is None else extra
         s, outputs = snapshot, np.hstack([self.problem.sign * values[:, None], excesses])
-        if self.problem.constraints and not s.best_cost < math.inf:
+        if len(s.outputs) not in (0, outputs.shape[1]):  # Calls that failed gave no `Result`.
+            outputs = np.full((len(genes), len(s.outputs)), np.nan)
+        if excesses.size and not s.best_cost < math.inf:
             # An objective is often undefined outside its constraints, so follow those alone.
             if not (outputs[:, 0] < math.inf).any():
                 outputs[:, 0] = 0.0
@@ -242,7 +244,7 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         x, low, high = s.point[self.free], self.box.low[self.free], self.box.high[self.free]
         widths = difference_widths(x, low, high, s.units, s.precision)
         steps = axis_steps(x, high, widths)
-        if len(s.factor) and not (s.setbacks or self.problem.constraints):
+        if len(s.factor) and not (s.setbacks or len(s.outputs) > 1):
             conjugate = conjugate_steps(s.factor, self._cost_error(s), widths)
             if (abs(conjugate) <= np.minimum(high - x, x - low)).all():
                 steps = conjugate
@@ -267,7 +269,7 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         """A Hessian that is a multiple of the identity, in units."""
         steepness = math.hypot(*jacobian[0] * s.units) or abs(s.outputs[0]) or 1.0
         # A bold model oversteps curved constraints.
-        bold = not self.problem.constraints and len(self.free) <= _MOST_BOLD_COORDINATES
+        bold = len(s.outputs) == 1 and len(self.free) <= _MOST_BOLD_COORDINATES
         factor = np.diag(s.units * math.sqrt((_BOLDNESS if bold else 1.0) / steepness))
         weights = np.zeros(len(jacobian))
         return s.changed(jacobian=jacobian, factor=factor, gain=math.inf, weights=weights)
@@ -280,7 +282,7 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
     def _credible_share(self, s: LocalSnapshot) -> float:
         """The share of the model's step that the last step's length and gain make credible."""
         gradient = s.jacobian[0] @ s.factor
-        if self.problem.constraints or not gradient.any():
+        if len(s.outputs) > 1 or not gradient.any():
             return 1.0
         reach = max(1.0, math.hypot(*s.direction / s.units)) if s.gain < math.inf else _FIRST_REACH
         length = np.hypot.reduce(s.factor @ gradient / s.units)

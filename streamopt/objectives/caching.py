@@ -19,6 +19,7 @@ import numpy as np
 
 from streamopt.objectives import fingerprints
 from streamopt.objectives.calling import Objective, Outcome, as_objective, picked
+from streamopt.objectives.results import packed
 from streamopt.objectives.store import Entry, Memory, Store
 from streamopt.support import checks
 from streamopt.support.arrays import Floats
@@ -111,7 +112,7 @@ class _Cache:
                 elif isinstance(value, Exception):
                     yield indices, value
                 else:
-                    yield indices, _values([value] * len(indices))
+                    yield indices, packed([value.result] * len(indices))
             if missing:
                 yield from self._evaluated(missing, inner, candidates)
 
@@ -126,35 +127,34 @@ class _Cache:
                 if isinstance(values, Exception):
                     yield indices, values
                     continue
-                rows = list(zip(places, values.reshape(len(keys), -1).copy(), strict=True))
-                source = self.trust.source
-                self.kept.add(keys, [Entry(candidates[at[0]], row, source) for at, row in rows])
-                yield indices, _values([row for alike, row in rows for _ in alike])
+                rows, source = list(zip(places, values, strict=True)), self.trust.source
+                self.kept.add(keys, [Entry.of(candidates[at[0]], row, source) for at, row in rows])
+                yield indices, packed([row for alike, row in rows for _ in alike])
 
     def _recall(
         self, keys: list[bytes], inner: Objective, candidates: Any, index: int
-    ) -> Floats | Exception | None:
-        """A kept value that can be trusted, or what its check gave. None if nothing is kept."""
+    ) -> Entry | Exception | None:
+        """A kept entry that can be trusted, or what its check gave. None if nothing is kept."""
         trust, candidate = self.trust, candidates[index]
         found = [each for key in keys for each in self.kept.find(key, candidate)]
-        found = [(source, value) for source, value in found if source not in trust.refuted]
-        for source, value in found:
-            if not self.verify or trust.confirms(source):
-                return value
+        found = [each for each in found if each.source not in trust.refuted]
+        for each in found:
+            if not self.verify or trust.confirms(each.source):
+                return each
         if not found:
             return None
-        fresh: list[Floats] = []
+        fresh: list[Entry] = []
         while len(fresh) < 2:  # A second evaluation tells noise from change.
             [(_, outcome)] = inner.outcomes(picked(candidates, [index]))
             if isinstance(outcome, Exception):
                 return outcome
-            fresh.append(outcome.ravel())
-            for source, value in found:
-                if _agrees(value, fresh[0], fresh[-1]):
-                    trust.match(source, value)
-                    return value
-        trust.refuted.update(source for source, _ in found)
-        self.kept.add(keys[:1], [Entry(candidate, fresh[0], trust.source)])
+            fresh.append(Entry.of(candidate, outcome[0], trust.source))
+            for each in found:
+                if _agrees(each.numbers, fresh[0].numbers, fresh[-1].numbers):
+                    trust.match(each.source, each.value)
+                    return each
+        trust.refuted.update(each.source for each in found)
+        self.kept.add(keys[:1], fresh[:1])
         return fresh[0]
 
     @contextlib.contextmanager
@@ -201,8 +201,3 @@ def _agrees(kept: Floats, first: Floats, second: Floats) -> bool:
         noise = np.nan_to_num(_NOISE_MARGIN * abs(first - second), nan=0, posinf=0)
         close = np.isclose([first, second], kept, _ROUNDING, noise, equal_nan=True)
     return bool(close.all(axis=1).any())
-
-
-def _values(rows: list[Floats]) -> Floats:
-    values = np.array(rows)
-    return values[:, 0] if values.shape[1] == 1 else values

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import attrs
 import numpy as np
 
+from streamopt.objectives.results import Result, packed
 from streamopt.spaces.dimensions import as_column
 from streamopt.spaces.space import Space
 from streamopt.support import checks
@@ -15,13 +16,13 @@ from streamopt.support.arrays import Array, Floats, stacked
 from streamopt.support.compilation import is_compiled, jit, per_callbacks
 from streamopt.support.inputs import as_array, in_order
 from streamopt.support.numba_internals import return_type
-from streamopt.support.values import brief
+from streamopt.support.values import brief, frozen
 
 Function: TypeAlias = Callable[[Any], Any]
 """A function of one candidate: an array, or a dict for a named space."""
 
-Outcome: TypeAlias = tuple[list[int], Floats | Exception]
-"""The indices of some candidates, with their values or the exception that they raised."""
+Outcome: TypeAlias = tuple[list[int], Array | Exception]
+"""The indices of some candidates, with their results or the exception that they raised."""
 
 
 class BadResult(TypeError):
@@ -67,16 +68,22 @@ class Objective:
             return self.many(np.array(candidate))
         one = [dict(candidate)] if isinstance(candidate, dict) else np.array(candidate)[None]
         value = self.many(one)[0]
-        return value if value.ndim else float(value)
+        return value if np.ndim(value) or isinstance(value, Result) else float(value)
 
-    def at(self, space: Space, genes: Array) -> Floats:
+    def at(self, space: Space, genes: Array) -> Array:
         """`many` for rows of genes."""
-        if self.vectorized and not self.layers:
-            return self._all_at_once(space.columns(genes), len(genes))
-        return self.many(space.decode(genes))
+        if not self.vectorized:
+            return self.many(space.decode(genes))
+        columns = space.columns(genes)
+        if not self.layers:
+            return self._all_at_once(columns, len(genes))
+        return self.many(columns if space.names is None else _as_rows(columns))
 
-    def many(self, candidates: Any) -> Floats:
-        """Shape (n,) or, for several values each, (n, m). The function may spoil `candidates`."""
+    def many(self, candidates: Any) -> Array:
+        """Floats of shape (n,) or (n, m), or n objects if any is a `Result`.
+
+        The function may spoil `candidates`.
+        """
         if self.layers:
             return self._gathered(candidates)
         if self.vectorized:
@@ -95,7 +102,7 @@ class Objective:
         for indices in [everyone] if self.vectorized else ([index] for index in everyone):
             yield indices, self.attempt(picked(candidates, indices))
 
-    def attempt(self, candidates: Any) -> Floats | Exception:
+    def attempt(self, candidates: Any) -> Array | Exception:
         try:
             return self.many(candidates)
         except BadResult:
@@ -104,9 +111,13 @@ class Objective:
             return error
 
     def checked(self, result: Any) -> Any:
-        """One result as a float, or as an array if it holds several numbers."""
+        """One result as a float, or as an array if it holds several numbers, or a `Result`."""
         if isinstance(result, float) or type(result) is int:
             return float(result)
+        if isinstance(result, Result) and self.role != "constraint":
+            constraints = self._as_numbers(result.constraints, as_constraints=True).ravel()
+            extras = {name: frozen(each) for name, each in result.extras.items()}
+            return Result(self.checked(self._as_numbers(result.value)), constraints, **extras)
         values = self._as_numbers(result)
         return float(values.item()) if values.size == 1 else values.ravel()
 
@@ -117,12 +128,14 @@ class Objective:
 
     def widened(self, columns: Floats) -> Floats:
         """Columns of constraints. A batch that failed throughout gets as many as others had."""
-        width = vars(self).get("_width", 0)
-        if columns.shape[1] > width:
-            vars(self)["_width"] = columns.shape[1]
-        elif columns.shape[1] < width and np.isnan(columns).all():
-            return np.full((len(columns), width), np.nan)
+        self._widths.add(columns.shape[1])
+        if len(self._widths) > 1 and np.isnan(columns).all():
+            return np.full((len(columns), max(self._widths)), np.nan)
         return columns
+
+    @functools.cached_property
+    def _widths(self) -> set[int]:
+        return set()
 
     @functools.cached_property
     def _is_compiled(self) -> bool:
@@ -156,27 +169,52 @@ class Objective:
             raise
         return self._stacked(results)
 
-    def _stacked(self, results: list[Any]) -> Floats:
-        """Checked results as one array. A lone NaN stands for a whole row of them."""
+    def _stacked(self, results: list[Any]) -> Array:
         try:
-            return np.array(results, dtype=float)
-        except ValueError:
-            sizes = {np.size(each) for each in results if np.ndim(each) or each == each}
-            if len(sizes) > 1:
-                raise BadResult(f"{self.name} returned {sorted(sizes)} values by turns") from None
-            return np.array([np.broadcast_to(each, tuple(sizes)) for each in results])
+            return packed(results)
+        except ValueError as error:
+            raise BadResult(f"{self.name} returned {error}") from None
 
     def _all_at_once(self, candidates: Any, count: int) -> Floats:
         if isinstance(candidates, np.ndarray) and 1 < count == candidates.shape[1]:
             # A square batch would hide a function that reads a candidate from each column.
             halves = candidates[: count // 2], candidates[count // 2 :]
-            return stacked(*(self._all_at_once(half, len(half)) for half in halves))
+            first, second = (self._all_at_once(half, len(half)) for half in halves)
+            alike = first.dtype == second.dtype
+            return stacked(first, second) if alike else self._stacked([*first, *second])
         try:
             result = self.function(candidates)
         except Exception as error:
             error.add_note(f"raised by {self.name}, given {count} candidates: {brief(candidates)}")
             raise
-        values = self._as_numbers(in_order("a vectorized result", result))
+        if isinstance(result, Result) and self.role != "constraint":
+            return self.split(result, count)
+        values = self._one_row_each(result, count)
+        if self.role == "constraint" and values.shape == (count, count) and not self._widths:
+            # Square values would hide a row for each constraint. These calls are not counted.
+            self._all_at_once(_first_row(candidates), 1)
+        return values
+
+    def split(self, result: Result, count: int) -> Array:
+        """A `Result` for each candidate, from one of columns."""
+        values, limits = self._one_row_each(result.value, count), result.constraints
+        if isinstance(limits, list | tuple) and not limits:
+            excesses = np.empty((count, 0))
+        else:
+            limits = tuple(limits) if isinstance(limits, list) else limits
+            excesses = self._one_row_each(limits, count, as_constraints=True).reshape(count, -1)
+        extras: list[dict[str, Any]] = [{} for _ in range(count)]
+        for name, column in result.extras.items():
+            if isinstance(column, str | dict) or not np.iterable(column):
+                column = [column] * count
+            if len(listed := list(frozen(in_order(name, column)))) != count:
+                raise BadResult(f"{self.name} gave {len(listed)} of {name} for {count} candidates")
+            for row, each in zip(extras, listed, strict=True):
+                row[name] = each
+        return packed([Result(values[i], excesses[i], **extras[i]) for i in range(count)])
+
+    def _one_row_each(self, result: Any, count: int, as_constraints: bool = False) -> Floats:
+        values = self._as_numbers(in_order("a vectorized result", result), as_constraints)
         if values.shape == (count,):
             return values
         if isinstance(result, tuple):  # As in `return f1, f2`: a column for each.
@@ -196,7 +234,7 @@ class Objective:
             self._one_by_one(candidates)
             raise
 
-    def _as_numbers(self, result: Any) -> Floats:
+    def _as_numbers(self, result: Any, as_constraints: bool = False) -> Floats:
         """A private float copy, since the function may reuse its output."""
         if type(result) is np.ndarray and result.dtype.kind in "fiu":
             return result.astype(np.float64, order="C")
@@ -206,10 +244,11 @@ class Objective:
             if values.dtype.kind == "c" or any(part is None for part in parts):
                 raise TypeError
         except (TypeError, ValueError):
+            advice = ": for more, return so.Result(value, name=...)" if len(parts) > 1 else ""
             raise BadResult(
-                f"{self.name} must return a number, but it returned {brief(result)}"
+                f"{self.name} must return a number, but it returned {brief(result)}{advice}"
             ) from None
-        if self.role == "constraint" and any(map(_is_truth, parts)):
+        if (as_constraints or self.role == "constraint") and any(map(_is_truth, parts)):
             raise BadResult(
                 f"{self.name} returned {brief(result)}, but a constraint must say how far off a "
                 "candidate is: for x[0] >= 1 write 1 - x[0], which is at most 0 where it holds"
@@ -227,7 +266,8 @@ def vectorized(function: Function) -> Objective:
     """Mark a function that takes many candidates, one in each row, and returns a value for each.
 
     On a named space it takes a dict of columns. For several values each, it returns an array with
-    one row for each candidate, or a tuple of columns.
+    one row for each candidate, or a tuple of columns. Where a name is inactive, its column holds
+    NaN, or None for a choice.
 
     >>> sphere = vectorized(lambda rows: (rows**2).sum(axis=1))
     >>> sphere([3.0, 4.0])
@@ -241,6 +281,17 @@ def picked(candidates: Any, indices: list[int]) -> Any:
     if isinstance(candidates, np.ndarray):
         return candidates[indices]
     return [dict(candidates[index]) for index in indices]
+
+
+def _first_row(candidates: Any) -> Any:
+    if isinstance(candidates, np.ndarray):
+        return candidates[:1]
+    return {key: column[:1] for key, column in candidates.items()}
+
+
+def _as_rows(columns: dict[str, Array]) -> list[dict[str, Any]]:
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def _is_truth(value: Any) -> bool:

@@ -9,7 +9,7 @@ import queue
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
 from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -18,6 +18,7 @@ import attrs
 
 from streamopt.objectives import workers
 from streamopt.objectives.calling import Objective, Outcome, as_objective, picked
+from streamopt.objectives.recording import ledger, with_trials
 from streamopt.objectives.workers import Late, Pool, Task, WorkerDied
 from streamopt.support import checks
 from streamopt.support.arrays import Floats
@@ -87,6 +88,14 @@ def map_on(
     if executor is None:
         return list(map(work, *arguments))
     tasks = [partial(work, *each) for each in zip(*arguments, strict=True)]
+    if (trials := ledger()) is None:
+        return _all_of(executor, tasks)
+    recorded = _all_of(executor, [partial(with_trials, task) for task in tasks])
+    trials += (trial for _, theirs in recorded for trial in theirs)
+    return [result for result, _ in recorded]
+
+
+def _all_of(executor: Executor, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
     results: list[Any] = [None] * len(tasks)
     finished = _completed(lambda index: executor.submit(tasks[index]), len(tasks))
     with contextlib.closing(finished):

@@ -1,5 +1,6 @@
 """One problem definition, which serves every optimiser."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -9,13 +10,22 @@ import numpy as np
 
 from streamopt.objectives.calling import Function, Objective, as_objective
 from streamopt.objectives.constraints import Constraint, Constraints, as_constraints
+from streamopt.objectives.recording import Trial, ledger, recording
+from streamopt.objectives.results import Evaluation, Result, packed, total_violation, unpacked
 from streamopt.spaces.box import Box
 from streamopt.spaces.dimensions import Choice
 from streamopt.spaces.reading import SpaceLike, as_space
 from streamopt.spaces.space import Space
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats
+from streamopt.support.inputs import aligned, in_order
 from streamopt.support.values import described
+
+_AS_IT_IS = contextlib.nullcontext()
+
+
+def _told(candidate: Any) -> None:
+    """Stands, in messages, for an objective that the user calls."""
 
 
 def _optional_objective(function: Function | None) -> Objective | None:
@@ -72,24 +82,75 @@ class Problem:
         genes = self.space.encode(candidate, "the saved best")[None]
         if nudge and isinstance(self.space, Box):
             genes = self.space.snapped(genes * (1 + nudge))
-        return np.append(self.values(genes, several=True), self.violations(genes))
+        with recording(None):
+            values, violations, *_ = self.evaluate(genes, several=True)
+        return np.append(values, violations)
+
+    def evaluate(self, genes: Array, several: bool = False) -> Evaluation:
+        """Values, violations, excesses and extras for rows of genes, from one call for each.
+
+        The values have shape (n,), or perhaps (n, m) if `several`.
+        """
+        if ledger() is None:
+            return self.judged(genes, self._results(genes), several)
+        with recording(None):  # The functions may run optimisers of their own.
+            evaluation = self.evaluate(genes, several)
+        self.record(genes, evaluation)
+        return evaluation
+
+    def judged(self, genes: Array, results: Array, several: bool = False) -> Evaluation:
+        """`evaluate`, given what the objective has returned, as `Objective.many` packs it."""
+        excesses = self.excesses(genes)
+        violations = total_violation(excesses) if excesses.size else np.zeros(len(genes))
+        if results.dtype.hasobject:
+            values, broken, reported, extras = unpacked(results)
+            violations, excesses = violations + broken, np.hstack([excesses, reported])
+        else:
+            values, extras = results, ()
+        if values.ndim != 1 and not several:
+            raise self._too_many(values)
+        return Evaluation(values, violations, excesses, extras)
+
+    def told(
+        self, genes: Array, values: Any, violations: Any = None, several: bool = False
+    ) -> Evaluation:
+        """`evaluate`, given a user's own numbers or `Result`s, and any further violations."""
+        values, violations = aligned(values=values, violations=violations)
+        reader, count = self.objective or Objective(_told), len(genes)
+        if isinstance(values, Result):
+            results = reader.split(values, count)
+        elif np.iterable(values) and any(isinstance(each, Result) for each in values):
+            if len(results := packed([*map(reader.checked, in_order("values", values))])) != count:
+                raise ValueError(f"values has {len(results)} results, but ask gave {count}")
+        else:
+            results = checks.one_each("values", values, count, several)
+        found = self.judged(genes, results, several)
+        if violations is None:
+            return found
+        further = checks.one_each("violations", violations, count, several=True)
+        broken = total_violation(further if further.ndim == 2 else further[:, None])
+        return found._replace(violations=found.violations + broken)
+
+    def record(self, genes: Array, evaluation: Evaluation) -> None:
+        """Give `trials` these evaluations, if it is running. `evaluate` does so itself."""
+        if (trials := ledger()) is not None:
+            values, violations, _, extras = evaluation
+            columns = values.tolist(), violations.tolist(), extras or [{}] * len(genes)
+            trials += map(Trial, self.space.decode(genes), *columns)
 
     def values(self, genes: Array, several: bool = False) -> Floats:
-        """The objective at each row of genes: shape (n,), or perhaps (n, m) if `several`."""
-        if self.objective is None:
-            raise ValueError("this problem has no objective: drive it by ask and tell")
-        if len(genes) == 0:
-            return np.empty(0)
-        values = (
-            self._guarded(self.objective, genes)
-            if self.guards
-            else self.objective.at(self.space, genes)
-        )
+        """The objective alone. It refuses a `Result` with constraints, which would be lost."""
+        with recording(None) if (is_recorded := ledger() is not None) else _AS_IT_IS:
+            results = self._results(genes)
+        values = results
+        if results.dtype.hasobject:
+            values, _, reported, _ = unpacked(results)
+            if reported.size:
+                raise TypeError("the objective returns constraints too: call problem.evaluate")
         if values.ndim != 1 and not several:
-            raise TypeError(
-                f"{self.objective.name} must return one number, but it returned "
-                f"{values[0].tolist()}: for several objectives use nsga2"
-            )
+            raise self._too_many(values)
+        if is_recorded:
+            self.record(genes, self.judged(genes, results, several))
         return values
 
     def begin_run(self) -> None:
@@ -100,17 +161,25 @@ class Problem:
                     layer.begin_run()
 
     def excesses(self, genes: Array) -> Floats:
-        """Every constraint at each row of genes, shape (n, m): at most 0 where it holds."""
+        """The problem's own constraints, shape (n, m): at most 0 where each holds."""
+        if not self.constraints or len(genes) == 0:
+            return np.empty((len(genes), 0))
         columns = [each.excess(self.space, genes) for each in self.constraints]
-        return np.concatenate(columns, axis=1) if columns else np.empty((len(genes), 0))
+        return columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
 
     def violations(self, genes: Array) -> Floats:
-        """How far each row of genes breaks the constraints; 0 where it is feasible."""
+        """How far each row of genes breaks the problem's own constraints; 0 where it does not."""
         if not self.constraints or len(genes) == 0:
             return np.zeros(len(genes))
         return total_violation(self.excesses(genes))
 
-    def _guarded(self, objective: Objective, genes: Array) -> Floats:
+    def _results(self, genes: Array) -> Array:
+        if (objective := self.objective) is None:
+            raise ValueError("this problem has no objective: drive it by ask and tell")
+        if len(genes) == 0:
+            return np.empty(0)
+        if not self.guards:
+            return objective.at(self.space, genes)
         excesses = np.hstack([guard.excess(self.space, genes) for guard in self.guards])
         allowed = (excesses <= 0).all(axis=1)
         found = objective.at(self.space, genes[allowed]) if allowed.any() else np.empty(0)
@@ -118,11 +187,11 @@ class Problem:
         values[allowed] = found
         return values
 
-
-def total_violation(excesses: Floats) -> Floats:
-    """The sum of each row's positive excesses. A NaN counts as infinitely far."""
-    total: Floats = np.fmin(np.add.reduce(np.maximum(excesses, 0.0), axis=1), np.inf)
-    return total
+    def _too_many(self, values: Floats) -> TypeError:
+        return TypeError(
+            f"{self.objective.name if self.objective else 'the objective'} must return one number, "
+            f"but it returned {values[0].tolist()}: for several objectives use nsga2"
+        )
 
 
 ObjectiveLike: TypeAlias = Function | Problem | None

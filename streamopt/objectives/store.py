@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
+from streamopt.objectives.results import Result
 from streamopt.spaces.dimensions import stable_name
 from streamopt.support.arrays import Floats
 
@@ -47,13 +48,40 @@ class Entry:
             None if format 1 stored the entry, until a run asks for it again.
         value: What the function returned, as an array of one or more numbers.
         source: Alike for the entries of one run, and of later runs that confirmed its values.
-        extras: Other metrics of the same evaluation.
+        extras: If the function returned a `Result`, its extras and its `constraints`.
     """
 
     candidate: Any
     value: Floats
     source: int
     extras: Mapping[str, Any] = attrs.field(factory=dict)
+
+    @classmethod
+    def of(cls, candidate: Any, result: Any, source: int) -> "Entry":
+        """From one checked result: numbers, or a `Result`."""
+        if not isinstance(result, Result):
+            return cls(candidate, np.array(result, ndmin=1), source)
+        extras = {**result.extras, "constraints": result.constraints}
+        return cls(candidate, np.array(result.value, ndmin=1), source, extras)
+
+    @property
+    def result(self) -> Any:
+        """What `of` was given."""
+        value = self.value.item() if self.value.size == 1 else self.value
+        return Result(value, self.excesses, **self.metrics) if self.extras else value
+
+    @property
+    def excesses(self) -> Floats:
+        return np.array(self.extras.get("constraints", ()), float)
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return {name: each for name, each in self.extras.items() if name != "constraints"}
+
+    @property
+    def numbers(self) -> Floats:
+        """All that a run depends on."""
+        return np.append(self.value, self.excesses)
 
 
 def read_store(path: str | os.PathLike[str]) -> list[Entry]:
@@ -70,17 +98,17 @@ def read_store(path: str | os.PathLike[str]) -> list[Entry]:
 
 
 class Memory:
-    """The `size` most recently used values, each with its source."""
+    """The `size` most recently used entries."""
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._recent: OrderedDict[bytes, tuple[int, Floats]] = OrderedDict()
+        self._recent: OrderedDict[bytes, Entry] = OrderedDict()
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Memory, (self.size,)
 
-    def find(self, key: bytes, candidate: Any) -> list[tuple[int, Floats]]:
+    def find(self, key: bytes, candidate: Any) -> list[Entry]:
         with self._lock:
             if key not in self._recent:
                 return []
@@ -90,7 +118,7 @@ class Memory:
     def add(self, keys: Sequence[bytes], entries: Sequence[Entry]) -> None:
         with self._lock:
             for key, entry in zip(keys, entries, strict=True):
-                self._recent[key] = entry.source, entry.value
+                self._recent[key] = Entry(None, entry.value, entry.source, entry.extras)
             while len(self._recent) > self.size:
                 self._recent.popitem(last=False)
 
@@ -107,18 +135,21 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.size, self.path)
 
-    def find(self, key: bytes, candidate: Any) -> list[tuple[int, Floats]]:
-        """The source and value of each entry under `key`, newest first."""
+    def find(self, key: bytes, candidate: Any) -> list[Entry]:
+        """The entries under `key`, newest first."""
         with self._transaction() as database:
             rows = database.execute(
-                "SELECT source, value, candidate IS NULL FROM trials WHERE key = ?"
+                "SELECT source, value, extras, candidate IS NULL FROM trials WHERE key = ?"
                 " ORDER BY position DESC",
                 (key,),
             ).fetchall()
-            if any(lacks_candidate for _, _, lacks_candidate in rows):
+            if any(lacks_candidate for *_, lacks_candidate in rows):
                 update = "UPDATE trials SET candidate = ? WHERE key = ?"
                 database.execute(update, (_encoded(candidate), key))
-        return [(source, _floats(value)) for source, value, _ in rows]
+        return [
+            Entry(candidate, _floats(value), source, json.loads(extras or "{}"))
+            for source, value, extras, _ in rows
+        ]
 
     def add(self, keys: Sequence[bytes], entries: Sequence[Entry]) -> None:
         rows = [

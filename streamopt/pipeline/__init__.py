@@ -21,6 +21,7 @@ from streamopt.pipeline.stopping import (
     reached,
     stalled,
 )
+from streamopt.pipeline.tables import trials
 
 __all__ = [
     "Flow",
@@ -56,6 +57,7 @@ __all__ = [
     "stalled",
     "steer",
     "tap",
+    "trials",
     "until",
     "watch",
 ]

@@ -33,11 +33,11 @@ def last(snapshots: Iterable[T]) -> T:
     Returns:
         The final snapshot.
     """
-    flow, final = _finite("last", snapshots), deque[T](maxlen=1)
+    flow, final = finite_flow("last", snapshots), deque[T](maxlen=1)
     try:
         final.extend(flow.items)
     except BaseException as error:
-        _keep(error, flow, final[0] if final else None)
+        keep_latest(error, flow, final[0] if final else None)
         raise
     finally:
         flow.close()
@@ -81,7 +81,7 @@ def solve(snapshots: Iterable[S], *rules: Predicate) -> S:
         else:
             return _trusted(snapshot, False)
     except BaseException as error:
-        _keep(error, flow or Flow(snapshots), snapshot)
+        keep_latest(error, flow or Flow(snapshots), snapshot)
         raise
     finally:
         close(flow)
@@ -127,7 +127,7 @@ class history:
         self.measures = {name: checks.function(name, each) for name, each in measures.items()}
 
     def __call__(self, snapshots: Iterable[Any], /) -> dict[str, list[Any]]:
-        flow, began, item = _finite("history", snapshots), time.monotonic(), None
+        flow, began, item = finite_flow("history", snapshots), time.monotonic(), None
         columns = {name: _reader(name, began) for name in self.fields} | self.measures
         table: dict[str, list[Any]] = {name: [] for name in columns}
         try:
@@ -138,11 +138,11 @@ class history:
                 for name, read in columns.items():
                     table[name].append(read(item))
         except BaseException as error:
-            _keep(error, flow, item)
+            keep_latest(error, flow, item)
             raise
         finally:
             flow.close()
-        return {name: _plain_column(column) for name, column in table.items()}
+        return {name: plain_column(column) for name, column in table.items()}
 
 
 def _reader(field: str, began: float) -> Callable[[Any], Any]:
@@ -156,7 +156,7 @@ def _scalar_fields(snapshot: Snapshot) -> list[str]:
     return [name for name in shown if np.isscalar(getattr(snapshot, name))]
 
 
-def _plain_column(column: list[Any]) -> list[Any]:
+def plain_column(column: list[Any]) -> list[Any]:
     kinds = set(map(type, column))
     if kinds == {int, float}:
         return [float(value) for value in column]  # polars takes a column's type from its head.
@@ -173,7 +173,7 @@ def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def _finite(sink: str, snapshots: Iterable[T]) -> Flow[T]:
+def finite_flow(sink: str, snapshots: Iterable[T]) -> Flow[T]:
     if isinstance(snapshots, Stream):
         raise ValueError(f"a Stream never ends: put so.until(...) before {sink}, or use so.solve")
     flow = Flow.of(snapshots, sink)
@@ -181,7 +181,7 @@ def _finite(sink: str, snapshots: Iterable[T]) -> Flow[T]:
     return flow
 
 
-def _keep(error: BaseException, flow: Flow[Any], seen: object) -> None:
+def keep_latest(error: BaseException, flow: Flow[Any], seen: object) -> None:
     # The stream may be far ahead of the last snapshot that `every` let through.
     if "snapshot" not in vars(error):
         keep_snapshot(error, flow.stream.latest if flow.stream else seen)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from streamopt.core.snapshot import Snapshot
 from streamopt.evolution import CMASnapshot
 from streamopt.objectives.problem import ObjectiveLike, Problem, as_problem
+from streamopt.objectives.recording import recording
 from streamopt.plot.canvas import Pair, axes, ellipse, literal, pair, refusal, some
 from streamopt.spaces.box import Box
 from streamopt.spaces.dimensions import Choice, Real
@@ -94,7 +95,8 @@ def _evaluated(problem: Problem, origin: Floats, shown: list[int], mesh: Any) ->
         part = plane[begin : begin + count]
         genes = np.tile(origin, (len(part), 1))
         genes[:, shown] = part
-        parts.append([problem.values(genes), problem.violations(genes)])
+        with recording(None):
+            parts.append(problem.evaluate(genes)[:2])
     return np.concatenate(parts, axis=1).reshape(2, *mesh[0].shape)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamopt.spaces.conditions import conditions_of
 from streamopt.spaces.dimensions import (
     Choice,
     Dimension,
@@ -16,9 +17,10 @@ from streamopt.spaces.dimensions import (
     as_dimension,
     stable_name,
 )
+from streamopt.spaces.ladders import ladder_of
 from streamopt.spaces.space import Space
 from streamopt.support import checks
-from streamopt.support.arrays import Array, Floats, digest, read_only
+from streamopt.support.arrays import Array, Bools, Floats, digest, read_only
 from streamopt.support.inputs import as_array
 
 if TYPE_CHECKING:
@@ -36,9 +38,11 @@ class Box(Space):
 
     Attributes:
         low, high: The bounds of the genes, both included.
-        discrete: Which genes are rounded: integers and choices.
+        discrete: Which genes are rounded: integers, choices and coordinates with a step.
         categorical: Which genes are choices.
-        log: Which genes are logarithms.
+        log: Which genes are logarithms of reals.
+        literal: Whether a row of genes, once rounded, is the candidate itself.
+        conditions: What decides whether each name is active.
     """
 
     def __init__(self, dimensions: Sequence[Any], names: Sequence[str] | None = None) -> None:
@@ -61,13 +65,24 @@ class Box(Space):
 
         self.dimensions: tuple[Dimension, ...] = tuple(column(lambda d: d, object).tolist())
         self._least, self._most = column(lambda d: d.low, float), column(lambda d: d.high, float)
-        self.discrete = column(lambda d: not isinstance(d, Real), bool)
+        self.discrete = column(lambda d: not isinstance(d, Real) or d.step is not None, bool)
         self.categorical = column(lambda d: isinstance(d, Choice), bool)
         self.log = column(lambda d: isinstance(d, Real) and d.log, bool)
-        self.low: Floats = read_only(self._to_genes(self._least))
-        self.high: Floats = read_only(self._to_genes(self._most))
-        self.plain = names is None and not self.discrete.any() and not self.log.any()
-        self._whole = names is None and bool(self.discrete.all())
+        self.conditions = [] if self.names is None else conditions_of(self.dimensions, self.names)
+        self._ladders = [
+            (np.flatnonzero(kinds == kind), ladder)
+            for kind, ladder in enumerate(map(ladder_of, distinct))
+            if ladder is not None
+        ]
+        low, high = self._to_genes(self._least), self._to_genes(self._most)
+        for columns, ladder in self._ladders:
+            low[columns], high[columns] = 0, ladder.top
+        self.low: Floats = read_only(low)
+        self.high: Floats = read_only(high)
+        self._rounds, self._logs = bool(self.discrete.any()), np.flatnonzero(self.log)
+        self.literal = names is None and not len(self._logs) and not self._ladders
+        self.plain = self.literal and not self._rounds
+        self._whole = names is None and all(isinstance(each, Integer) for each in distinct)
 
     def __repr__(self) -> str:
         return f"<Box of {self.size} coordinates>"
@@ -83,7 +98,11 @@ class Box(Space):
             for each in (self.dimensions if self.names else ())
             if isinstance(each, Choice)
         ]
-        return digest(self.names, self._least, self._most, self.discrete, self.log, options)
+        ladders = sorted(
+            (i, [*vars(each).values()]) for at, each in self._ladders for i in at.tolist()
+        )
+        parts = self.names, self._least, self._most, self.discrete, self.log, options
+        return digest(*parts, *ladders, *map(tuple, self.conditions))
 
     @cached_property
     def bounded(self) -> bool:
@@ -124,22 +143,41 @@ class Box(Space):
 
         `columns` gives the coordinate of each gene, unless they are whole rows.
         """
-        if not self.plain:
+        if self._rounds:
             # Adding zero turns -0.0 to 0.0, so that equal integers have equal bytes.
             genes = np.where(self.discrete[columns], np.rint(genes) + 0.0, genes)
         snapped: Floats = np.maximum(genes, self.low[columns])
         return np.minimum(snapped, self.high[columns], out=snapped)
+
+    def active(self, genes: Array) -> Bools:
+        """For each gene of each row, whether the candidate has it."""
+        return self._active(self._values(genes))
+
+    def canonical(self, genes: Array) -> Floats:
+        """Rows of genes that are equal exactly if their candidates are."""
+        genes = self.snapped(genes)
+        for columns, ladder in self._ladders:
+            genes[:, columns] = ladder.genes(ladder.values(genes[:, columns]))
+        return np.where(self.active(genes), genes, self._resting) if self.conditions else genes
 
     def decode(self, genes: Array) -> Any:
         """Plain real genes must be in bounds already. Others are rounded and clipped."""
         if self.plain:
             return genes.copy()
         if self._whole:
-            return (genes if genes.dtype.kind in "iub" else self.snapped(genes)).astype(np.int64)
+            is_exact = self.literal and genes.dtype.kind in "iub"
+            return (genes if is_exact else self._values(genes)).astype(np.int64)
+        values = self._values(genes)
         if self.names is None:
-            return self._values(genes)
-        columns = [column.tolist() for column in self.columns(genes).values()]
-        return list(map(dict, map(zip, repeat(self.names), zip(*columns, strict=True))))
+            return values
+        rows = list(map(dict, map(zip, repeat(self.names), values.tolist())))
+        for name, options in self._discrete_options.items():
+            for row in rows:
+                row[name] = int(row[name]) if options is None else options[int(row[name])]
+        if self.conditions:
+            for i, j in np.argwhere(~self._active(values)).tolist():
+                del rows[i][self.names[j]]
+        return rows
 
     def solution(self, genes: Array) -> Any:
         return read_only(genes.copy()) if self.plain else super().solution(genes)
@@ -147,24 +185,31 @@ class Box(Space):
     def columns(self, genes: Array) -> Any:
         if self.names is None:
             return self.decode(genes)
-        columns = dict(zip(self.names, self._values(genes).T.copy(), strict=True))
-        for name, options in self._discrete_options.items():
+        values = self._values(genes)
+        columns = dict(zip(self.names, values.T.copy(), strict=True))
+        for name, options in self._option_columns.items():
             whole = columns[name].astype(np.int64)
             columns[name] = whole if options is None else options[whole]
+        if self.conditions:
+            active = self._active(values)
+            for i in {each.child for each in self.conditions}:
+                column, gap = columns[self.names[i]], None if self.categorical[i] else np.nan
+                columns[self.names[i]] = np.where(active[:, i], column, gap)
         return columns
 
     def encode(self, candidate: Any, name: str = "x0") -> Floats:
         if self.names is not None:
-            if not hasattr(candidate, "keys") or set(candidate.keys()) != set(self.names):
-                raise ValueError(f"{name} must be a mapping with the keys {list(self.names)}")
-            candidate = [self._number(i, candidate[key], name) for i, key in enumerate(self.names)]
+            candidate = self._numbers(self.names, candidate, name)
         elif isinstance(candidate, Mapping):
             raise ValueError(f"{name} has names, but the space has none: give a list of numbers")
         values = np.array(as_array(name, candidate), dtype=float, ndmin=1)
         if values.shape != (self.size,):
             raise ValueError(f"{name} has shape {values.shape}, but the space has {self.size}")
         inside = np.isfinite(values) & (self._least <= values) & (values <= self._most)
-        inside &= ~self.discrete | (values == np.rint(values))
+        exact = ~self.discrete | (values == np.rint(values))
+        for columns, ladder in self._ladders:
+            exact[columns] = ladder.holds(values[columns])
+        inside &= exact
         if not inside.all():
             index = int(np.argmin(inside))
             raise ValueError(
@@ -182,32 +227,72 @@ class Box(Space):
         return self.snapped(super().checked(genes))
 
     @cached_property
-    def _discrete_options(self) -> dict[str, Array | None]:
+    def _discrete_options(self) -> dict[str, tuple[Any, ...] | None]:
         """By name, the options of each choice, and None for each integer."""
         return {
-            name: as_column(each.options) if isinstance(each, Choice) else None
+            name: each.options if isinstance(each, Choice) else None
             for name, each in zip(self.names or (), self.dimensions, strict=True)
             if not isinstance(each, Real)
         }
 
+    @cached_property
+    def _option_columns(self) -> dict[str, Array | None]:
+        named = self._discrete_options.items()
+        return {name: None if options is None else as_column(options) for name, options in named}
+
+    @cached_property
+    def _resting(self) -> Floats:
+        """The genes of inactive names: mid-range, from where a search does best if they wake."""
+        low, high = self.walls
+        middle = np.where(np.isfinite(self.low) & np.isfinite(self.high), low / 2 + high / 2, 0.0)
+        return self._to_genes(self._values(middle[None])[0])
+
     def _values(self, genes: Array) -> Floats:
+        """Rows of numbers as the user means them, but with a position for each choice."""
         values = self.snapped(genes)
-        if len(logs := self.log.nonzero()[0]):
+        if len(logs := self._logs):
             powers = np.maximum(np.exp(values[:, logs]), self._least[logs])
             values[:, logs] = np.minimum(powers, self._most[logs])
+        for columns, ladder in self._ladders:
+            values[:, columns] = ladder.values(values[:, columns])
         return values
 
-    def _number(self, index: int, value: Any, name: str) -> Any:
-        dimension = self.dimensions[index]
-        if not isinstance(dimension, Choice):
-            return value
-        if (position := dimension.index(value)) is None:
-            raise ValueError(f"{name} is outside the space: {self.label(index)} is {value!r}")
-        return position
+    def _active(self, values: Floats) -> Bools:
+        active = np.ones(values.shape, bool)
+        for child, parent, allowed in self.conditions:
+            active[:, child] &= active[:, parent] & (values[:, parent, None] == allowed).any(axis=1)
+        return active
+
+    def _numbers(self, names: Sequence[str], candidate: Any, name: str) -> list[Any]:
+        """A named candidate's `_values`. Whatever it holds for an inactive name is passed over."""
+        if not hasattr(candidate, "keys") or not set(candidate.keys()) <= set(names):
+            raise ValueError(f"{name} must be a mapping with the keys {list(names)}")
+
+        def number(index: int) -> Any:
+            dimension, key = self.dimensions[index], names[index]
+            if key not in candidate.keys():  # noqa: SIM118  # It may be a series.
+                raise ValueError(
+                    f"{name} must be a mapping with the keys {list(names)}: no {key!r}"
+                )
+            value = candidate[key]
+            if not isinstance(dimension, Choice):
+                return value
+            if (position := dimension.index(value)) is None:
+                raise ValueError(f"{name} is outside the space: {self.label(index)} is {value!r}")
+            return position
+
+        inactive = set()
+        for child, parent, allowed in self.conditions:
+            if child not in inactive and (parent in inactive or number(parent) not in allowed):
+                inactive.add(child)
+        resting = self._values(self._resting[None])[0] if inactive else ()
+        return [resting[i] if i in inactive else number(i) for i in range(self.size)]
 
     def _to_genes(self, values: Floats) -> Floats:
         genes = values.copy()
         np.log(values, out=genes, where=self.log)
+        for columns, ladder in self._ladders:
+            genes[columns] = ladder.genes(values[columns])
         return genes
 
     def _built_as(self, base: type, *arguments: Any) -> tuple[Any, ...]:

@@ -1,8 +1,9 @@
 """The kinds of coordinate that a space is made of."""
 
 import math
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar, TypeAlias
 
 import attrs
 import numpy as np
@@ -11,22 +12,70 @@ from streamopt.support import checks
 from streamopt.support.arrays import Array
 from streamopt.support.values import same
 
+When: TypeAlias = Mapping[str, Any] | None
+"""For each of some other names, the values of it for which a dimension is active."""
 
-@attrs.frozen
-class Real:
-    """A real coordinate in [low, high]. With `log`, each decade is searched alike."""
+_LARGEST_WHOLE = 2**52
+_LARGEST_ON_A_LOG_SCALE = 2**40  # Past this, a logarithm could not tell neighbours apart.
+
+
+class _Dimension:
+    """Shows and pickles a keyword only if it is set: stores hold fingerprints of the pickles."""
+
+    __slots__ = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = attrs.asdict(self, recurse=False)  # type: ignore[arg-type]
+        return {k: v for k, v in state.items() if v is not None and (k, v) != self._unset}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__init__(**state)  # type: ignore[misc]
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={value!r}" for name, value in self.__getstate__().items())
+        return f"{type(self).__name__}({shown})"
+
+    _unset: ClassVar[object] = None
+
+
+@attrs.frozen(repr=False, getstate_setstate=False)
+class Real(_Dimension):
+    """A real coordinate.
+
+    Args:
+        low: The least value.
+        high: The greatest value.
+        log: Whether each decade is searched alike.
+        step: If given, only `low`, `low + step` and so on are tried.
+        when: In a named space, the values of other names for which this one is active.
+    """
 
     low: float
     high: float
     log: bool = False
+    step: float | None = attrs.field(default=None, kw_only=True)
+    when: When = attrs.field(default=None, kw_only=True, hash=False)
 
 
-@attrs.frozen
-class Integer:
-    """A whole coordinate from `low` to `high`, both included."""
+@attrs.frozen(repr=False, getstate_setstate=False)
+class Integer(_Dimension):
+    """A whole coordinate.
+
+    Args:
+        low: The least value.
+        high: The greatest value, which is included.
+        log: Whether each decade is searched alike.
+        step: If given, only `low`, `low + step` and so on are tried.
+        when: In a named space, the values of other names for which this one is active.
+    """
 
     low: int
     high: int
+    log: bool = False
+    step: int | None = attrs.field(default=None, kw_only=True)
+    when: When = attrs.field(default=None, kw_only=True, hash=False)
+
+    _unset: ClassVar[object] = ("log", False)
 
 
 def _options(options: Iterable[Any]) -> tuple[Any, ...]:
@@ -35,11 +84,17 @@ def _options(options: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(options.tolist() if isinstance(options, np.ndarray) else options)
 
 
-@attrs.frozen
-class Choice:
-    """One of several unordered options. It belongs in a named space."""
+@attrs.frozen(repr=False, getstate_setstate=False)
+class Choice(_Dimension):
+    """One of several unordered options. It belongs in a named space.
+
+    Args:
+        options: A list of any objects.
+        when: The values of other names for which this one is active.
+    """
 
     options: tuple[Any, ...] = attrs.field(converter=_options)
+    when: When = attrs.field(default=None, kw_only=True, hash=False)
 
     low = 0
 
@@ -62,7 +117,11 @@ Dimension = Real | Integer | Choice
 
 
 def as_dimension(given: Any, where: str, named: bool) -> Dimension:
-    """A checked dimension from one that a user wrote, or from a (low, high) pair."""
+    """A checked dimension from one that a user wrote, a (low, high) pair, or a named constant."""
+    if named and isinstance(given, str | numbers.Real | np.bool_ | None):
+        return Choice([given])
+    if getattr(given, "when", None) is not None and not named:
+        raise ValueError(f"{where} has when=, which needs a named space: use a dict")
     if isinstance(given, Choice):
         if not named:
             raise ValueError(f"{where} is a Choice, which needs a named space: use a dict")
@@ -87,13 +146,22 @@ def as_dimension(given: Any, where: str, named: bool) -> Dimension:
     high = checks.number(f"the upper bound of {where}", given.high)
     if low > high or low == math.inf or high == -math.inf:
         raise ValueError(f"{where} is empty: its bounds are {low} and {high}")
-    if isinstance(given, Integer):
-        if not (low.is_integer() and high.is_integer() and max(-low, high) <= 2**52):
-            raise ValueError(f"{where} needs whole bounds of at most 2**52, not {given}")
-        return Integer(int(low), int(high))
-    if given.log and low <= 0:
+    log, step = checks.flag(f"log of {where}", given.log), given.step
+    if log and low <= 0:
         raise ValueError(f"{where} is log-scaled, so its lower bound must be above 0")
-    return Real(low, high, bool(given.log))
+    if step is not None:
+        step = checks.positive(f"the step of {where}", step)
+        if log or not (high - low) / step <= _LARGEST_WHOLE:
+            raise ValueError(f"{where} has a step, so it needs a linear scale and finite bounds")
+    if isinstance(given, Real):
+        return Real(low, high, log, step=step, when=given.when)
+    largest = _LARGEST_ON_A_LOG_SCALE if log else _LARGEST_WHOLE
+    if not (low.is_integer() and high.is_integer() and max(-low, high) <= largest):
+        raise ValueError(
+            f"{where} needs whole bounds of at most 2**{math.log2(largest):.0f}, not {given}"
+        )
+    stride = None if step in (None, 1) else checks.whole(f"the step of {where}", step)
+    return Integer(int(low), int(high), log, step=stride, when=given.when)
 
 
 def _holds_dimension(value: Any) -> bool:

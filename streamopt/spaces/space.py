@@ -2,7 +2,8 @@
 
 Algorithms work on *genes*: one row of numbers for each candidate. A space samples genes and
 decodes them to the *candidates* that the objective sees. A gene is the value itself, except
-that it is the logarithm for `Real(log=True)` and the index for a `Choice`.
+that it is the logarithm for `Real(log=True)`, the index for a `Choice`, and a count of rungs for
+`step=` and `Integer(log=True)`.
 """
 
 from abc import ABC, abstractmethod

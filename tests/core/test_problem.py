@@ -28,7 +28,7 @@ def test_boxes_as_users_hold_them(space):
 
 
 @pytest.mark.parametrize(
-    "bad", [(2, 1), (0, np.nan), so.Real(0, 1, log=True), so.Integer(0, 1.5), so.Choice([]), 3]
+    "bad", [(2, 1), (0, np.nan), so.Real(0, 1, log=True), so.Integer(0, 1.5), so.Choice([]), sum]
 )
 def test_a_bad_coordinate_is_named(bad):
     with pytest.raises((ValueError, TypeError), match="'second'"):

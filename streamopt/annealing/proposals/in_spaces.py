@@ -14,6 +14,8 @@ import numpy as np
 from streamopt.annealing.chains import Chain, Proposal, Sweep, Swept
 from streamopt.annealing.metropolis import AcceptanceRange, Function, full_sweep, generator
 from streamopt.objectives.problem import Problem
+from streamopt.objectives.recording import ledger
+from streamopt.objectives.results import packed
 from streamopt.spaces.box import Bits, Box
 from streamopt.spaces.permutation import Permutation
 from streamopt.spaces.space import Space
@@ -123,7 +125,12 @@ class ObjectiveProposal(SpaceProposal):
         self.dtype = _candidate_dtype(self.space)
         self.direct = self.objective.direct and not problem.guards
         plain = self.direct and self.dtype is not None and not problem.constraints
-        self.compiled = plain and is_compiled(self.objective.function)
+        self._is_compiled = plain and is_compiled(self.objective.function)
+
+    @property
+    def compiled(self) -> bool:  # type: ignore[override]
+        """A compiled sweep would leave `trials` no record."""
+        return self._is_compiled and ledger() is None
 
     def chain_at(self, point: Array) -> Chain:
         return Chain(self.space.solution(point), *self._evaluate(point), point)
@@ -171,23 +178,24 @@ class ObjectiveProposal(SpaceProposal):
 
     def _evaluate(self, genes: Array) -> tuple[float, float]:
         problem = self.problem
-        violation = problem.violations(genes[None]).item() if problem.constraints else 0.0
-        if not self.direct:
-            return problem.values(genes[None]).item(), violation
+        if not self.direct or ledger() is not None:
+            found = problem.evaluate(genes[None])
+            return found.values.item(), found.violations.item()
         dtype = self.dtype
         try:
             value = self.objective.function(
                 genes.astype(dtype) if dtype else self.space.decode(genes[None])[0]
             )
-            if isinstance(value, float):
-                return float(value), violation
-            number = self.objective.checked(value)
-            if type(number) is not float:
-                raise TypeError(f"{self.objective.name} must return one number, not {value!r}")
+            if isinstance(value, float) and not problem.constraints:
+                return float(value), 0.0
+            result = self.objective.checked(value)
         except Exception as error:
             self.objective.blame(error, self.space.decode(genes[None])[0])
             raise
-        return number, violation
+        if type(result) is float:
+            return result, problem.violations(genes[None]).item() if problem.constraints else 0.0
+        found = problem.judged(genes[None], packed([result]))
+        return found.values.item(), found.violations.item()
 
 
 class OrderProposal(ObjectiveProposal):
@@ -263,7 +271,7 @@ def _candidate_dtype(space: Any) -> Any:
     """The type that turns genes into a candidate, or None if they need decoding."""
     if type(space) is Permutation:
         return np.int64
-    if type(space) not in (Box, Bits) or space.names is not None or space.log.any():
+    if type(space) not in (Box, Bits) or not space.literal:
         return None
     return np.int64 if space.discrete.all() else np.float64
 

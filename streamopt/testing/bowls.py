@@ -35,7 +35,7 @@ class Bowl:
         seed: Fixes the run, and the place of the optimum.
         x_scale: Multiplies the box.
         f_scale: Multiplies the values.
-        shift: Moves the box.
+        shift: Moves the box by so many widths, and so each coordinate by another length.
         maximize: Whether the bowl is upside down.
         landscape: Stands in for `height`.
         constraints: Each is at most 0 where a point is feasible.
@@ -65,7 +65,7 @@ class Bowl:
         return float(gap @ gap)
 
     def in_cube(self, x: Any) -> Floats:
-        point: Floats = (np.asarray(x, float) / self.x_scale - self.shift - LOW) / WIDTH
+        point: Floats = (np.asarray(x, float) / self.x_scale - LOW) / WIDTH - self.shift
         return point
 
     def value(self, point: Floats) -> float:
@@ -83,7 +83,8 @@ class Bowl:
 
     @property
     def space(self) -> list[tuple[float, float]]:
-        return [(self.x_scale * (a + self.shift), self.x_scale * (b + self.shift)) for a, b in BOX]
+        low, high = (self.x_scale * (LOW + WIDTH * (self.shift + end)) for end in (0, 1))
+        return list(zip(low.tolist(), high.tolist(), strict=True))
 
     def run(
         self, optimiser: Optimiser, steps: int = _MOST_STEPS, seed: int | None = None

@@ -46,8 +46,9 @@ def bounded(subject: Subject, trial: Trial, steps: int) -> None:
     for snapshot in limited(subject.build(trial), _LARGEST_ARCHIVE, 5 * _MOST_EVALUATIONS):
         trial.seen.clear()
         sizes.append({name: _size(value) for name, value in snapshot.__getstate__().items()})
-        is_due = len(sizes) % (LONG // 2) == 0 or snapshot.evaluations >= _MOST_EVALUATIONS
-        if is_due and not _growing(sizes):
+        if len(sizes) % (LONG // 2) == 0 and not _growing(sizes, times=1):
+            return
+        if snapshot.evaluations >= _MOST_EVALUATIONS and not _growing(sizes):
             return
     for name in _growing(sizes):
         require(
@@ -58,13 +59,12 @@ def bounded(subject: Subject, trial: Trial, steps: int) -> None:
         )
 
 
-def _growing(sizes: list[dict[str, int]]) -> list[str]:
-    """The fields that set a new record of size time and again, all through the later half."""
+def _growing(sizes: list[dict[str, int]], times: int = 5) -> list[str]:
+    """The fields that set a new record of size in each of `times` parts of the later half."""
 
     def grows(name: str) -> bool:
         records = np.diff(np.maximum.accumulate([each.get(name, 0) for each in sizes])) > 0
-        later = records[len(records) // 2 :]
-        return later.sum() >= 6 and all(part.any() for part in np.array_split(later, 4))
+        return all(part.any() for part in np.array_split(records[len(records) // 2 :], times))
 
     return list(filter(grows, sizes[-1]))
 

@@ -48,10 +48,9 @@ def check_delta(moves: Moves, examples: int = 20, steps: int = 200, rtol: float 
         require(not gaps, "every energy met was 0, infinite or NaN, so delta went untested")
 
     originals = _uncompiled(moves)
-    in_range = {"in_range": partial(seeded, lambda seed: _in_range(originals, seed, steps))}
     return checked(
         {
-            **(in_range if originals is not moves else {}),
+            "in_range": partial(seeded, lambda seed: _in_range(originals, seed, steps)),
             "true_delta": true_delta,
             "replayable": partial(_replayable, moves, steps),
         }
@@ -119,7 +118,7 @@ def _in_range(originals: Moves, seed: int, steps: int) -> Gaps:
     except IndexError as error:
         raise AssertionError(
             f"{error}, at or after the move {brief(move)} from {brief(state, 400)}; most likely "
-            "an index is off by one or does not wrap round, which compiled code lets pass"
+            "an index is off by one or does not wrap round"
         ) from error
     except Exception as error:
         return {WHOLE: f"the functions do not run uncompiled: {error!r}"}
@@ -127,10 +126,10 @@ def _in_range(originals: Moves, seed: int, steps: int) -> Gaps:
 
 
 def _uncompiled(moves: Moves) -> Moves:
-    """`moves` with the Python original of each compiled function; itself, if it has none."""
+    """`moves` with the Python original of each compiled function."""
     given = {each.alias: getattr(moves, each.name) for each in attrs.fields(type(moves))}
     originals = {name: _original(each, {}) for name, each in given.items() if is_compiled(each)}
-    return attrs.evolve(moves, **originals) if originals else moves
+    return attrs.evolve(moves, **originals)
 
 
 def _original(value: Any, made: dict[int, Callable[..., Any]]) -> Any:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -23,13 +23,15 @@ from streamopt.testing.strategies import KnownOptimum, objectives, seeds
 from streamopt.testing.streams import SHORT, Law, once
 from streamopt.testing.subjects import Subject, Trial, contains
 
+_FEWEST_EXAMPLES, _MOST_EXAMPLES = 4, 20
+_WORK = 20_000  # Evaluations in one run of every example: the laws then take some seconds.
 _NO_BOXES = "it needs an optimiser of plain boxes, and problems= has none that it takes"
 
 
 def check_optimiser(
     optimiser: Optimiser,
     problems: st.SearchStrategy[KnownOptimum] | None = None,
-    examples: int = 20,
+    examples: int | None = None,
     steps: int = 5,
     *,
     seeded: bool = True,
@@ -41,7 +43,8 @@ def check_optimiser(
     Args:
         optimiser: A function `(objective, space, seed=, maximize=, constraints=) -> Stream`.
         problems: For the laws of streams; by default `strategies.objectives()`, over plain boxes.
-        examples: How many of those problems to try for each law.
+        examples: How many of those problems to try for each law. By default 20, or as few as 4
+            for a method whose steps take hundreds of evaluations.
         steps: How many steps to take on each.
         seeded: False for a method that draws nothing.
         constrained: False for a method that takes no constraints. So is one with no such keyword.
@@ -54,7 +57,12 @@ def check_optimiser(
     seeded, steps = checks.flag("seeded", seeded), checks.whole("steps", steps)
     drawn = objectives() if problems is None else problems
     sample: list[KnownOptimum] = []
-    for_all(examples, lambda problem: sample.append(problem), problem=drawn)
+    for_all(examples or _MOST_EXAMPLES, lambda problem: sample.append(problem), problem=drawn)
+    largest = max(sample, key=lambda problem: as_space(problem.space).size)
+    if examples is None:
+        trial = Trial(0, spoils=False)
+        list(islice(_on_problem(optimiser, largest, seeded).build(trial), steps + 1))
+        examples = max(_FEWEST_EXAMPLES, min(_WORK // (len(trial.seen) or 1), _MOST_EXAMPLES))
     on_boxes = problems is None or (any(map(_is_on_a_box, sample)) and _takes_a_box(optimiser))
 
     def on_drawn(law: Law) -> Gaps:
@@ -74,7 +82,6 @@ def check_optimiser(
         gaps = on_drawn(SHORT["unit_free"]) or {}
         return None if on_boxes else gaps if WHOLE in gaps else {"x_scale": _NO_BOXES}
 
-    largest = max(sample, key=lambda problem: as_space(problem.space).size)
     long = _in_a_valley(optimiser, seeded) if on_boxes else _on_problem(optimiser, largest, seeded)
     short = {name: partial(on_drawn, law) for name, law in SHORT.items()}
     # A fault breaks many laws, so those that name a narrow cause come first.

@@ -25,7 +25,7 @@ _SOLVED = 1e-6  # A height below which rounding may decide a comparison.
 _PROBE_GAIN = 1e-3  # A point that is lower by less may be a finite difference, and no candidate.
 _FAIR_START = 200  # Evaluations before which a lucky start could pass for progress.
 _LUCK = 0.005  # How seldom random search may match a winning best, in as many points.
-_LOWEST_PART, _LEAST_VISITS = 0.01, 30  # A share of the box, and visits enough to rule out luck.
+_LOWEST_PART = 0.01  # The share of the box in which a winning search may be centred.
 _FEW_STEPS = 10  # A run that ends sooner has had no time to show what it does with its values.
 
 
@@ -48,9 +48,9 @@ def rescaled(optimiser: Optimiser) -> None:
 
 def shift_free(optimiser: Optimiser) -> None:
     """Moving the box and the objective together moves the search with them."""
-    cause = "a position or a bound is used where a difference is meant, which favours the origin"
-    for shift in (32.0, -32.0):
-        _same_search(optimiser, f"with the box moved by {shift}", cause, shift=shift)
+    cause = "a position or a bound is used where a difference is meant, or coordinates are pooled"
+    for shift in (8, -8):
+        _same_search(optimiser, f"with the box moved {shift} widths", cause, shift=shift)
 
 
 def _same_search(optimiser: Optimiser, change: str, cause: str, **changes: Any) -> None:
@@ -188,21 +188,22 @@ def progresses(optimiser: Optimiser) -> None:
 
 
 def _loss(optimiser: Optimiser, bowl: Bowl) -> str | None:
-    """None as soon as the run is clearly ahead of random search; else how it ended.
+    """None if the run is clearly ahead of random search; else how it ended.
 
-    It may be ahead by its best point, or by visiting the lowest part of the bowl twice as often.
-    The second way is for sound methods whose steps are long, or shrink too soon.
+    It may be ahead by its best point, or by centring its later points near the optimum. The second
+    way is for sound methods whose steps are long, or shrink too soon.
     """
-    lowest, count, visits = math.inf, 0, 0
+    lowest, count = math.inf, 0
     for _ in bowl.run(optimiser):
         for point in bowl.points[count:]:
             count += 1
             if all(g(point) <= 0 for g in bowl.constraints):
-                lowest = min(lowest, height := bowl.height(point))
-                visits += bowl.chance(height) < _LOWEST_PART
-            is_deep = max(count, _FAIR_START) * bowl.chance(lowest) < _LUCK
-            if is_deep or visits >= max(_LEAST_VISITS, 2 * _LOWEST_PART * count):
+                lowest = min(lowest, bowl.height(point))
+            if max(count, _FAIR_START) * bowl.chance(lowest) < _LUCK:
                 return None
+    # Unlike the mean, the median is not moved by clipping.
+    if bowl.chance(bowl.height(np.median(bowl.points[count // 2 :], axis=0))) < _LOWEST_PART:
+        return None
     return f"one is {lowest**0.5:.2g} of the box from the optimum after {count} points ({bowl})"
 
 

@@ -38,10 +38,13 @@ def naming(law: str) -> Iterator[None]:
     """Put the name of `law` in a failure, unless a law within has given its own."""
     try:
         yield
-    except AssertionError as error:
+    except Exception as error:
         if "law" not in vars(error):
             vars(error)["law"] = law
-            error.args = (f"This breaks the law {law!r}: {error}.",)
+            if isinstance(error, AssertionError):
+                error.args = (f"This breaks the law {law!r}: {error}.",)
+            else:
+                error.add_note(f"It was raised in the check of the law {law!r}.")
         raise
 
 

@@ -23,6 +23,7 @@ Function: TypeAlias = Callable[[float], float]
 Finder: TypeAlias = Callable[[Function, float, float], Stream[Any] | Snapshot | float]
 
 _MOST_STEPS = 1200  # Bisection halves its way down to a root at 0 in fewer.
+_PATIENCE = 50  # Evaluations after which a slow method, such as regula falsi, may give up.
 _REFUSALS = (Failed, ValueError, ArithmeticError, RuntimeError)
 _LOW, _HIGH, _ROOT = 0.5, 3.0, 2 ** (1 / 3)
 
@@ -54,7 +55,10 @@ def check_root_finder(
     """
     checks.function("the root finder", finder)
     case = _Finder(finder, checks.positive("rtol", rtol), checks.flag("bracketed", bracketed))
-    first = finder(_cubic, _LOW, _HIGH)
+    try:
+        first = finder(_cubic, _LOW, _HIGH)
+    except _REFUSALS:  # `converges` will say so.
+        first = math.nan
     if isinstance(first, Stream):
         of_streams = laws_of(case.subject(first.first()), min(examples, 4))
     else:
@@ -154,8 +158,10 @@ class _Finder:
 
     def finds_roots(self, known: KnownRoot) -> None:
         """A search that ends on a smooth function ends at its root, which may be at an end."""
-        last = self.run(_scalar(known), known.a, known.b)[-1]
-        if last.status == CONVERGED or (last.status != RUNNING and self.bracketed):
+        trial = Trial(None)
+        last = self.run(trial.spy(_scalar(known)), known.a, known.b)[-1]
+        gave_up = len(trial.seen) >= _PATIENCE and last.status not in (Status.POLE, Status.JUMP)
+        if last.status == CONVERGED or (last.status != RUNNING and self.bracketed and not gave_up):
             require(
                 last.status == CONVERGED and self.is_near(last.best, known.root, known.b - known.a),
                 f"{_ending(last)}, but the root is {known.root!r}",

@@ -59,7 +59,7 @@ def check_stage(
         return checked(laws_of(steered, examples), skip)
     run = list(limited(inner.build(Trial(0)), _LENGTH))
     observed = _Observed(stage, run)
-    laws = ("lazy", "reusable", "faithful", "passes_final", "closes", "raises", "resumable")
+    laws = ("reusable", "lazy", "faithful", "passes_final", "closes", "raises", "resumable")
     return checked({name: getattr(observed, name) for name in (*laws, "bounded")}, skip)
 
 
@@ -127,8 +127,6 @@ class _Observed:
     def lazy(self) -> None:
         """Building reads nothing, and nothing is read before it is needed."""
         items = self.stage(source := _Source(self.ended()))
-        if not isinstance(items, Iterable) or isinstance(items, dict):
-            raise TypeError(f"a stage returns an iterator, not {brief(items)}: is this a sink?")
         cause = "it collects its input, or looks ahead, where a generator would yield at once"
         require(not source.given, "building the stage read from the stream", cause)
         late = 0
@@ -143,8 +141,18 @@ class _Observed:
             )
 
     def reusable(self) -> None:
-        """The same stage does the same to a second run."""
-        first, second = (list(self.stage(_Source(self.ended()))) for _ in range(2))
+        """The same stage does the same to a second run. This law must be the first to use it."""
+        items = self.stage(_Source(self.ended()))
+        if not isinstance(items, Iterable) or isinstance(items, dict):
+            raise TypeError(f"a stage returns an iterator, not {brief(items)}: is this a sink?")
+        first = list(items)
+        try:
+            second = list(self.stage(_Source(self.ended())))
+        except Exception as error:
+            raise AssertionError(
+                f"used again, it raised {type(error).__name__}; most likely it claims a file for "
+                "one run (if by design, check lambda run: make_stage(new_path())(run))"
+            ) from error
         require(
             same(first, second),
             f"used again, it gave {_described(second)}, not {_described(first)}",

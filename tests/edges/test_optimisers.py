@@ -68,7 +68,7 @@ def test_a_sound_method_skips_nothing(method):
     assert not check(method).skipped
 
 
-@pytest.mark.parametrize("stride", [0.003, 0.1, 0.25])
+@pytest.mark.parametrize("stride", [0.003, 0.1, 0.5])
 def test_local_search_is_sound_at_any_stride(stride):
     report = check(partial(local_search, stride=stride))
     assert report.skipped == {"constrained": "the optimiser has no keyword constraints"}

@@ -92,3 +92,24 @@ def test_a_plain_function_is_checked_by_its_answers():
     assert "finds_roots" in report.ran and "pure" in report.skipped
     with pytest.raises(AssertionError, match="absolute constant in x"):
         check_root_finder(brentq)
+
+
+def regula_falsi(f, a, b, most=500):
+    fa, fb, x = f(a), f(b), None
+    height = max(abs(fa), abs(fb))
+    if fa == 0 or fb == 0:
+        return a if fa == 0 else b
+    if (fa < 0) == (fb < 0):
+        raise ValueError("no sign change")
+    for _ in range(most):
+        old, x = x, min(max((a * fb - b * fa) / (fb - fa), a), b)
+        if (fx := f(x)) == 0 or x == old:
+            return x if abs(fx) <= 1e-12 * height else None
+        a, fa, b, fb = (x, fx, b, fb) if (fx < 0) == (fa < 0) else (a, fa, x, fx)
+    raise RuntimeError("no convergence")
+
+
+def test_a_slow_finder_may_give_up_but_not_on_an_easy_root():
+    assert "finds_roots" in check_root_finder(regula_falsi).ran
+    with pytest.raises(AssertionError, match=r"'converges': .* ended with RuntimeError"):
+        check_root_finder(partial(regula_falsi, most=5))

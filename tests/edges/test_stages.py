@@ -101,6 +101,23 @@ def test_a_sound_steering_stage_leaves_a_lawful_stream(stage):
     assert {"pure", "resumable", "lasting"} <= set(check_stage(stage, examples=1).ran)
 
 
+def test_a_stage_that_keeps_a_record_across_runs_is_not_reusable():
+    seen = set()
+
+    @so.observer
+    def unseen(snapshots):
+        return (s for s in snapshots if s.iteration not in seen and not seen.add(s.iteration))
+
+    with pytest.raises(AssertionError, match="'reusable': used again, it gave nothing"):
+        check_stage(unseen)
+
+
+def test_a_checkpoint_is_reusable_only_if_it_overwrites(tmp_path):
+    with pytest.raises(AssertionError, match="'reusable': used again, it raised FileExistsError"):
+        check_stage(so.checkpoint(tmp_path / "run"))
+    assert not check_stage(so.checkpoint(tmp_path / "run", overwrite=True)).skipped
+
+
 def test_a_sink_is_no_stage():
     with pytest.raises(TypeError, match="sink"):
         check_stage(lambda snapshots: sum(1 for _ in snapshots))

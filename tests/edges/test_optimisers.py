@@ -17,7 +17,7 @@ PLANTED = [
     (particle_swarm, "flees its leader", "progresses"),
     (particle_swarm, "never moves", "moves"),
     (particle_swarm, "skips the last coordinate", "moves"),
-    (particle_swarm, "never learns", "learns"),
+    (particle_swarm, "never learns", "progresses"),
     (particle_swarm, "samples blindly", "progresses"),
     (particle_swarm, "ignores maximize", "mirrored"),
     (particle_swarm, "ignores constraints", "constrained"),
@@ -47,6 +47,11 @@ PLANTED = [
 def test_a_bug_breaks_its_law(method, bug, law):
     with pytest.raises(AssertionError, match=f"^This breaks the law '{law}': .*; most likely"):
         check(partial(method, bug=bug))
+
+
+def test_a_method_that_never_learns_breaks_that_law_too():
+    with pytest.raises(AssertionError, match="'learns'"):
+        check(partial(particle_swarm, bug="never learns"), skip=["progresses"])
 
 
 def simplex(objective, space, seed, **options):

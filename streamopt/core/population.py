@@ -185,6 +185,8 @@ class PopulationMethod(Algorithm[P], Generic[P]):
             i = max(i, 0)
             best = self.problem.space.solution(genes[i]), values.item(i), violations.item(i)
         changes["evaluations"], changes["failures"] = spent, failed
+        if self.problem.constraints:
+            changes["constraint_calls"] = changes.get("constraint_calls", 0) + spent
         return record_best(s, *best, **changes)
 
     # Ask and tell

@@ -18,11 +18,13 @@ class SearchSnapshot(Snapshot):
 
     Attributes:
         failures: Evaluations that gave NaN, or raised under `tolerant`.
+        constraint_calls: Points at which the constraints were found, those of any repair included.
     """
 
     saved_as: ClassVar[str] = "search"
 
     failures: int = 0
+    constraint_calls: int = attrs.field(default=0, repr=False)
 
     @property
     def best_cost(self) -> float:
@@ -44,6 +46,7 @@ def record_best(
     *,
     evaluations: int = 1,
     failures: int = 0,
+    constraint_calls: int = 0,
     **changes: Any,
 ) -> S:
     """End a step: advance the iteration and the counts, and keep the better of two bests.
@@ -57,6 +60,7 @@ def record_best(
         violation: How far it breaks the constraints.
         evaluations: The step's evaluations.
         failures: How many of those gave NaN.
+        constraint_calls: At how many points the step found the constraints.
         **changes: Other fields to set. With `iteration`, that is set and not advanced.
 
     Returns:
@@ -71,6 +75,8 @@ def record_best(
     changes["evaluations"] = total = s.evaluations + evaluations
     if failures and isinstance(s, SearchSnapshot):
         changes["failures"] = s.failures + failures
+    if constraint_calls and isinstance(s, SearchSnapshot):
+        changes["constraint_calls"] = s.constraint_calls + constraint_calls
     cost, held = s.cost_of(value), s.cost_of(s.best_value)
     if outranks(cost, violation, held, s.violation) or (s.best is None and candidate is not None):
         changes.update(best=candidate, best_value=value, violation=violation)

@@ -174,6 +174,9 @@ class ParetoMethod(GeneticMethod[ParetoSnapshot]):
         changes: dict[str, Any],
     ) -> ParetoSnapshot:
         failures = len(values) - int(np.count_nonzero(_valid(values)))
+        if self.problem.constraints:
+            calls = changes.get("constraint_calls", 0) + len(values)
+            changes["constraint_calls"] = snapshot.constraint_calls + calls
         return self.scored(snapshot.changed(**changes), len(values), failures)
 
     def scored(self, s: ParetoSnapshot, evaluations: int = 0, failures: int = 0) -> ParetoSnapshot:

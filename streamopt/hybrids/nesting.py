@@ -14,7 +14,10 @@ from streamopt.pipeline.rules import Predicate, Rule
 from streamopt.pipeline.stopping import DefaultRule
 
 SHARED = ("iteration", "evaluations", "best", "best_value", "violation", "best_iteration")
-"""The fields that cover the whole, with `failures` where there is one."""
+"""The fields that cover the whole."""
+
+TALLIES = ("failures", "constraint_calls")
+"""Those that only a search has."""
 
 
 def absorb(parent: S, before: Snapshot | None, after: Snapshot, /, **changes: Any) -> S:
@@ -30,21 +33,17 @@ def absorb(parent: S, before: Snapshot | None, after: Snapshot, /, **changes: An
         The next snapshot of the whole, with the run's new evaluations and any better best.
     """
     spent = after.evaluations if before is None else after.evaluations - before.evaluations
-    failed = getattr(after, "failures", 0)
+    for name in TALLIES:
+        if count := getattr(after, name, 0):
+            changes[name] = count - getattr(before, name, 0)
     return record_best(
-        parent,
-        after.best,
-        after.best_value,
-        after.violation,
-        evaluations=spent,
-        failures=failed and failed - getattr(before, "failures", 0),
-        **changes,
+        parent, after.best, after.best_value, after.violation, evaluations=spent, **changes
     )
 
 
 def overlaid(run: S, whole: Snapshot, /, **changes: Any) -> S:
     """An inner run's snapshot, showing the counts and the best of the whole."""
-    names = (*SHARED, "failures") if isinstance(run, SearchSnapshot) else SHARED
+    names = SHARED + TALLIES if isinstance(run, SearchSnapshot) else SHARED
     return run.changed(**{name: getattr(whole, name, 0) for name in names} | changes)
 
 

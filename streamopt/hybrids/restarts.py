@@ -14,12 +14,12 @@ import attrs
 from streamopt.core.randomness import child_seed, drawing
 from streamopt.core.snapshot import RUNNING, S, Snapshot, Status
 from streamopt.core.stream import Algorithm, StageRecord, Steering, Stream
-from streamopt.hybrids.nesting import SHARED, absorb, end_of_run, overlaid
+from streamopt.hybrids.nesting import SHARED, TALLIES, absorb, end_of_run, overlaid
 from streamopt.pipeline.rules import Predicate, Rule
 from streamopt.support import checks
 from streamopt.support.values import FrozenDict
 
-_OWN = (*SHARED, "failures", "status", "run", "memory")
+_OWN = (*SHARED, *TALLIES, "status", "run", "memory")
 """The fields in which the run under way differs from the whole."""
 
 _MOST_DOUBLINGS = 9  # As in Hansen (2009): a population 512 times the first.

@@ -82,3 +82,24 @@ def test_an_equality_over_hundreds_of_coordinates():
     budget = NonlinearConstraint(total, 100, 100)
     first = next(so.cma_es(squares, [(-5, 5)] * 300, constraints=budget, diagonal=True, seed=0))
     np.testing.assert_allclose(first.population.sum(axis=1), 100)
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda stream: stream,
+        so.restarts(so.max_iterations(2)),
+        lambda stream: so.islands([stream] * 2, every=2),
+        lambda stream: so.race(stream, stream),
+    ],
+)
+@pytest.mark.parametrize("method", [so.cma_es, so.differential_evolution])
+def test_constraint_calls_are_counted(method, join):
+    calls = []
+
+    def wall(x):
+        calls.append(x)
+        return 1 - x[0]
+
+    for snapshot in islice(join(method(squares, [(-5, 5)] * 2, constraints=wall, seed=0)), 8):
+        assert snapshot.constraint_calls == len(calls)

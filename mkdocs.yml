@@ -17,6 +17,7 @@ nav:
       - mixtures.md
   - Guides:
       - long-runs.md
+      - experiments.md
       - plots.md
       - testing.md
       - extending.md

@@ -141,7 +141,7 @@ class PopulationMethod(Algorithm[P], Generic[P]):
 
     @abstractmethod
     def initial(self, run: Run) -> P:
-        """The state before any evaluation, at iteration -1."""
+        """The state before any evaluation. `start` gives it iteration -1."""
 
     @abstractmethod
     def propose(self, snapshot: P) -> tuple[Array, Any]:
@@ -193,7 +193,7 @@ class PopulationMethod(Algorithm[P], Generic[P]):
 
     def start(self, seed: Seed = None) -> P:
         """The snapshot to `ask` first. The first `tell` gives iteration 0."""
-        return self.initial(self.describe(resolve_seed(seed)))
+        return self.initial(self.describe(resolve_seed(seed))).changed(iteration=-1)
 
     def ask(self, snapshot: P) -> Any:
         """The candidates to evaluate: rows of an array, or dicts for a named space."""
@@ -212,6 +212,10 @@ class PopulationMethod(Algorithm[P], Generic[P]):
         genes, extra = self.propose(snapshot)
         found = self.problem.told(genes, values, violations, self.several_objectives)
         return self.advance_with(snapshot, genes, extra, found)
+
+    def as_proposal(self, snapshot: P, genes: Array) -> tuple[Array, Any] | None:
+        """For a `Study`: what `propose` would give had it drawn `genes`, if that is known."""
+        return None
 
     # Members, for `islands`, `inject`, `repair` and `steer`
 
@@ -246,7 +250,9 @@ class PopulationMethod(Algorithm[P], Generic[P]):
         return record_best(snapshot, *best, evaluations=0, iteration=snapshot.iteration)
 
     def injected(self, snapshot: P, candidates: Sequence[Any]) -> P:
-        return self.admit(*self.evaluated(snapshot, self.problem.space.genes_of(candidates)))
+        return self.admit(
+            *self.evaluated(snapshot, self.problem.space.genes_of(candidates, "injected"))
+        )
 
     def repaired(self, snapshot: P, repair: Callable[[Any], Any]) -> P:
         space, members = self.problem.space, self.members(snapshot)

@@ -37,6 +37,12 @@ class Algorithm(ABC, Generic[S]):
 
     problem: Problem | None = None
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # Unnamed algorithms must not pass for each other in a checkpoint.
+        if cls.name in (Algorithm.name, *(base.__name__ for base in cls.__mro__)):
+            cls.name = vars(cls).get("name", cls.__name__)
+
     @abstractmethod
     def first(self, seed: Any) -> S:
         """The snapshot at iteration 0, whose `run` is `describe(seed)`."""
@@ -83,6 +89,9 @@ class Algorithm(ABC, Generic[S]):
             raise ValueError(f"{self.name} has no `population` setting to grow: use plain restarts")
         return self
 
+    def expect(self, rules: Sequence[Any]) -> None:  # noqa: B027
+        """For a step that starts work ahead of time: the stop rules of the pipeline that reads it."""
+
     def steered(self, before: S, after: S) -> S:
         """For `steer`: `after`, with whatever follows from its changes brought up to date."""
         return after
@@ -98,6 +107,8 @@ class Algorithm(ABC, Generic[S]):
 
 class Functions(Algorithm[S]):
     """The algorithm of `Stream(step, start)`."""
+
+    name = "custom"
 
     def __init__(self, step: Callable[[S], S], start: Any, problem: Problem | None) -> None:
         self.function, self.start, self.problem = checks.function("step", step), start, problem

@@ -54,6 +54,31 @@ class Bounds:
         genes[..., self.free] = free
         return genes
 
+    def steps_to(self, genes: Floats, mean: Floats, deviations: Floats, draws: Floats) -> Floats:
+        """Steps from `mean` that `moved` takes to the free genes, in units of `deviations`.
+
+        A gene is reached directly or through a mirror. Uniform `draws` pick one, by its likelihood.
+        """
+        low, high, margin = self.free_limits[[LOW_WALL, HIGH_WALL, MARGIN]]
+        start, end = self._unfolded(mean), self._unfolded(genes)
+        mirror = np.where(end - low < high - end, low - margin, high + margin)
+        with np.errstate(all="ignore"):  # An infinite bound's mirror is too far to count.
+            direct, mirrored = (end - start) / deviations, (2 * mirror - end - start) / deviations
+            return np.where(
+                draws < 1 / (1 + np.exp((mirrored**2 - direct**2) / 2)), mirrored, direct
+            )
+
+    def _unfolded(self, genes: Floats) -> Floats:
+        """Where the free genes lie on the line that `moved` steps along."""
+        x, (low, high, margin) = (
+            genes[..., self.free],
+            self.free_limits[[LOW_WALL, HIGH_WALL, MARGIN]],
+        )
+        for wall, inward in (low, 1.0), (high, -1.0):
+            gap = np.minimum(abs(genes[..., self.free] - wall), margin)
+            x = x - inward * (np.sqrt(margin) - np.sqrt(gap)) ** 2
+        return x
+
 
 @jitable(forceinline=True, allocates=False)
 def moved(gene: float, step: float, limits: Floats, i: int) -> tuple[float, float]:

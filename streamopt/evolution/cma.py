@@ -145,6 +145,22 @@ class CMAES(GaussianMethod[CMASnapshot]):
             genes[0], z[0] = bounds.box.snapped(s.mean), 0.0
         return genes, z
 
+    def as_proposal(self, snapshot: CMASnapshot, genes: Array) -> tuple[Array, Any] | None:
+        """The draws that lead to any genes, cut to a likely length as in Hansen's injection."""
+        s, bounds = snapshot, self.bounds
+        if len(genes) < 2 or (s.iteration < 0 and len(self.origin.given) > 1):
+            return None
+        with drawing(s.run.seed, s.iteration, lane=2) as rng:
+            draws = rng.random((len(genes), len(bounds.free)))
+        z = bounds.steps_to(genes, s.mean, s.deviations[bounds.free], draws)
+        z = np.ascontiguousarray(z * np.sign(s.scales[bounds.free]))
+        if len(s.factor):
+            z = np.linalg.solve(s.factor, z.T).T.copy()
+        n = z.shape[1]
+        longest = math.sqrt(n) + 2 * n / (n + 2)
+        lengths = np.linalg.norm(z, axis=1, keepdims=True)
+        return genes.copy(), z * (longest / np.maximum(lengths, longest) if n else 1.0)
+
     def select(
         self, snapshot: CMASnapshot, genes: Array, extra: Any, values: Floats, violations: Floats
     ) -> dict[str, Any]:

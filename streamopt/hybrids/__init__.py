@@ -1,5 +1,6 @@
 """Streams made of other streams."""
 
+from streamopt.hybrids.asynchrony import asynchronous
 from streamopt.hybrids.chaining import ChainSnapshot, then
 from streamopt.hybrids.islands import IslandsSnapshot, islands
 from streamopt.hybrids.minimizing import minimize, scipy_method
@@ -8,9 +9,13 @@ from streamopt.hybrids.polish import polished
 from streamopt.hybrids.portfolio import Portfolio, portfolio
 from streamopt.hybrids.racing import RaceSnapshot, race
 from streamopt.hybrids.restarts import restarts
+from streamopt.hybrids.study import Study, StudySnapshot
 from streamopt.hybrids.turns import PortfolioSnapshot
 
 __all__ = [
+    "Study",
+    "StudySnapshot",
+    "asynchronous",
     "ChainSnapshot",
     "IslandsSnapshot",
     "Portfolio",

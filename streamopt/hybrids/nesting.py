@@ -58,10 +58,11 @@ class NestedSnapshot(SearchSnapshot):
         """The snapshot of the inner run that matters most now."""
         raise NotImplementedError
 
-    @property
-    def population(self) -> Any:
-        """The members of the lead run, if it has any."""
-        return self.lead.population
+    def __getattr__(self, name: str) -> Any:
+        """Whatever the whole lacks, such as `population`, is the lead's."""
+        if name.startswith("_") or name == "lead" or not vars(self):
+            raise AttributeError(name)
+        return getattr(self.lead, name)
 
     @property
     def keeps_best(self) -> bool:  # type: ignore[override]

@@ -68,6 +68,16 @@ def parallel(
     return as_objective(function).with_layer(layer)
 
 
+def on_executor(
+    function: Any, executor: Executor, on_submit: Callable[[Future[Any]], None]
+) -> Objective:
+    """`parallel`, keeping any retries and timeout already set, and telling of each task."""
+    objective = as_objective(function)
+    layers = (each for each in objective.layers if isinstance(each, _Parallel))
+    layer = next(layers, _Parallel(executor, 0, None, None))
+    return objective.with_layer(attrs.evolve(layer, executor=executor, on_submit=on_submit))
+
+
 def as_executor(executor: Any) -> Executor:
     """An `Executor` from whatever `parallel` takes."""
     if isinstance(executor, numbers.Number):
@@ -123,6 +133,7 @@ class _Parallel:
     retries: int
     timeout: float | None
     batch: int | None
+    on_submit: Callable[[Future[Any]], None] | None = None
 
     depth = 1
 
@@ -133,7 +144,10 @@ class _Parallel:
 
         def submit(index: int) -> Future[Any]:
             task = partial(_attempt, inner, picked(candidates, batches[index]))
-            return _submit_within(self.executor, self.timeout, task)
+            future = _submit_within(self.executor, self.timeout, task)
+            if self.on_submit is not None:
+                self.on_submit(future)
+            return future
 
         with contextlib.closing(_completed(submit, len(batches), self.retries)) as finished:
             for index, result in finished:

@@ -32,6 +32,8 @@ class Flow(Iterator[T]):
         self.rules: list[Rule] = []
         if upstream is not None:
             self.stream, self.rules = upstream.stream, upstream.rules
+        elif self.stream is not None:
+            self.stream.algorithm.expect(self.rules)
 
     @classmethod
     def of(cls, items: Iterable[T], stage: str) -> "Flow[T]":
@@ -57,6 +59,8 @@ class Flow(Iterator[T]):
         if self._to_close:
             # Letting go also ends the stages behind a foreign one, which cannot be closed.
             (items, upstream), self._to_close, self.items = self._to_close, (), iter(())
+            if isinstance(items, Stream):
+                items.algorithm.expect(())
             try:
                 close(items)
             finally:

@@ -83,7 +83,7 @@ class Rule(ABC):
         if isinstance(predicate, Rule):
             return predicate
         if isinstance(predicate, type) and issubclass(predicate, Rule):
-            raise TypeError(f"call the rule to give its limit: so.{predicate.__name__}(...)")
+            raise TypeError(f"call the rule to give its limit: {predicate.__name__}(...)")
         return _Function(checks.function("a stop rule", predicate))
 
     def __call__(self, snapshot: Any) -> bool:

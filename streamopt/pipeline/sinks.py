@@ -63,7 +63,9 @@ def solve(snapshots: Iterable[S], *rules: Predicate) -> S:
     given = any_of(rules).afresh() if rules else NEVER
     adds_default = given is NEVER or given.may_never_fire
     flow, snapshot = None, None
-    if not isinstance(snapshots, Stream):
+    if isinstance(snapshots, Stream):
+        snapshots.algorithm.expect((given,))
+    else:
         flow = Flow.of(snapshots, "solve")
         flow.rules.append(given | DefaultRule() if adds_default else given)
     run = iter(snapshots) if flow is None else _one_run(flow)

@@ -184,7 +184,7 @@ class colder_than(Rule):
         except AttributeError:
             raise TypeError(
                 f"colder_than needs a temperature, and {snapshot.run.algorithm} has none: "
-                "use max_iterations or stalled"
+                "use max_iterations or stalled, or in a chain give it as an annealer's when="
             ) from None
 
     def saw(self, snapshot: Any) -> str:

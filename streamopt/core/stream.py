@@ -89,8 +89,8 @@ class Algorithm(ABC, Generic[S]):
             raise ValueError(f"{self.name} has no `population` setting to grow: use plain restarts")
         return self
 
-    def expect(self, rules: Sequence[Any]) -> None:  # noqa: B027
-        """For a step that starts work ahead of time: the stop rules of the pipeline that reads it."""
+    def expect(self, rules: Sequence[Any]) -> None:
+        """For a step that starts work ahead of time: the stop rules of its present pipeline."""
 
     def steered(self, before: S, after: S) -> S:
         """For `steer`: `after`, with whatever follows from its changes brought up to date."""

@@ -13,15 +13,15 @@ from streamopt.hybrids.study import Study, StudySnapshot
 from streamopt.hybrids.turns import PortfolioSnapshot
 
 __all__ = [
-    "Study",
-    "StudySnapshot",
-    "asynchronous",
     "ChainSnapshot",
     "IslandsSnapshot",
     "Portfolio",
     "PortfolioSnapshot",
     "RaceSnapshot",
+    "Study",
+    "StudySnapshot",
     "absorb",
+    "asynchronous",
     "islands",
     "minimize",
     "polished",

@@ -12,13 +12,13 @@ import attrs
 import numpy as np
 
 from streamopt.core.population import PopulationMethod
-from streamopt.objectives.results import Evaluation
 from streamopt.core.snapshot import RUNNING, Run, Status
 from streamopt.core.stream import Algorithm, Measures, Stream
 from streamopt.hybrids.joining import new_stream
 from streamopt.hybrids.study import Study, StudySnapshot
 from streamopt.objectives.executors import ExecutorLike, as_executor, on_executor
 from streamopt.objectives.problem import Problem
+from streamopt.objectives.results import Evaluation
 from streamopt.pipeline.rules import any_of
 from streamopt.support import checks
 from streamopt.support.arrays import Array
@@ -114,7 +114,7 @@ class _Flights:
 
 
 class _Flight:
-    """One evaluation. It is submitted, and reports, in the executor's order and not the threads'."""
+    """One evaluation. It is sent and reports in the executor's order, not the threads'."""
 
     def __init__(self, flights: _Flights, row: Array) -> None:
         self.key, self.genes, self._arrivals = row.tobytes(), row[None].copy(), flights.arrivals

@@ -129,7 +129,7 @@ class Chain(Algorithm[ChainSnapshot]):
     def _handed_over(self, s: ChainSnapshot) -> ChainSnapshot:
         phase, handed = s.phase + 1, overlaid(s.current, s)
         stream = self._stream(phase, handed, s.run.seed)
-        probes = probe(f"phase {phase}", self.problem, stream.algorithm.problem, s.current)
+        probes = probe(f"phase {phase}", self.opening.algorithm, stream.algorithm, s.current)
         run = self._noted(phase, stream.first())
         require_one_problem("phase", [self.opening, stream], [s.run, run.run])
         require_one_kind([s.current, run])

@@ -123,9 +123,10 @@ class Islands(Algorithm[IslandsSnapshot]):
         seeds = [child_seed(seed, "island", i) for i in range(len(self.ring))]
         start = IslandsSnapshot(iteration=-1, run=self.describe(seed))
         founded = self._on_each(_founded, seeds)
-        problems = (island.algorithm.problem for island in self.ring)
+        methods = (island.algorithm for island in self.ring)
         probes = sum(
-            probe(f"island {i}", self.problem, each, founded[0]) for i, each in enumerate(problems)
+            probe(f"island {i}", self.ring[0].algorithm, each, founded[0])
+            for i, each in enumerate(methods)
         )
         return self._summed(start.changed(evaluations=probes), founded)
 

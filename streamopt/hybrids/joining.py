@@ -8,11 +8,13 @@ import numpy as np
 from streamopt.core.population import Population, PopulationSnapshot
 from streamopt.core.randomness import DrawnSeed, Seed, child_seed, resolve_seed
 from streamopt.core.snapshot import S, Snapshot
-from streamopt.core.stream import Stream
+from streamopt.core.stream import Algorithm, Stream
 from streamopt.genetic import GeneticSnapshot
 from streamopt.hybrids.nesting import NestedSnapshot
 from streamopt.objectives.problem import Problem
 from streamopt.pipeline.flow import Flow
+from streamopt.pipeline.resuming import change_at_best
+from streamopt.roots import RootSnapshot
 from streamopt.support.arrays import Floats
 from streamopt.support.values import brief
 
@@ -68,7 +70,7 @@ def require_one_problem(label: str, streams: Sequence[Stream[Any]], runs: Sequen
             "space": (run and run.space) or None,
             "number of objectives": stream.algorithm.several_objectives,
             "direction (maximize)": run and run.maximize,
-            "data set, directions or reference": run.data
+            "data set, target, directions or reference": run.data
             if run and (run.data or problem)
             else None,
             "number of constraints": problem and len(problem.constraints),
@@ -102,14 +104,17 @@ def require_comparable(joiner: str, stream: Stream[Any]) -> None:
         raise ValueError(f"{joiner} compares hypervolumes: give each nsga2 the same reference=")
 
 
-def probe(label: str, first: Problem | None, other: Problem | None, known: Any) -> int:
-    """Refuse a problem whose functions disagree with the first's. Return the evaluations spent.
+def probe(label: str, first: Algorithm[Any], second: Algorithm[Any], known: Any) -> int:
+    """Refuse an algorithm whose functions disagree with the first's. Return the evaluations spent.
 
-    `known` is a snapshot of a run on the first problem.
+    `known` is a snapshot of a run of the first.
     """
-    if first is None or other is None or _functions(first) == _functions(other):
+    if isinstance(lead := lead_of(known), RootSnapshot):
+        return _probe_equations(label, first, second, lead)
+    problem, other = first.problem, second.problem
+    if problem is None or other is None or _functions(problem) == _functions(other):
         return 0
-    if (points := _evaluated_points(first, lead_of(known))) is None:
+    if (points := _evaluated_points(problem, lead)) is None:
         return 0
     genes = points.genes.copy()
     values, violations, *_ = other.evaluate(genes, several=True)
@@ -124,6 +129,19 @@ def probe(label: str, first: Problem | None, other: Problem | None, known: Any) 
                 "give every run the same function object"
             )
     return len(genes)
+
+
+def _probe_equations(label: str, first: Any, second: Algorithm[Any], known: RootSnapshot) -> int:
+    is_alike = getattr(first, "f", first) is getattr(second, "f", second)
+    if is_alike or type(known) is not second.snapshot_type:
+        return 0
+    change, looks = change_at_best(second, known)
+    if change:
+        raise ValueError(
+            f"joined streams share one equation, but {label} has another function, args or "
+            f"target: {change}"
+        )
+    return looks * np.size(known.best)
 
 
 def _evaluated_points(problem: Problem, s: Any) -> Population | None:

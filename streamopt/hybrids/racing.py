@@ -87,13 +87,15 @@ class Race(Algorithm[RaceSnapshot]):
         runs = tuple(reseeded(each, seed, "race", i).first() for i, each in enumerate(self.streams))
         require_one_problem("run", self.streams, [each.run for each in runs])
         require_one_kind(runs)
-        problems = [each.algorithm.problem for each in self.streams]
-        known = runs[problems.index(self.problem)]
+        algorithms = [each.algorithm for each in self.streams]
+        first = [each.problem for each in algorithms].index(self.problem)
+        probes = (
+            probe(f"run {i}", algorithms[first], each, runs[first])
+            for i, each in enumerate(algorithms)
+        )
         everyone = tuple(range(len(runs)))
         s = RaceSnapshot(
-            evaluations=sum(
-                probe(f"run {i}", self.problem, each, known) for i, each in enumerate(problems)
-            ),
+            evaluations=sum(probes),
             run=_joint_run([each.run for each in runs], seed),
             runs=runs,
             racing=everyone,

@@ -156,7 +156,7 @@ class Study:
         Args:
             snapshot: The latest snapshot.
             candidates: Any points of the space, in any order, suggested or not.
-            values: A number or a `Result` for each. NaN marks a failure, or one that will never come.
+            values: A number or a `Result` for each. NaN marks a failure, or a lost result.
             violations: As for `tell`.
 
         Returns:
@@ -167,7 +167,9 @@ class Study:
         found = self.method.problem.told(genes, values, violations, self.method.several_objectives)
         return self.observed(s, genes, found, answered)
 
-    def observed(self, s: StudySnapshot, genes: Array, found: Evaluation, answered: Ints) -> StudySnapshot:
+    def observed(
+        self, s: StudySnapshot, genes: Array, found: Evaluation, answered: Ints
+    ) -> StudySnapshot:
         """`observe`, for results that are known to answer these places in `pending`."""
         results = Population(genes, found.values, found.violations, self.method.problem.maximize)
         waiting = np.delete(np.arange(len(s.pending)), answered)
@@ -234,7 +236,7 @@ class Study:
         return s.changed(status=s.current.status), taken[first:]
 
     def _generation(self, run: Any, draw: int) -> tuple[Array, Any]:
-        """The method's proposal; or for a later `draw`, one from another seed. Each is made once."""
+        """The method's proposal; for a later `draw`, one from another seed. Each is made once."""
         if self._drawn[0] is not run:
             self._drawn = run, {}
         if draw not in (drawn := self._drawn[1]):

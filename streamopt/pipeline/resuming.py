@@ -85,8 +85,11 @@ class _Opening:
         names, memory = {stage.name for stage in stream.stages}, self.saved.memory.items()
         kept = {k: v for k, v in memory if k in names or not isinstance(v, StageRecord)}
         first = stream.algorithm.resumed(self.saved.changed(memory=FrozenDict(kept)))
-        if self.verify:
-            _verify(stream.algorithm, first)
+        if self.verify and (change := change_at_best(stream.algorithm, first)[0]):
+            raise ValueError(
+                f"cannot resume with another objective or constraints: {change}. Start afresh, "
+                "with x0= if you like. If that is only noise, pass verify=False"
+            )
         return first
 
 
@@ -98,11 +101,13 @@ def _require_seed(given: int | None, saved: int | None) -> None:
         )
 
 
-def _verify(algorithm: Algorithm[Any], saved: Snapshot) -> None:
+def change_at_best(algorithm: Algorithm[Any], saved: Snapshot) -> tuple[str | None, int]:
+    """How the algorithm's problem disagrees with a snapshot, if it does; and the looks taken."""
     if (measured := algorithm.remeasured(saved, 0.0)) is None:
-        return
+        return None, 0
     was, now = (np.atleast_1d(each) for each in measured)
     differs: Any = was.shape != now.shape
+    second = None
     with np.errstate(invalid="ignore", over="ignore"):
         if not differs:
             # A value that had failed proves nothing.
@@ -111,9 +116,5 @@ def _verify(algorithm: Algorithm[Any], saved: Snapshot) -> None:
                 again = np.atleast_1d(second[1])
                 is_noise = abs(now - was) <= _NOISE_MARGIN * abs(again - now)
                 differs &= ~(is_noise | (np.isfinite(now) != np.isfinite(again)))
-    if np.any(differs):
-        raise ValueError(
-            f"cannot resume with another objective or constraints: at the saved best they gave "
-            f"{brief(was)}, and now give {brief(now)}. Start afresh, with x0= if you like. If "
-            "that is only noise, pass verify=False"
-        )
+    change = f"at the best they gave {brief(was)}, and now give {brief(now)}"
+    return change if np.any(differs) else None, 1 + (second is not None)

@@ -101,7 +101,9 @@ def test_on_processes_of_our_own_and_on_dask(dask_client):
 
 def test_trials_has_a_row_for_each_arrival_with_its_extras():
     stream = so.cma_es(lambda x: so.Result(sphere(x), [x[0]], first=x[0]), BOX, seed=1)
-    table = so.pipe(so.asynchronous(stream, AtOnce(), 3), so.until(so.max_evaluations(9)), so.trials)
+    table = so.pipe(
+        so.asynchronous(stream, AtOnce(), 3), so.until(so.max_evaluations(9)), so.trials
+    )
     assert (table["iteration"], table["first"]) == (list(range(9)), table["x0"])
     assert table["violation"] == [max(each, 0) for each in table["x0"]]
 

@@ -192,3 +192,15 @@ def test_stages_that_cannot_follow_a_chain_are_refused_at_once():
         so.pipe(three_phases(), so.watch(id), so.then(to_simplex))
     with pytest.raises(TypeError, match="apply it to each"):
         so.inject(list)(three_phases())
+
+
+@pytest.mark.parametrize("lower", [0, [0, 1]])
+@pytest.mark.parametrize(("other", "target"), [(np.cbrt, {}), (np.sqrt, {"target": 2})])
+def test_another_equation_is_refused(lower, other, target):
+    def first():
+        return so.bisection(np.cbrt, lower, 99, target=2)
+
+    later = so.then(lambda s: so.brent(other, lower, 99, **target), when=so.max_iterations(3))
+    for joined in (later(first()), so.race(first(), so.brent(other, lower, 99, **target))):
+        with pytest.raises(ValueError, match="another function, args or target"):
+            so.solve(joined)

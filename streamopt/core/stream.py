@@ -89,7 +89,7 @@ class Algorithm(ABC, Generic[S]):
             raise ValueError(f"{self.name} has no `population` setting to grow: use plain restarts")
         return self
 
-    def expect(self, rules: Sequence[Any]) -> None:
+    def anticipate(self, rules: Sequence[Any]) -> None:
         """For a step that starts work ahead of time: the stop rules of its present pipeline."""
 
     def steered(self, before: S, after: S) -> S:

@@ -152,7 +152,7 @@ class CMAES(GaussianMethod[CMASnapshot]):
             return None
         with drawing(s.run.seed, s.iteration, lane=2) as rng:
             draws = rng.random((len(genes), len(bounds.free)))
-        z = bounds.steps_to(genes, s.mean, s.deviations[bounds.free], draws)
+        z: Array = bounds.steps_to(genes, s.mean, s.deviations[bounds.free], draws)
         z = np.ascontiguousarray(z * np.sign(s.scales[bounds.free]))
         if len(s.factor):
             z = np.linalg.solve(s.factor, z.T).T.copy()

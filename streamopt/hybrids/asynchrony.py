@@ -68,7 +68,7 @@ class Asynchronous(Algorithm[StudySnapshot]):
             self._flights.keep(set())
         return s
 
-    def expect(self, rules: Sequence[Any]) -> None:
+    def anticipate(self, rules: Sequence[Any]) -> None:
         self._rules = rules
 
     def resumed(self, saved: StudySnapshot) -> StudySnapshot:

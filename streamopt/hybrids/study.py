@@ -102,7 +102,8 @@ class Study:
                 f"Study takes a population method's settings, such as so.Portfolio(problem), "
                 f"not {method!r}"
             )
-        self.method, self.space = method, method.problem.space
+        self.method: PopulationMethod[Any] = method
+        self.space = method.problem.space
         self._drawn: tuple[Any, dict[int, tuple[Array, Any]]] = None, {}
 
     def describe(self, seed: int | None) -> Run:
@@ -193,7 +194,8 @@ class Study:
 
     def _matched(self, s: StudySnapshot, genes: Array) -> tuple[Array, Ints]:
         """`genes`, with pending points restored to the last bit; and their places in `pending`."""
-        genes, places = genes.astype(float), []
+        genes = genes.astype(float)
+        places: list[int] = []
         if s.pending:
             known = self.space.genes_of(s.pending)
             for i, row in enumerate(genes):
@@ -209,9 +211,9 @@ class Study:
     def _recorded(self, s: StudySnapshot, results: Population) -> StudySnapshot:
         run, changes = s.current, {"status": s.current.status}
         if not self.method.several_objectives:
-            return self.method.recorded(
-                s, results.genes, results.values, results.violations, changes
-            )
+            columns = results.genes, results.values, results.violations
+            after: StudySnapshot = self.method.recorded(s, *columns, changes)
+            return after
         failures = int(np.isnan(results.values).reshape(len(results), -1).any(axis=1).sum())
         best = run.best, run.best_value, run.violation
         return record_best(s, *best, evaluations=len(results), failures=failures, **changes)

@@ -33,7 +33,7 @@ class Flow(Iterator[T]):
         if upstream is not None:
             self.stream, self.rules = upstream.stream, upstream.rules
         elif self.stream is not None:
-            self.stream.algorithm.expect(self.rules)
+            self.stream.algorithm.anticipate(self.rules)
 
     @classmethod
     def of(cls, items: Iterable[T], stage: str) -> "Flow[T]":
@@ -60,7 +60,7 @@ class Flow(Iterator[T]):
             # Letting go also ends the stages behind a foreign one, which cannot be closed.
             (items, upstream), self._to_close, self.items = self._to_close, (), iter(())
             if isinstance(items, Stream):
-                items.algorithm.expect(())
+                items.algorithm.anticipate(())
             try:
                 close(items)
             finally:

@@ -64,7 +64,7 @@ def solve(snapshots: Iterable[S], *rules: Predicate) -> S:
     adds_default = given is NEVER or given.may_never_fire
     flow, snapshot = None, None
     if isinstance(snapshots, Stream):
-        snapshots.algorithm.expect((given,))
+        snapshots.algorithm.anticipate((given,))
     else:
         flow = Flow.of(snapshots, "solve")
         flow.rules.append(given | DefaultRule() if adds_default else given)

@@ -195,7 +195,7 @@ def test_stages_that_cannot_follow_a_chain_are_refused_at_once():
 
 
 @pytest.mark.parametrize("lower", [0, [0, 1]])
-@pytest.mark.parametrize(("other", "target"), [(np.cbrt, {}), (np.sqrt, {"target": 2})])
+@pytest.mark.parametrize(("other", "target"), [(np.cbrt, {}), (lambda x: x - 5, {"target": 2})])
 def test_another_equation_is_refused(lower, other, target):
     def first():
         return so.bisection(np.cbrt, lower, 99, target=2)

@@ -24,6 +24,9 @@ Function: TypeAlias = Callable[[Any], Any]
 Outcome: TypeAlias = tuple[list[int], Array | Exception]
 """The indices of some candidates, with their results or the exception that they raised."""
 
+_NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
+"""The usual types of a result, which need no check."""
+
 
 class BadResult(TypeError):
     """A function returned something other than numbers. No wrapper retries or tolerates it."""
@@ -72,6 +75,8 @@ class Objective:
 
     def at(self, space: Space, genes: Array) -> Array:
         """`many` for rows of genes."""
+        if self._is_plain:
+            return self._one_by_one(space.decode(genes), genes, space)
         if not self.vectorized:
             return self.many(space.decode(genes))
         columns = space.columns(genes)
@@ -92,7 +97,7 @@ class Objective:
             loop = _compiled_loop(self.function, candidates.dtype.char)
             if loop is not None:
                 return self._compiled(loop, candidates)
-        return self._one_by_one(candidates)
+        return self._one_by_one(_copies(candidates), candidates)
 
     def outcomes(self, candidates: Any) -> Generator[Outcome, None, None]:
         if self.layers:
@@ -112,7 +117,7 @@ class Objective:
 
     def checked(self, result: Any) -> Any:
         """One result as a float, or as an array if it holds several numbers, or a `Result`."""
-        if isinstance(result, float) or type(result) is int:
+        if type(result) in _NUMBERS:
             return float(result)
         if isinstance(result, Result) and self.role != "constraint":
             constraints = self._as_numbers(result.constraints, as_constraints=True).ravel()
@@ -128,9 +133,9 @@ class Objective:
 
     def widened(self, columns: Floats) -> Floats:
         """Columns of constraints. A batch that failed throughout gets as many as others had."""
-        self._widths.add(columns.shape[1])
-        if len(self._widths) > 1 and np.isnan(columns).all():
-            return np.full((len(columns), max(self._widths)), np.nan)
+        (widths := self._widths).add(columns.shape[1])
+        if len(widths) > 1 and np.isnan(columns).all():
+            return np.full((len(columns), max(widths)), np.nan)
         return columns
 
     @functools.cached_property
@@ -140,6 +145,10 @@ class Objective:
     @functools.cached_property
     def _is_compiled(self) -> bool:
         return is_compiled(self.function)
+
+    @functools.cached_property
+    def _is_plain(self) -> bool:
+        return self.direct and not self._is_compiled
 
     @functools.cached_property
     def _inner(self) -> "Objective":
@@ -155,17 +164,19 @@ class Objective:
                     results[index] = value
         return self._stacked(results)
 
-    def _one_by_one(self, candidates: Any) -> Floats:
+    def _one_by_one(self, copies: Any, originals: Any, space: Space | None = None) -> Array:
+        """An error names the candidate as it was: one of `originals`, which `space` may decode."""
         function = self.function
         results: list[Any] = []
-        # The function gets copies, so that an error can name the candidate as it was.
-        copies = candidates.copy() if isinstance(candidates, np.ndarray) else map(dict, candidates)
         try:
-            for candidate in copies:
-                result = function(candidate)
+            # Unlike indexing, iterating over an array ends by raising an exception, which is slow.
+            for i in range(len(copies)):
+                result = function(copies[i])
                 results.append(result if isinstance(result, float) else self.checked(result))
         except Exception as error:
-            self.blame(error, candidates[len(results)])
+            self.blame(
+                error, (originals if space is None else space.decode(originals))[len(results)]
+            )
             raise
         return self._stacked(results)
 
@@ -176,8 +187,9 @@ class Objective:
             raise BadResult(f"{self.name} returned {error}") from None
 
     def _all_at_once(self, candidates: Any, count: int) -> Floats:
-        if isinstance(candidates, np.ndarray) and 1 < count == candidates.shape[1]:
-            # A square batch would hide a function that reads a candidate from each column.
+        # A square batch would hide a function that reads a candidate from each column.
+        is_square = isinstance(candidates, np.ndarray) and 1 < count == candidates.shape[1]
+        if is_square and self.role != "constraint":
             halves = candidates[: count // 2], candidates[count // 2 :]
             first, second = (self._all_at_once(half, len(half)) for half in halves)
             alike = first.dtype == second.dtype
@@ -190,8 +202,9 @@ class Objective:
         if isinstance(result, Result) and self.role != "constraint":
             return self.split(result, count)
         values = self._one_row_each(result, count)
-        if self.role == "constraint" and values.shape == (count, count) and not self._widths:
-            # Square values would hide a row for each constraint. These calls are not counted.
+        is_unsure = is_square or values.shape == (count, count)
+        if is_unsure and self.role == "constraint" and not self._widths:
+            # A constraint's calls are not counted, so one more can confirm its layout for good.
             self._all_at_once(_first_row(candidates), 1)
         return values
 
@@ -231,7 +244,7 @@ class Objective:
             return loop(candidates)
         except Exception:
             # Compiled code cannot add a note, so meet the same error again from Python.
-            self._one_by_one(candidates)
+            self._one_by_one(candidates.copy(), candidates)
             raise
 
     def _as_numbers(self, result: Any, as_constraints: bool = False) -> Floats:
@@ -239,6 +252,8 @@ class Objective:
         if type(result) is np.ndarray and result.dtype.kind in "fiu":
             return result.astype(np.float64, order="C")
         parts = result if isinstance(result, list | tuple) else [result]
+        if _NUMBERS.issuperset(map(type, parts)):
+            return np.array(result, float)
         try:
             values = as_array("it", result)
             if values.dtype.kind == "c" or any(part is None for part in parts):
@@ -281,6 +296,10 @@ def picked(candidates: Any, indices: list[int]) -> Any:
     if isinstance(candidates, np.ndarray):
         return candidates[indices]
     return [dict(candidates[index]) for index in indices]
+
+
+def _copies(candidates: Any) -> Any:
+    return candidates.copy() if isinstance(candidates, np.ndarray) else [*map(dict, candidates)]
 
 
 def _first_row(candidates: Any) -> Any:

@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from streamopt.objectives.calling import Function, Objective, as_objective
+from streamopt.objectives.calling import Function, Objective, as_objective, vectorized
 from streamopt.spaces.box import Box
 from streamopt.spaces.reading import Bounds
 from streamopt.spaces.space import Space
 from streamopt.support import checks
-from streamopt.support.arrays import Array, Floats
+from streamopt.support.arrays import Array, Bools, Floats
 
 EQUALITY_TOLERANCE = 1e-6
 """No search hits an equality exactly. This is relative to how much its function varies."""
@@ -32,22 +32,21 @@ class Constraint:
     lower: Any = -np.inf
     upper: Any = 0.0
     keep_feasible: Any = False
-    _spreads: dict[Space, Floats] = attrs.field(factory=dict, init=False, repr=False)
+    _known: dict[Any, Any] = attrs.field(factory=dict, init=False, repr=False)
 
     def excess(self, space: Space, genes: Array) -> Floats:
         """A row for each candidate and a column for each finite bound; at most 0 where it holds."""
         values = self._values(space, genes)
         if type(self.upper) is float:
             return values
-        lower, upper, _ = np.broadcast_arrays(self.lower, self.upper, values[0])
-        below, above = np.isfinite(lower), np.isfinite(upper)
-        if (equal := lower == upper).any():
-            side = np.where(equal, abs(upper), 0)
-            scale = np.fmin(self._spread(space, genes, values), np.where(upper == 0, 1, side))
-            slack = equal * np.maximum(EQUALITY_TOLERANCE * scale, _ROUNDING * side)
-            lower, upper = lower - slack, upper + slack
-        with np.errstate(invalid="ignore"):  # An infinite value meets a bound that is not kept.
-            return np.hstack([(lower - values)[:, below], (values - upper)[:, above]])
+        if (sides := self._known.get(key := (space, values.shape[1]))) is None:
+            sides = self._known[key] = self._sides(space, values.shape[1])
+        columns, signs, bounds, pending = sides
+        if pending is not None:
+            spread = self._spread_near(space, genes, values).take(columns, axis=1)
+            bounds = bounds + pending * _slack(bounds, spread)
+        excess: Floats = values.take(columns, axis=1) * signs - bounds
+        return excess
 
     def guard(self) -> "Constraint | None":
         """The part that must hold before the objective is called. As in SciPy, no equality."""
@@ -59,20 +58,39 @@ class Constraint:
     def _values(self, space: Space, genes: Array) -> Floats:
         return self.function.widened(self.function.at(space, genes).reshape(len(genes), -1))
 
-    def _spread(self, space: Space, genes: Array, values: Floats) -> Floats:
-        """How much each value varies over the space, which sets its scale in any units.
+    def _sides(self, space: Space, width: int) -> tuple[Array, Floats, Floats, Bools | None]:
+        """For each finite bound its value's column, its sign, and itself with that sign.
 
-        An unbounded space has no size, so there each candidate's own size stands in.
+        Last come those that still need an equality's slack, if that depends on the candidate.
         """
+        lower, upper, columns = np.broadcast_arrays(self.lower, self.upper, np.arange(width))
+        kept = np.isfinite(bounds := np.concatenate([-lower, upper]))
+        signs, bounds = np.repeat([-1.0, 1.0], len(lower))[kept], bounds[kept]
+        columns, equal = np.tile(columns, 2)[kept], np.tile(lower == upper, 2)[kept]
+        if not equal.any():
+            return columns, signs, bounds, None
         if isinstance(space, Box) and not space.bounded:
-            nudged = space.snapped(genes + EQUALITY_TOLERANCE * _reach(space, genes))
-            return abs(self._values(space, nudged) - values) / EQUALITY_TOLERANCE
-        if space not in self._spreads:
-            probes = space.sample(np.random.Generator(np.random.Philox(key=0)), _SPREAD_PROBES)
-            found = self._values(space, probes)
-            spread = np.fmax.reduce(found) - np.fmin.reduce(found)
-            self._spreads[space] = np.where(spread > 0, spread, np.inf)
-        return self._spreads[space]
+            return columns, signs, bounds, equal
+        spread = self._spread_over(space).take(columns, mode="clip")
+        return columns, signs, bounds + equal * _slack(bounds, spread), None
+
+    def _spread_over(self, space: Space) -> Floats:
+        """How much each value varies over the space, which sets its scale in any units."""
+        probes = space.sample(np.random.Generator(np.random.Philox(key=0)), _SPREAD_PROBES)
+        found = self._values(space, probes)
+        spread = np.fmax.reduce(found) - np.fmin.reduce(found)
+        return np.where(spread > 0, spread, np.inf)
+
+    def _spread_near(self, box: Any, genes: Array, values: Floats) -> Floats:
+        """An unbounded space has no size, so there each candidate's own size stands in."""
+        nudged = box.snapped(genes + EQUALITY_TOLERANCE * _reach(box, genes))
+        return abs(self._values(box, nudged) - values) / EQUALITY_TOLERANCE
+
+
+def _slack(sides: Floats, spread: Floats) -> Floats:
+    """How far an equality with this right side gives, if its function varies by `spread`."""
+    scale = np.fmin(spread, np.where(sides == 0, 1, abs(sides)))
+    return np.maximum(EQUALITY_TOLERANCE * scale, _ROUNDING * abs(sides))
 
 
 def _reach(box: Box, genes: Array) -> Floats:
@@ -106,9 +124,11 @@ def _as_constraint(given: Any) -> Constraint:
         kind = checks.one_of("a constraint's type", str(given.get("type")).lower(), ("ineq", "eq"))
         function, args = checks.function("a constraint's fun", given.get("fun")), given.get("args")
         upper = np.inf if kind == "ineq" else 0.0
-        return _between(_WithArguments(function, () if args is None else tuple(args)), 0.0, upper)
+        if args is not None:
+            function = _WithArguments(function, tuple(args))
+        return _between(function, 0.0, upper)
     if hasattr(given, "lb") and hasattr(given, "ub"):
-        function = given.A.dot if hasattr(given, "A") else getattr(given, "fun", np.asarray)
+        function = getattr(given, "fun", None) or vectorized(_Times(getattr(given, "A", None)))
         return _between(function, given.lb, given.ub, getattr(given, "keep_feasible", False))
     return Constraint(as_objective(given, "constraint"))
 
@@ -120,6 +140,18 @@ def _between(function: Any, lower: Any, upper: Any, keep_feasible: Any = False) 
     return Constraint(
         as_objective(function, "constraint"), lower, upper, np.array(keep_feasible, bool)
     )
+
+
+@attrs.frozen
+class _Times:
+    """A matrix, or with None the identity, times each row. A row rounds alike in any batch."""
+
+    matrix: Any = attrs.field(eq=id)
+
+    def __call__(self, rows: Array) -> Any:
+        if isinstance(self.matrix, np.ndarray):
+            return np.matmul(np.asarray(self.matrix), rows[:, :, None])[:, :, 0]
+        return rows if self.matrix is None else (self.matrix @ rows.T).T
 
 
 @attrs.frozen

@@ -100,8 +100,10 @@ class Problem:
 
     def judged(self, genes: Array, results: Array, several: bool = False) -> Evaluation:
         """`evaluate`, given what the objective has returned, as `Objective.many` packs it."""
-        excesses = self.excesses(genes)
-        violations = total_violation(excesses) if excesses.size else np.zeros(len(genes))
+        if self.constraints:
+            violations = total_violation(excesses := self.excesses(genes))
+        else:
+            violations, excesses = np.zeros(len(genes)), np.empty((len(genes), 0))
         if results.dtype.hasobject:
             values, broken, reported, extras = unpacked(results)
             violations, excesses = violations + broken, np.hstack([excesses, reported])
@@ -164,8 +166,9 @@ class Problem:
         """The problem's own constraints, shape (n, m): at most 0 where each holds."""
         if not self.constraints or len(genes) == 0:
             return np.empty((len(genes), 0))
-        columns = [each.excess(self.space, genes) for each in self.constraints]
-        return columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
+        if len(self.constraints) == 1:
+            return self.constraints[0].excess(self.space, genes)
+        return np.concatenate([each.excess(self.space, genes) for each in self.constraints], axis=1)
 
     def violations(self, genes: Array) -> Floats:
         """How far each row of genes breaks the problem's own constraints; 0 where it does not."""

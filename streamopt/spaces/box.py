@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -79,8 +78,8 @@ class Box(Space):
             low[columns], high[columns] = 0, ladder.top
         self.low: Floats = read_only(low)
         self.high: Floats = read_only(high)
-        self._rounds, self._logs = bool(self.discrete.any()), np.flatnonzero(self.log)
-        self.literal = names is None and not len(self._logs) and not self._ladders
+        self._rounds, self._has_logs = bool(self.discrete.any()), bool(self.log.any())
+        self.literal = names is None and not self._has_logs and not self._ladders
         self.plain = self.literal and not self._rounds
         self._whole = names is None and all(isinstance(each, Integer) for each in distinct)
 
@@ -161,19 +160,20 @@ class Box(Space):
         return np.where(self.active(genes), genes, self._resting) if self.conditions else genes
 
     def decode(self, genes: Array) -> Any:
-        """Plain real genes must be in bounds already. Others are rounded and clipped."""
+        """If all genes are plain reals they must be in bounds. Else they are snapped."""
         if self.plain:
             return genes.copy()
         if self._whole:
             is_exact = self.literal and genes.dtype.kind in "iub"
             return (genes if is_exact else self._values(genes)).astype(np.int64)
-        values = self._values(genes)
         if self.names is None:
-            return values
-        rows = list(map(dict, map(zip, repeat(self.names), values.tolist())))
-        for name, options in self._discrete_options.items():
-            for row in rows:
-                row[name] = int(row[name]) if options is None else options[int(row[name])]
+            return self._values(genes)
+        values = self._values(genes) if self._rounds or self._has_logs else genes.astype(float)
+        columns = values.T.tolist()
+        for i, options in self._discrete_options.items():
+            whole = map(int, columns[i])
+            columns[i] = whole if options is None else map(options.__getitem__, whole)
+        rows = list(map(self._as_dict, *columns))
         if self.conditions:
             for i, j in np.argwhere(~self._active(values)).tolist():
                 del rows[i][self.names[j]]
@@ -187,9 +187,9 @@ class Box(Space):
             return self.decode(genes)
         values = self._values(genes)
         columns = dict(zip(self.names, values.T.copy(), strict=True))
-        for name, options in self._option_columns.items():
-            whole = columns[name].astype(np.int64)
-            columns[name] = whole if options is None else options[whole]
+        for i, options in self._option_columns.items():
+            whole = values[:, i].astype(np.int64)
+            columns[self.names[i]] = whole if options is None else options[whole]
         if self.conditions:
             active = self._active(values)
             for i in {each.child for each in self.conditions}:
@@ -227,18 +227,26 @@ class Box(Space):
         return self.snapped(super().checked(genes))
 
     @cached_property
-    def _discrete_options(self) -> dict[str, tuple[Any, ...] | None]:
-        """By name, the options of each choice, and None for each integer."""
+    def _discrete_options(self) -> dict[int, tuple[Any, ...] | None]:
+        """By position, the options of each choice, and None for each integer."""
         return {
-            name: each.options if isinstance(each, Choice) else None
-            for name, each in zip(self.names or (), self.dimensions, strict=True)
+            i: each.options if isinstance(each, Choice) else None
+            for i, each in enumerate(self.dimensions)
             if not isinstance(each, Real)
         }
 
     @cached_property
-    def _option_columns(self) -> dict[str, Array | None]:
-        named = self._discrete_options.items()
-        return {name: None if options is None else as_column(options) for name, options in named}
+    def _option_columns(self) -> dict[int, Array | None]:
+        listed = self._discrete_options.items()
+        return {i: None if options is None else as_column(options) for i, options in listed}
+
+    @cached_property
+    def _as_dict(self) -> Any:
+        """From a value for each name to a dict, by a literal: it is thrice as quick as `zip`."""
+        places = range(self.size)
+        items = ", ".join(f"k{i}: v{i}" for i in places)
+        source = f"lambda {', '.join(f'v{i}' for i in places)}: {{{items}}}"
+        return eval(source, {f"k{i}": name for i, name in enumerate(self.names or ())})
 
     @cached_property
     def _resting(self) -> Floats:
@@ -250,11 +258,11 @@ class Box(Space):
     def _values(self, genes: Array) -> Floats:
         """Rows of numbers as the user means them, but with a position for each choice."""
         values = self.snapped(genes)
-        if len(logs := self._logs):
-            powers = np.maximum(np.exp(values[:, logs]), self._least[logs])
-            values[:, logs] = np.minimum(powers, self._most[logs])
         for columns, ladder in self._ladders:
             values[:, columns] = ladder.values(values[:, columns])
+        if self._has_logs:
+            np.exp(values, out=values, where=self.log)
+            np.minimum(np.maximum(values, self._least), self._most, out=values)
         return values
 
     def _active(self, values: Floats) -> Bools:

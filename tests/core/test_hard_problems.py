@@ -123,6 +123,26 @@ def test_a_square_batch_does_not_hide_the_layout(size):
     assert len(seen) == size
 
 
+@pytest.mark.parametrize(
+    "by_columns", [lambda rows: rows[0] - 1, lambda rows: [rows[:, 0], rows[:, 1], rows[:, 1]]]
+)
+def test_a_square_batch_does_not_hide_the_layout_of_a_constraint(by_columns):
+    problem = so.Problem(sphere, [(0, 1)] * 3, constraints=so.vectorized(by_columns))
+    with pytest.raises(TypeError, match="one row for each"):
+        problem.violations(np.eye(3))
+
+
+def test_linear_constraints_agree_with_numpy_in_any_batch():
+    rng = np.random.default_rng(0)
+    matrix, rows = rng.normal(size=(4, 7)), rng.random((20, 7))
+    lower, upper = np.array([-np.inf, 0, -1, 0.5]), np.array([0, np.inf, 1, 0.5])
+    limits = [optimize.LinearConstraint(matrix, lower, upper), optimize.Bounds(0.1, 0.9)]
+    problem, sums = so.Problem(sphere, [(0, 1)] * 7, constraints=limits), rows @ matrix.T
+    expected = abs(sums - sums.clip(lower, upper)).sum(1) + abs(rows - rows.clip(0.1, 0.9)).sum(1)
+    np.testing.assert_allclose(found := problem.violations(rows), expected, atol=1e-6)
+    assert found.tolist() == [problem.violations(row[None]).item() for row in rows]
+
+
 def test_masked_and_labelled_values_to_tell():
     method = so.cma_es(None, BOX, population=4).algorithm
     start = method.start(1)

@@ -87,6 +87,12 @@ def test_steps(dimension, values):
         space.encode([(values[0] + values[1]) / 2])
 
 
+def test_any_key_can_be_a_name():
+    names = ["class", "a b", "}: 1", 3, ("x", 1)]
+    space = as_space(dict.fromkeys(names, (0, 9)))
+    assert space.decode(np.arange(5.0)[None]) == [dict(zip(names, range(5), strict=True))]
+
+
 def test_each_keyword_changes_the_digest():
     others = [so.Integer(1, 9, log=True), so.Integer(1, 9, step=2), so.Integer(1, 9, step=4)]
     others += [so.Integer(1, 9), so.Integer(1, 9, when={"a": 0}), so.Integer(1, 9, when={"a": 1})]

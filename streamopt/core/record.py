@@ -19,7 +19,7 @@ BUILT_IN_NAMES = frozenset({
     "one_plus_one", "surrogate_model",
     "genetic", "pareto",
     "em", "gaussian_mixture", "mixture",
-    "line_searches", "local_search", "portfolio", "repeats",
+    "archive", "batch", "line_searches", "local_search", "portfolio", "repeats",
     "islands", "nested", "polished", "race", "restarted", "study", "then",
 })  # fmt: skip
 """The `saved_as` of each of our records. They load on first use, so cannot speak for themselves."""

@@ -1,4 +1,4 @@
-"""Try every candidate of a finite space, once."""
+"""Try given candidates, or every candidate of a finite space, once."""
 
 import math
 from itertools import count
@@ -53,6 +53,36 @@ class Enumeration(PopulationMethod[SearchSnapshot]):
         self, snapshot: SearchSnapshot, genes: Array, extra: Any, values: Floats, violations: Floats
     ) -> dict[str, Any]:
         return {"status": CONVERGED} if extra else {}
+
+
+@attrs.frozen(slots=False, kw_only=True)
+class BatchSnapshot(SearchSnapshot):
+    """The state of a run of one step, which evaluates the genes in `batch`."""
+
+    saved_as: ClassVar[str] = "batch"
+
+    batch: Array = attrs.field(repr=False)
+
+
+@attrs.frozen(slots=False, eq=False)
+class Batch(PopulationMethod[BatchSnapshot]):
+    """Evaluate the rows of `genes`, and end."""
+
+    name: ClassVar[str] = "batch"
+    snapshot_type: ClassVar[type[BatchSnapshot]] = BatchSnapshot
+
+    genes: Any = attrs.field(default=None, kw_only=True)
+
+    def initial(self, run: Run) -> BatchSnapshot:
+        return BatchSnapshot(iteration=-1, run=run, batch=self.genes)
+
+    def propose(self, snapshot: BatchSnapshot) -> tuple[Array, Any]:
+        return snapshot.batch, None
+
+    def select(
+        self, snapshot: BatchSnapshot, genes: Array, extra: Any, values: Floats, violations: Floats
+    ) -> dict[str, Any]:
+        return {"status": CONVERGED}
 
 
 def radices(space: Space) -> list[float]:

@@ -15,8 +15,12 @@ from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import RUNNING, Status
 from streamopt.evolution.surrogate import SurrogateCMAES, SurrogateSnapshot
 from streamopt.genetic import GeneticAlgorithm
-from streamopt.hybrids.enumeration import MOST_CANDIDATES, Enumeration, radices
+from streamopt.hybrids.archive import keys_of
+from streamopt.hybrids.bayesian import can_model
+from streamopt.hybrids.enumeration import MOST_CANDIDATES, Batch, Enumeration, radices
 from streamopt.hybrids.repeats import Repeats
+from streamopt.hybrids.suggestions import design, suggestions
+from streamopt.hybrids.survey import LEAST_BUDGET
 from streamopt.hybrids.turns import Member, PortfolioSnapshot, Task
 from streamopt.local.coordinate_search import CoordinateSearch
 from streamopt.local.sqp import LocalSearch, LocalSnapshot, extents, real_coordinates
@@ -50,6 +54,44 @@ class Exhaustive(Member):
         return self.start(seed)
 
 
+class Bayesian(Member):
+    """A Gaussian process opens the search where differences are no use, or too dear.
+
+    A turn is one batch, so that each rests on all that is known.
+    """
+
+    name = "model"
+
+    SMALL = 200  # A budget that it takes whole. Beyond, its points would cost more and add less,
+    OPENING = 100  # so it only opens a mixed or stepped search, with this many.
+    SMALL_FOR_SLOPES = 20  # Evaluations for each coordinate, below which it halves SQP's. On BBOB.
+
+    @staticmethod
+    def suits(task: Task) -> bool:
+        return can_model(task.problem.space)
+
+    def settings(self) -> Batch:
+        return Batch(self.problem)
+
+    def is_due(self, s: PortfolioSnapshot) -> bool:
+        box, budget = self.space, self.task.budget
+        if s.has_slopes and len(real_coordinates(box)):
+            if s.constrained:
+                return False
+            if not box.discrete.any():
+                is_small = budget <= self.SMALL_FOR_SLOPES * box.size
+                return is_small and (s.evaluations < budget / 2 or s.polished)
+        is_mixed = _has_ordered_genes(box) and (s.stepped or box.discrete.any())
+        return budget <= self.SMALL or (is_mixed and s.evaluations < self.OPENING)
+
+    def share(self, s: PortfolioSnapshot) -> float:
+        return 0.0
+
+    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
+        count = max(1, len(design(self.task, s, 0)))
+        return self.start(seed, genes=suggestions(self.task, s, count, self.task.starts[:0]))
+
+
 class Lines(Member):
     """Coordinate search through the best point: first if the cost is a sum, else now and then."""
 
@@ -70,7 +112,7 @@ class Lines(Member):
         return CoordinateSearch(self.problem, x0=self.origin, patience=self.PATIENCE_ON_A_SUM)
 
     def is_due(self, s: PortfolioSnapshot) -> bool:
-        return s.separable and not (s.constrained or s.spent[self.name])
+        return s.separable and not (s.spent[self.name] or s.noisy or s.stepped or s.constrained)
 
     def share(self, s: PortfolioSnapshot) -> float:
         return 0.0 if s.noisy or s.constrained else 1.0 if s.separable else self.SHARE_OTHERWISE
@@ -105,10 +147,10 @@ class Local(Member):
     def is_due(self, s: PortfolioSnapshot) -> bool:
         head_start = min(self.task.budget / 2, self.HEAD_START * self.space.size)
         is_ahead = s.constrained and s.spent[self.name] < head_start
-        return not s.noisy and (self._owes_x0(s) or (s.polished and is_ahead))
+        return s.has_slopes and (self._owes_x0(s) or (s.polished and is_ahead))
 
     def share(self, s: PortfolioSnapshot) -> float:
-        return 0.0 if s.noisy else 1.0 if s.constrained else self.SHARE
+        return 0.0 if not s.has_slopes else 1.0 if s.constrained else self.SHARE
 
     def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
         return self.start(seed, x0=self.origin if self._owes_x0(s) else self._elsewhere(s, seed))
@@ -159,7 +201,7 @@ class Polish(Local):
     name = "polish"
 
     def is_due(self, s: PortfolioSnapshot) -> bool:
-        return not s.polished and not s.noisy
+        return not s.polished and s.has_slopes
 
     def share(self, s: PortfolioSnapshot) -> float:
         return 0.0
@@ -305,13 +347,43 @@ class stalled_as_long_again(stalled):
         return self.patience + snapshot.best_iteration
 
 
+class NoiseCheck(Member):
+    """One valid point is evaluated again, unless the survey has seen a value repeat."""
+
+    name = "noise check"
+    repeats = True
+
+    @staticmethod
+    def suits(task: Task) -> bool:
+        return task.budget >= LEAST_BUDGET
+
+    def settings(self) -> Batch:
+        return Batch(self.problem)
+
+    def is_due(self, s: PortfolioSnapshot) -> bool:
+        if s.surveyed or s.member == self.name or s.evaluations == s.failures:
+            return False
+        return math.isfinite(s.best_cost)
+
+    def share(self, s: PortfolioSnapshot) -> float:
+        return 0.0
+
+    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
+        known = s.archive.population(self.space, self.problem.maximize)
+        valid = known.genes[np.isfinite(known.values)]
+        latest = s.archive.look_up(keys_of(self.space, valid))[1].argmax()
+        return self.start(seed, genes=valid[[latest]])
+
+
 class Confirmation(Member):
     """Under noise, the last evaluations repeat the most promising points."""
 
     name = "repeats"
+    repeats = True
 
     SHARE = 0.1  # Of the budget. The search would gain little from it, as errors fall by its root.
-    LEAST, FINALISTS = 3, 16
+    LEAST = 3
+    FINALISTS, AVERAGED = 16, 64  # Of the luckiest evaluations. Found by trial.
 
     @staticmethod
     def suits(task: Task) -> bool:
@@ -327,24 +399,21 @@ class Confirmation(Member):
         return 0.0
 
     def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
-        best = self.space.encode(s.best)[None]
-        candidates = s.elite[:, :-2].astype(best.dtype) if len(s.elite) else best
+        known = s.archive.population(self.space, self.problem.maximize)
+        ranked = known.best(self.AVERAGED).genes
+        candidates = ranked[: self.FINALISTS]
         if isinstance(s.current, SurrogateSnapshot):
-            # A mean averages the noise away, so it is often better than any point drawn.
-            means = np.array([candidates.mean(axis=0), s.current.mean])
-            means = self.space.snapped(np.where(self.space.categorical, best, means))
-            candidates = np.vstack([candidates[:1], means, candidates[1:-2]])
+            # A mean averages the noise away, so it is mostly better than any point drawn.
+            means = np.array([candidates.mean(axis=0), ranked.mean(axis=0), s.current.mean])
+            means = self.space.snapped(np.where(self.space.categorical, ranked[0], means))
+            candidates = np.vstack([ranked[:1], means])
         return self.start(seed, candidates=candidates, budget=self.task.left(s))
 
 
-KINDS: tuple[type[Member], ...] = (Confirmation, Lines, Local, Polish, Gaussian, Genetic)
+KINDS: tuple[type[Member], ...] = (
+    NoiseCheck, Confirmation, Lines, Bayesian, Local, Polish, Gaussian, Genetic,
+)  # fmt: skip
 """In order of precedence, for when several are due."""
-
-
-def team_for(task: Task) -> dict[str, Member]:
-    """The members that suit the task, by name."""
-    kinds = [Exhaustive] if Exhaustive.suits(task) else [k for k in KINDS if k.suits(task)]
-    return {kind.name: kind(task) for kind in kinds}
 
 
 def _has_ordered_genes(space: Space) -> bool:

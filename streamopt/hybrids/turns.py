@@ -2,15 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
-import numpy as np
 
 from streamopt.core.population import PopulationMethod
 from streamopt.core.randomness import drawing
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import RUNNING, Status
+from streamopt.hybrids.archive import Archive
 from streamopt.local.sqp import LocalSnapshot, extents
 from streamopt.objectives.problem import Problem
 from streamopt.pipeline.rules import Rule
@@ -18,6 +18,9 @@ from streamopt.pipeline.stopping import max_evaluations
 from streamopt.spaces.box import Box
 from streamopt.support.arrays import Array
 from streamopt.support.values import FrozenDict
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
 
 _BUDGET_PER_COORDINATE = 1000
 """The default: enough for CMA-ES to converge with a population well above its usual one."""
@@ -33,14 +36,16 @@ class PortfolioSnapshot(SearchSnapshot):
         spent: The evaluations of each member.
         outcome: "converged" or "diverged" if a search has ended so at the best point.
         noisy: Whether one point gave two different values.
+        stepped: Whether a slight move left the value exactly as it was.
         constrained: Whether there are constraints, which only a `Result` may have shown.
         separable: Whether the objective looked like a sum with a term for each coordinate.
         budget: The evaluations at which `solve` stops.
         current: The snapshot of the member's own run; None until the survey is done.
         to_beat: The best feasible cost when this turn began.
         polished: Whether a local search has been at the best point.
-        surveyed: Whether a survey has had the valid values that it needs.
-        elite: Under noise, a row for each of the best evaluations: genes, value, violation.
+        surveyed: Whether it is known if the objective is noisy.
+        archive: The points evaluated or known so far.
+        turns: How many have begun.
     """
 
     saved_as: ClassVar[str] = "portfolio"
@@ -51,6 +56,7 @@ class PortfolioSnapshot(SearchSnapshot):
     spent: FrozenDict
     outcome: Status = RUNNING
     noisy: bool = False
+    stepped: bool = False
     constrained: bool = attrs.field(default=False, repr=False)
     separable: bool = False
     budget: int
@@ -58,7 +64,8 @@ class PortfolioSnapshot(SearchSnapshot):
     to_beat: float = attrs.field(default=math.inf, repr=False)
     polished: bool = attrs.field(default=False, repr=False)
     surveyed: bool = attrs.field(default=True, repr=False)
-    elite: Array = attrs.field(factory=lambda: np.empty((0, 0)), repr=False)
+    archive: Archive = attrs.field(default=Archive(), repr=False)
+    turns: int = attrs.field(default=0, repr=False)
 
     @property
     def lag(self) -> float:
@@ -69,6 +76,11 @@ class PortfolioSnapshot(SearchSnapshot):
     def feasible_cost(self) -> float:
         """The best cost, or infinity until a point is feasible."""
         return math.inf if self.violation else self.best_cost
+
+    @property
+    def has_slopes(self) -> bool:
+        """Whether differences tell anything. Those of constraints do, even beside steps."""
+        return not self.noisy and (self.constrained or not self.stepped)
 
     @property
     def searching_locally(self) -> bool:
@@ -114,13 +126,18 @@ class Task:
         return self.anywhere(seed)
 
     def anywhere(self, seed: int | None) -> Array:
+        """The genes of one random point."""
+        with drawing(seed, -1, lane=2) as rng:
+            genes: Array = self.sample(rng, 1)[0]
+            return genes
+
+    def sample(self, rng: "Generator", count: int) -> Array:
         """Random genes: uniform over the space, or around `x0` if it has no bounds."""
         space = self.problem.space
-        with drawing(seed, -1, lane=2) as rng:
-            if not isinstance(space, Box) or space.bounded:
-                genes: Array = space.sample(rng, 1)[0]
-                return genes
-            return space.snapped(rng.normal(self.starts[0], extents(space, self.starts[0])))
+        if not isinstance(space, Box) or space.bounded:
+            return space.sample(rng, count)
+        start = self.starts[0]
+        return space.snapped(rng.normal(start, extents(space, start), (count, space.size)))
 
 
 class Member(ABC):
@@ -130,6 +147,8 @@ class Member(ABC):
     """
 
     name: ClassVar[str]
+    repeats: ClassVar[bool] = False
+    """Whether it evaluates known points on purpose. That is no search, so `spent` omits it."""
 
     def __init__(self, task: Task) -> None:
         self.task, self.problem = task, task.problem

@@ -11,6 +11,7 @@ import warnings
 import cma
 import ioh
 import numpy as np
+import scipy.optimize
 
 import streamopt as so
 from streamopt.problems.designs import pressure_vessel, spring, welded_beam
@@ -136,6 +137,69 @@ def bbob_5(options):
     report("BBOB", list(bbob_cases(5, [3])), 5, {"streamopt": ours, "BIPOP": BIPOP})
 
 
+def bbob_small(options):
+    def cobyqa(f, box, budget, seed):
+        settings = {"maxfev": budget, "initial_tr_radius": 2.0, "final_tr_radius": 1e-10}
+        scipy.optimize.minimize(f, box.mean(axis=1), method="COBYQA", bounds=box, options=settings)
+
+    cases = list(bbob_cases(5))
+    scores = f"streamopt {score(ours, cases, 60):.3f}  COBYQA {score(cobyqa, cases, 60):.3f}"
+    print(f"BBOB, n=5, 60 evaluations:  {scores}  (target 0.25)")
+
+
+def mixed_bests(optimiser, budget, instances):
+    """For each function of COCO's mixed-integer suite at n=10, the best value on each instance."""
+    import cocoex
+
+    bests = []
+    for problem in cocoex.Suite("bbob-mixint", "", f"dimensions:10 instance_indices:{instances}"):
+        ranges = zip(problem.lower_bounds, problem.upper_bounds, strict=True)
+        whole = problem.number_of_integer_variables
+        space = [
+            so.Integer(int(low), int(high)) if i < whole else so.Real(low, high)
+            for i, (low, high) in enumerate(ranges)
+        ]
+        values = []
+
+        def counted(x, problem=problem, values=values):
+            values.append(problem(x))
+            if len(values) >= budget:
+                raise Finished
+            return values[-1]
+
+        with contextlib.suppress(Finished):
+            optimiser(counted, space, budget, len(bests))
+        bests.append(min(values))
+    return np.reshape(bests, (24, -1))
+
+
+def mixed_tpe(f, space, budget, seed):
+    from tests.benchmarks.tuning import TPE
+
+    TPE(lambda p: f(list(p.values())), {f"x{i}": d for i, d in enumerate(space)}, budget, seed)
+
+
+def mixed_pycma(f, space, budget, seed):
+    whole = [i for i, each in enumerate(space) if isinstance(each, so.Integer)]
+    low, high = np.array([(each.low, each.high) for each in space], float).T
+    rng = np.random.default_rng(seed)
+    options = {"bounds": [low, high], "CMA_stds": high - low, "integer_variables": whole}
+    with warnings.catch_warnings(action="ignore"):
+        options |= {"seed": seed + 1, "verbose": -9}
+        cma.fmin2(f, lambda: rng.uniform(low, high), 0.2, options, restarts=9)
+
+
+def mixed_integers(options):
+    """A function is won by the lower median difference over instances 3 to 7."""
+    for budget, name, peer in [(100, "TPE", mixed_tpe), (1000, "pycma", mixed_pycma)]:
+        leads = np.median(mixed_bests(peer, budget, "3-7") - mixed_bests(ours, budget, "3-7"), 1)
+        print(
+            f"COCO's mixed-integer suite, n=10, {budget} evaluations: better than {name} on "
+            f"{sum(leads > 0)} of 24 and worse on {sum(leads < 0)} (target 20)",
+            flush=True,
+        )
+
+
 def bbob_20(options):
     report("BBOB", list(bbob_cases(20, [3])), 20, {"streamopt": ours, "BIPOP": BIPOP})
 
@@ -204,4 +268,15 @@ def designs(options):
 
 
 if __name__ == "__main__":
-    main(bbob, bbob_moved, bbob_5, bbob_20, classics, own_cost, noise, designs)
+    main(
+        bbob,
+        bbob_moved,
+        bbob_5,
+        bbob_small,
+        mixed_integers,
+        bbob_20,
+        classics,
+        own_cost,
+        noise,
+        designs,
+    )

@@ -76,9 +76,10 @@ def test_an_ill_conditioned_valley():
     np.testing.assert_allclose(final.best, 1, atol=1e-6)
 
 
-def test_plateaus_are_left_to_cma_es():
+def test_on_steps_no_differences_are_taken():
     final = so.minimize(lambda x: np.sum(np.rint(3 * np.cumsum(x)) ** 2), BOX, budget=1000, seed=1)
-    assert (final.best_value, final.leader) == (0, "cma_es")
+    assert (final.best_value, final.stepped) == (0, True)
+    assert final.spent["local"] == final.spent["polish"] == 0
 
 
 def test_maximizes():
@@ -186,7 +187,7 @@ def test_noise_is_noticed_and_no_differences_are_taken():
     rng = np.random.default_rng(0)
     final = so.minimize(lambda x: x @ x + 0.1 * rng.normal(), BOX, budget=1500, seed=1)
     assert final.noisy
-    assert final.spent["cma_es"] + final.spent["repeats"] == sum(final.spent.values())
+    assert final.spent["cma_es"] == sum(final.spent.values())
     assert final.best @ final.best < 0.1
 
 

@@ -1,0 +1,160 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import LinearConstraint, rosen
+from scipy.spatial.distance import cdist, pdist
+
+import streamopt as so
+from streamopt.hybrids.gaussian_process import fitted
+
+BOX = [(-4, 7)] * 3
+MODEL = {
+    "kernel": so.Choice(["linear", "rbf", "poly"]),
+    "c": so.Real(1e-3, 1e3, log=True),
+    "gamma": so.Real(1e-4, 1, log=True, when={"kernel": ["rbf", "poly"]}),
+    "degree": so.Integer(1, 64, log=True, when={"kernel": ["poly"]}),
+}
+
+
+def error_rate(p):
+    misfit = np.log10(p["c"] / 20) ** 2 + np.log10(p.get("gamma", 1) / 0.01) ** 2
+    return round(1 - 1 / (1 + misfit + (p["kernel"] != "rbf")), 2)
+
+
+def calls(objective, space, **options):
+    seen = []
+
+    def noted(x):
+        seen.append(tuple(x.items() if isinstance(x, dict) else x.tolist()))
+        return objective(x)
+
+    return so.minimize(noted, space, seed=1, **options), seen
+
+
+def trials(objective, space, **options):
+    stream = so.portfolio(objective, space, budget=30, seed=0, **options)
+    return so.trials(so.until(so.max_evaluations(30))(stream))
+
+
+def test_the_process_agrees_with_the_textbook_and_finds_the_coordinate_that_matters():
+    rng = np.random.default_rng(0)
+    points, others = rng.random((30, 3)), rng.random((5, 3))
+    process = fitted(points, np.sin(6 * points[:, 0]), np.arange(3))
+
+    def kernel(a, b):
+        r = np.sqrt(5) * cdist(a / process.lengths, b / process.lengths)
+        return (1 + r + r**2 / 3) * np.exp(-r)
+
+    cross = kernel(points, others)
+    weights = np.linalg.solve(kernel(points, points) + process.nugget * np.eye(30), cross)
+    means, deviations = process.predict(others)
+    np.testing.assert_allclose(means, process.targets @ weights, atol=1e-3)
+    variances = process.variance * (1 - (cross * weights).sum(axis=0))
+    np.testing.assert_allclose(deviations**2, variances, atol=1e-4)
+    assert 3 * process.lengths[0] < process.lengths[1:].min()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_forty_trials_tune_a_stepped_conditional_model(sign):
+    final, seen = calls(lambda p: sign * error_rate(p), MODEL, budget=40, maximize=sign < 0)
+    assert sign * final.best_value <= 0.02
+    assert len(set(seen)) == 40
+
+
+@pytest.mark.parametrize(
+    ("objective", "space"),
+    [
+        (rosen, BOX),
+        (rosen, BOX[:2]),
+        (lambda x: (x[0] - 1) ** 2, BOX[:1]),
+        (rosen, so.Bits(10)),
+        (rosen, [so.Integer(-4, 7)] * 3),
+        (lambda x: x @ np.arange(6), so.Permutation(6)),
+        (lambda x: so.Result(rosen(x), [1 - x[0] * x[1] / 4]), BOX),
+    ],
+)
+def test_only_the_noise_check_repeats_a_point(objective, space):
+    seen = calls(objective, space, budget=500)[1]
+    assert (len(seen), len(set(seen))) == (500, 499)
+
+
+def test_a_conditional_space_that_is_used_up_ends_the_run():
+    space = {"on": so.Choice([False, True]), "n": so.Integer(1, 20, when={"on": [True]})}
+    for budget in (30, 50):
+        final, seen = calls(lambda p: abs(p.get("n", 0) - 7), space, budget=budget)
+        assert (final.best_value, len(set(seen))) == (0, 21)
+        assert len(seen) <= 22
+
+
+def test_a_rounded_objective_gets_no_near_repeats():
+    final, seen = calls(lambda x: round(float(np.abs(x - 1).sum()), 1), BOX, budget=100)
+    assert final.stepped
+    assert (pdist(seen) < 1e-3).sum() == 1
+    assert final.best_value <= 0.2
+
+
+def test_a_plateau_far_from_a_smooth_well_is_no_step():
+    def well(x):
+        return min(np.sum((x - 1) ** 2), 4)
+
+    assert next(so.portfolio(well, BOX, seed=1)).stepped
+    assert so.minimize(well, BOX, budget=400, seed=1).best_value < 1e-12
+
+
+def test_a_kept_constraint_is_never_broken():
+    limit = LinearConstraint([[1, 1, 1]], ub=1, keep_feasible=True)
+    final, seen = calls(lambda x: np.sum((x - 1) ** 2), BOX, constraints=limit, budget=600)
+    assert np.sum(seen, axis=1).max() <= 1 + 1e-15
+    np.testing.assert_allclose(final.best, 1 / 3, atol=1e-5)
+
+
+@pytest.mark.parametrize("form", [dict, pd.DataFrame])
+@pytest.mark.parametrize("budget", [3, 20])
+def test_known_trials_cost_nothing_in_a_widened_space(form, budget):
+    table = trials(error_rate, MODEL | {"c": so.Real(1e-3, 1, log=True)})
+    final, seen = calls(error_rate, MODEL, known=form(table), budget=budget)
+    assert final.evaluations == len(seen) == budget
+    assert final.best_value < min(table["value"])
+    assert not {dict(each)["c"] for each in seen} & set(table["c"]) - {1e-3, 1}
+
+
+def test_known_trials_meet_new_bounds_and_constraints():
+    table = {"x0": [1, 3, 9], "x1": [1, 3, 9], "value": [0, 8, -1]}
+    final, seen = calls(
+        lambda x: np.sum((x - 1) ** 2),
+        BOX[:2],
+        known=table,
+        constraints=lambda x: 2 - x[0],
+        budget=60,
+    )
+    np.testing.assert_allclose(final.best, [2, 1], atol=1e-6)
+    assert not {(1, 1), (3, 3)} & set(seen)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"x0": [1], "value": [0]}, "lacks the columns"),
+        ({"x0": [1, 2], "x1": [1], "value": [0]}, "one length"),
+        ({"x0": [9], "x1": [1], "value": [0]}, "outside the space"),
+    ],
+)
+def test_a_table_that_does_not_fit_is_refused(table, message):
+    with pytest.raises(ValueError, match=message):
+        so.portfolio(rosen, BOX[:2], known=table)
+
+
+@pytest.mark.parametrize("space", [BOX, so.Permutation(6), [(-4, 7)] * 40])
+def test_suggestions_keep_away_from_pending_points_and_within_the_budget(space):
+    method = so.Portfolio(so.Problem(None, space), budget=50)
+    s, pending, seen = method.start(1), np.empty((0, method.problem.space.size)), []
+    while s.status == "running":
+        new = method.suggest(s, 5 - len(pending), pending)
+        np.testing.assert_array_equal(new, method.suggest(s, 5 - len(pending), pending))
+        pending, seen = np.vstack([pending, new]), [*seen, *new]
+        done, pending = pending[-2:], pending[:-2]
+        values = np.sum((done - 1) ** 2 * np.arange(1, done.shape[1] + 1), axis=1)
+        s = method.observe(s, so.Population(done, values, 0 * values))
+    assert (s.status, s.evaluations, len(seen)) == ("exhausted", 50, 50)
+    assert pdist(seen).min() > 1e-3
+    assert space is not BOX or s.best_value < 0.1

@@ -77,7 +77,7 @@ class Annealer(Algorithm[A]):
         # Iteration -1 has the draws of the calibration, and -2 those of the first states.
         chains = tuple(self.proposal.begin(start, (seed, -2, lane)) for lane, start in starts)
         empty: Any = self.snapshot_type(run=self.describe(seed), chains=chains)
-        return _evaluated(empty, chains, self.proposal.start_evaluations)  # type: ignore[no-any-return]
+        return self._evaluated(empty, chains, self.proposal.start_evaluations)
 
     def remeasured(self, saved: A, nudge: float) -> Measures:
         if self.problem is not None:
@@ -95,7 +95,7 @@ class Annealer(Algorithm[A]):
                 worst = lane if is_better(chains[worst], chain, sign) else worst
             if is_better(offer, chains[worst], sign):
                 chains[worst] = chains[worst].moved(to=offer)
-        return _evaluated(snapshot, offers).changed(chains=tuple(chains))
+        return self._evaluated(snapshot, offers).changed(chains=tuple(chains))
 
     def repaired(self, snapshot: A, repair: Callable[[Any], Any]) -> A:
         states = [repair(self.proposal.writable(chain.state)) for chain in snapshot.chains]
@@ -129,24 +129,24 @@ class Annealer(Algorithm[A]):
                 (point,) = self.proposal.points([state], "the new states")
                 fresh.append(self.proposal.chain_at(point))
                 chains[lane] = chains[lane].moved(to=fresh[-1])
-        return _evaluated(snapshot, fresh).changed(chains=tuple(chains))
+        return self._evaluated(snapshot, fresh).changed(chains=tuple(chains))
 
-
-def _evaluated(snapshot: A, chains: Sequence[Chain], each: int = 1) -> A:
-    """Record new chains, at `each` evaluations apiece. The iteration does not advance."""
-    status = snapshot.status
-    for chain in chains:
-        snapshot = record_best(
-            snapshot,
-            chain.state,
-            chain.energy,
-            chain.violation,
-            evaluations=each,
-            failures=each * math.isnan(chain.energy),
-            iteration=snapshot.iteration,
-        )
-    # A valid state late among many takes back a verdict of "no valid value".
-    return snapshot.changed(status=status) if snapshot.best_cost < math.inf else snapshot
+    def _evaluated(self, snapshot: A, chains: Sequence[Chain], each: int = 1) -> A:
+        """Record new chains, at `each` evaluations apiece. The iteration does not advance."""
+        status = snapshot.status
+        for chain in chains:
+            snapshot = record_best(
+                snapshot,
+                chain.state,
+                chain.energy,
+                chain.violation,
+                evaluations=each,
+                failures=each * math.isnan(chain.energy),
+                constraint_calls=int(self.proposal.constrained),
+                iteration=snapshot.iteration,
+            )
+        # A valid state late among many takes back a verdict of "no valid value".
+        return snapshot.changed(status=status) if snapshot.best_cost < math.inf else snapshot
 
 
 class AnnealerFunction(Protocol[Options, A]):
@@ -186,6 +186,6 @@ def _pose(
     if space is not None or constraints is not None:
         raise TypeError(
             f"{type(objective).__name__} takes no space and no constraints: "
-            "propose only allowed states, or add a penalty to the energy"
+            "propose only allowed states, or add a penalty to the energy and give it feasible="
         )
     return settings(Posed(None, objective, direction(maximize)), **options)

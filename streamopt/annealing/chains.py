@@ -58,6 +58,7 @@ class Chain(Record):
         steps: In a box, the size of each kind of move.
         trail: In a box, the genes at the end of recent sweeps.
         peak: With delta moves, the largest size of an earlier energy, for the audit.
+        penalty: The cost that the chain puts on a unit of violation; infinite until it is known.
     """
 
     saved_as: ClassVar[str] = "chain"
@@ -69,10 +70,11 @@ class Chain(Record):
     steps: Any = attrs.field(default=None, repr=False)
     trail: Any = attrs.field(default=None, repr=False)
     peak: float = attrs.field(default=0.0, repr=False)
+    penalty: float = attrs.field(default=math.inf, repr=False)
 
     def moved(self, to: "Chain") -> "Chain":
-        """This chain in another's state. Its step sizes suit its temperature, and stay."""
-        return to.changed(steps=self.steps, trail=self.trail)
+        """This chain in another's state. Its step sizes and penalty suit its temperature."""
+        return to.changed(steps=self.steps, trail=self.trail, penalty=self.penalty)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -157,6 +159,7 @@ class Swept(NamedTuple):
     accepted: int
     changes: Floats
     failures: int = 0
+    constraint_calls: int = 0
 
 
 class Proposal(ABC):
@@ -170,12 +173,13 @@ class Proposal(ABC):
         compiled: Whether a sweep releases the GIL.
         built_in: Whether a sweep runs only our own code, and so ends soon.
         polishes: Whether a long descent still gains, as it does among real numbers.
+        constrained: Whether a state may be infeasible.
         start_evaluations: What a chain's first state adds to `evaluations`.
     """
 
     default_moves: int
     acceptance_range = AcceptanceRange()
-    compiled = built_in = polishes = False
+    compiled = built_in = polishes = constrained = False
     start_evaluations = 0
 
     @abstractmethod
@@ -221,12 +225,12 @@ def swept(snapshot: A, proposal: Proposal, moves: int, starts: Sequence[Any] = (
     s, sign = snapshot, snapshot.run.sign
     chains, changes, temperatures, lanes = s.chains, s.changes, s.temperatures, len(s.chains)
     best = chains[0].changed(state=s.best, energy=s.best_value, violation=s.violation)
-    accepted = failures = 0
+    accepted = failures = constraint_calls = 0
 
     def sweep(halt: Floats, lane: int) -> Swept:
         key = s.run.seed or 0, s.iteration, lane + done * lanes
         beta = inverse(float(temperatures[lane]))
-        record = min(math.inf, sign * best.energy)  # Infinite, if the best is NaN.
+        record = math.inf if best.violation else min(math.inf, sign * best.energy)  # Not NaN.
         return proposal.sweep(chains[lane], Sweep(key, count, beta, sign, record, halt))
 
     def sweep_all(halt: Floats) -> list[Swept]:
@@ -246,6 +250,7 @@ def swept(snapshot: A, proposal: Proposal, moves: int, starts: Sequence[Any] = (
             best = each.best if is_better(each.best, best, sign) else best
             accepted += each.accepted
             failures += each.failures
+            constraint_calls += each.constraint_calls
     return record_best(
         s,
         best.state,
@@ -253,6 +258,7 @@ def swept(snapshot: A, proposal: Proposal, moves: int, starts: Sequence[Any] = (
         best.violation,
         evaluations=moves * lanes,
         failures=failures,
+        # CC constraint_calls=constraint_calls,
         acceptance=accepted / (moves * lanes),
         chains=chains,
         changes=changes,
@@ -300,6 +306,9 @@ class DeltaProposal(Proposal):
     def run(self, state: Any, key: Key, changes: Floats, *terms: Any) -> tuple[Any, Any, Any]:
         """A `delta_sweep`'s state and spare, both begun as copies of `state`, and its result."""
 
+    def violation_of(self, state: Any) -> float:
+        return 0.0
+
     def trial(self, state: Any, key: Key, changes: Floats) -> tuple[float, float] | None:
         """For the audit of a chain that stood still: a move's delta, and the energy after it."""
         return None
@@ -313,13 +322,18 @@ class DeltaProposal(Proposal):
             cost = sign * chain.energy
             return self.run(chain.state, key, changes, count, beta, sign, cost, record, halt)
 
+        calls = 0
+
         def at(state: Any) -> Chain:
-            return chain.changed(state=locked(state), energy=self.energy_of(state), peak=peak)
+            nonlocal calls
+            calls += 1
+            energy, violation = self.energy_of(state), self.violation_of(state)
+            return chain.changed(state=locked(state), energy=energy, violation=violation, peak=peak)
 
         def agrees(found: Chain, cost: float) -> bool:
             return _is_rounding(chain, found.energy, sign * cost, travelled, changes)
 
-        state, spare, (cost, record, record_at, accepted, travelled) = run(count, record)
+        state, spare, (cost, record, record_at, accepted, travelled, calls) = run(count, record)
         end = best = at(state) if accepted else chain
         if record_at and not halt[0]:
             best = at(spare)
@@ -333,9 +347,8 @@ class DeltaProposal(Proposal):
             change, energy = trial
             if not _is_rounding(chain, energy, chain.energy + change, abs(change), changes):
                 _blame_delta(chain, "the delta of a rejected move", chain.energy + change, energy)
-        return Swept(
-            end, best if sign * best.energy < sign * end.energy else end, accepted, changes
-        )
+        best = best if is_better(best, end, sign) else end
+        return Swept(end, best, accepted, changes, constraint_calls=calls * self.constrained)
 
 
 def _blame_delta(start: Chain, deltas: str, expected: float, found: float) -> None:

@@ -28,6 +28,9 @@ Key: TypeAlias = tuple[int, int, int]
 SAMPLE = 2048
 """How many of the latest changes are kept, for schedules to read. A power of two."""
 
+FROZEN_RISE = 20
+"""A chain is frozen if its least change is this many temperatures: exp(-20) is 2e-9."""
+
 _NOISE = 1e-11
 """A change this small beside the usual ones is rounding error."""
 
@@ -45,6 +48,12 @@ _WIDEST_RATIO = 1e100
 
 _USUAL_SHARE, _LEAST_WEIGHT = 0.95, 1 / 50
 """A change weighs no more than this quantile of all, and no less than this part of the mean."""
+
+_PENALTY_GAIN, _PENALTY_GROWTH = 1.5, 2.0
+"""How fast a penalty follows its target, and its factor after a sweep that was never feasible."""
+
+_CHEAPEST = 100
+"""The penalty stays within this factor below the usual trade of cost for violation."""
 
 _LARGEST = sys.float_info.max
 _RISES = np.append(math.inf, -np.log(np.arange(1, 1025) / 1024))
@@ -77,6 +86,12 @@ def inverse(temperature: float) -> float:
     return min(1 / temperature, _LARGEST) if temperature > 0 else _LARGEST
 
 
+@jitable(forceinline=True, allocates=False)
+def always(state: Any) -> bool:
+    """`feasible`, where there is no constraint."""
+    return True
+
+
 def delta_sweep(
     propose: Function,
     delta: Function,
@@ -84,13 +99,14 @@ def delta_sweep(
     accepts: Function,
     reapply: Function | None = None,
     halts: bool = False,
+    feasible: Function = always,
 ) -> Function:
     """The sweep for moves that are priced before they are made.
 
     It tries `count` moves on `state`, whose cost is `cost`, and keeps a journal of those accepted.
     If the cost passes below `record`, the journal up to its lowest point is played again on
     `spare`, a second copy of the first state: so an improvement copies nothing.
-    With `halts`, it ends early once `halt[0]` is set.
+    With `halts`, it ends early once `halt[0]` is set. Only a `feasible` state sets a record.
     """
     again = reapply or apply
 
@@ -105,10 +121,10 @@ def delta_sweep(
         cost: float,
         record: float,
         halt: Floats,
-    ) -> tuple[float, float, int, int, float]:
+    ) -> tuple[float, float, int, int, float, int]:
         journal = []
         keeping, last_slot = record > -math.inf, SAMPLE - 1
-        accepted = accepted_at_record = tried_at_record = 0
+        accepted = accepted_at_record = tried_at_record = checks = 0
         travelled = 0.0
         for turn in range(count):
             if halts and halt[0]:
@@ -124,25 +140,52 @@ def delta_sweep(
                 if keeping:
                     journal.append(move)
                     if cost < record:
-                        record, accepted_at_record, tried_at_record = cost, accepted, turn + 1
-        if cost <= record:
-            tried_at_record = 0  # The final state is as good as any before it.
+                        checks += 1
+                        if feasible(state):
+                            record, accepted_at_record, tried_at_record = cost, accepted, turn + 1
+        if accepted_at_record == accepted:
+            tried_at_record = 0  # The final state is the record, or there is none.
         else:
             for index in range(accepted_at_record):
                 if halts and halt[0]:
                     break
                 again(spare, journal[index])
-        return cost, record, tried_at_record, accepted, travelled
+        return cost, record, tried_at_record, accepted, travelled, checks
 
     return sweep
+
+
+class Crossings(NamedTuple):
+    """What a sweep saw of the constraints.
+
+    Attributes:
+        outside: The moves that it tried from an infeasible state.
+        of_cost, of_violation: The total size of each change, over moves that changed violation.
+    """
+
+    outside: int
+    of_cost: float
+    of_violation: float
+
+    def adapted(self, penalty: float, moves: int, share: float) -> float:
+        """A penalty that brings the chain nearer to spending `share` of its time outside."""
+        natural = self.of_cost / self.of_violation if self.of_violation else 0.0
+        if penalty == math.inf:
+            return natural or penalty
+        error = self.outside / moves - share
+        if not natural and error < 0:
+            return penalty  # No constraint is in reach.
+        factor = _PENALTY_GROWTH if self.outside == moves else exp(_PENALTY_GAIN * error)
+        return min(max(penalty * factor, natural / _CHEAPEST), _LARGEST)
 
 
 def full_sweep(neighbour: Function, evaluate: Function, compiled: bool) -> Function:
     """The sweep for moves that make a new state, which is then evaluated in full.
 
     `neighbour(state, context, rng)` gives a state and the kind of its move, and `evaluate(state)`
-    an energy and a violation. The sweep counts each kind in `tried` and `taken`. It returns the
-    (state, cost, violation) at its end and at its best, the changes of kind 0, and a count of NaN.
+    an energy and a violation, which costs `penalty` for each unit. The sweep counts each kind in
+    `tried` and `taken`. It returns the (state, cost, violation) at its end and at its best, the
+    changes of kind 0, a count of NaN, and `Crossings`.
     """
     accept = accepts_compiled if compiled else accepts
     if compiled:
@@ -161,10 +204,12 @@ def full_sweep(neighbour: Function, evaluate: Function, compiled: bool) -> Funct
         count: int,
         beta: float,
         sign: float,
+        penalty: float,
         halt: Floats,
     ) -> Any:
         state, cost, violation = best, best_cost, best_violation = start
         changes, failures = [], 0
+        outside, of_cost, of_violation = 0, 0.0, 0.0
         for _ in range(count):
             if compiled and halt[0]:
                 break
@@ -181,13 +226,22 @@ def full_sweep(neighbour: Function, evaluate: Function, compiled: bool) -> Funct
             if not cost < math.inf:
                 change = -math.inf  # Any move will do, so that the chain wanders to a valid state.
             elif new_violation != violation:
-                is_worse = outranks(cost, violation, new_cost, new_violation)
-                change = math.inf if is_worse else -math.inf
+                worsening = new_violation - violation
+                if abs(change) + abs(worsening) < math.inf:
+                    of_cost, of_violation = of_cost + abs(change), of_violation + abs(worsening)
+                change += penalty * worsening
+            outside += violation > 0
             if accept(beta * change, rng):
                 state, cost, violation = candidate, new_cost, new_violation
                 taken[kind] += 1
         end = state, cost, violation
-        return end, (best, best_cost, best_violation), np.array(changes), failures
+        return (
+            end,
+            (best, best_cost, best_violation),
+            np.array(changes),
+            failures,
+            Crossings(outside, of_cost, of_violation),
+        )
 
     return jit(sweep, cache=False) if compiled else sweep
 
@@ -233,6 +287,12 @@ class AcceptanceRange(NamedTuple):
         wanted = np.linspace(math.log(self.hot), math.log(self.cold), count)
         found = np.exp2(np.interp(wanted, np.log(accepted), grid)).tolist()
         return [min(unit, self.hottest / found[0]) * each for each in found]
+
+
+def acceptance_at(beta: float, changes: Floats) -> float:
+    """The share of moves with these changes that the rule would accept."""
+    with np.errstate(over="ignore", under="ignore"):
+        return float(np.nan_to_num(np.exp(-beta * np.maximum(changes, 0))).mean())
 
 
 def sizes_of(changes: Floats) -> Floats:

@@ -4,9 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from streamopt.annealing.metropolis import AcceptanceRange, sizes_of
+from streamopt.annealing.metropolis import AcceptanceRange, acceptance_at, inverse, sizes_of
 from streamopt.pipeline.schedules import Schedule, as_schedule
 from streamopt.support import checks
 
@@ -38,8 +36,7 @@ class adaptive(Schedule):
         temperature = temperature or AcceptanceRange().temperatures(changes, snapshot.energy, 1)[0]
         if remembered and len(sizes):
             # The rate that the latest moves would have now: less noisy than the one they had.
-            rises = np.clip(np.nan_to_num(changes, nan=math.inf), 0, 700 * temperature)
-            rate = float(np.exp(-rises / temperature).mean())
+            rate = acceptance_at(inverse(temperature), changes)
             factor = min(
                 max(math.sqrt(target * (1 - rate) / (rate * (1 - target) + 1e-300)), 0.25), 4
             )

@@ -88,9 +88,8 @@ def _back_to_best(
     """If every chain froze above `best`, whose basin the heat drove them from, descend from it."""
     s, (first, *others) = snapshot, snapshot.chains
     best = first.changed(state=s.best, energy=s.best_value, violation=s.violation)
-    if math.isclose(s.energy, s.best_value, rel_tol=_STILL) or not all(
-        is_better(best, chain, s.run.sign) for chain in s.chains
-    ):
+    is_there = math.isclose(s.energy, s.best_value, rel_tol=_STILL) and not first.violation
+    if is_there or not all(is_better(best, chain, s.run.sign) for chain in s.chains):
         return s, None
     best = best.changed(genes=proposal.points([s.best], "best")[0], trail=first.trail[:0])
     return s.changed(chains=(best, *others)), Cycle(0, s.iteration, (0.0, 0.0))  # All quench.

@@ -5,14 +5,11 @@ from typing import Any
 
 import attrs
 
-from streamopt.annealing.metropolis import sizes_of
+from streamopt.annealing.metropolis import FROZEN_RISE, sizes_of
 from streamopt.pipeline.stopping import stalled
 
 _LONG_RUN = 1000
 """Steps after which a cycle's end stops even a run that improves, as the next would double it."""
-
-_FROZEN_RISE = 20
-"""A chain is frozen if its least change is this many temperatures: exp(-20) is 2e-9."""
 
 
 @attrs.frozen
@@ -38,4 +35,4 @@ class cooled(stalled):
             return cycle.began == s.iteration and (s.iteration >= _LONG_RUN or stale().holds(s))
         if not super().holds(s):
             return False
-        return _FROZEN_RISE * s.temperature <= sizes_of(s.changes).min(initial=math.inf)
+        return FROZEN_RISE * s.temperature <= sizes_of(s.changes).min(initial=math.inf)

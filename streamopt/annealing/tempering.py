@@ -128,11 +128,12 @@ def _exchanges(
 
     `draw` is standard exponential. The test is multiplied through by T_cold, which may be zero.
     """
-    if is_better(hot, cold, sign):
-        return True
+    if not sign * cold.energy < math.inf:
+        return is_better(hot, cold, sign)
     (t_cold, t_hot), gap = temperatures, sign * (hot.energy - cold.energy)
-    alike = cold.violation == hot.violation
-    return alike and t_hot > 0 and gap * (1 - t_cold / t_hot) <= t_cold * draw
+    if hot.violation != cold.violation:
+        gap += cold.penalty * (hot.violation - cold.violation)
+    return gap < 0 or (t_hot > 0 and gap * (1 - t_cold / t_hot) <= t_cold * draw)
 
 
 class CalibratedLadder(Calibrated):

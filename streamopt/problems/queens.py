@@ -97,17 +97,18 @@ def _fill(rows: Ints, lines: Array) -> int:
 
 class _QueenMoves(BuiltInProposal):
     kernel = compiled_sweep("queens", _propose, _delta, _apply)
+    changing = 2
 
     def __init__(self, n: int, swapping: bool) -> None:
         self.space = Permutation(n) if swapping else Box([Integer(0, n - 1)] * n)
-        self.values, self.constants = (0, n - 1), (swapping,)
+        self.values, self.swapping = (0, n - 1), swapping
         self.default_moves = max(10 * n, 1000)
         self.acceptance_range = AcceptanceRange(0.3 / n, 0.003 / n)
 
-    def opened(self, solution: Ints, iteration: int) -> tuple[Array, ...]:
-        lines = np.zeros(5 * len(solution), np.int32)
-        _fill(solution, lines)
-        return solution, lines
+    def opened(self, solution: Ints) -> tuple[Any, ...]:
+        rows, lines = solution.copy(), np.zeros(5 * len(solution), np.int32)
+        _fill(rows, lines)
+        return rows, lines, self.swapping
 
     def energies(self, rows: Ints) -> Floats:
         return np.array([_fill(row, np.zeros(5 * len(row), np.int32)) for row in rows], float)

@@ -1,17 +1,27 @@
 """Ising models and QUBO: quadratic energies over variables with two values, by single flips.
 
 Each variable's local field is kept up to date, so a rejected flip costs one multiplication
-(Isakov, Zintchenko, Rønnow and Troyer 2015).
+(Isakov, Zintchenko, Rønnow and Troyer 2015). Where every flip is far uphill, as among the penalties
+of a one-hot code, a sweep makes ejection chains (Glover 1996): a flip, and those that best mend it.
 """
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamopt.annealing.metropolis import AcceptanceRange
-from streamopt.annealing.proposals.built_in import BuiltIn, BuiltInProposal, compiled_sweep
+from streamopt.annealing.chains import Chain, Sweep, Swept
+from streamopt.annealing.metropolis import FROZEN_RISE, SAMPLE, AcceptanceRange
+from streamopt.annealing.proposals.built_in import (
+    ENTRIES,
+    PRICED,
+    BuiltIn,
+    BuiltInProposal,
+    compiled_sweep,
+    compound_sweep,
+)
 from streamopt.objectives.calling import vectorized
 from streamopt.problems.tables import finite_array, require_square, square_array
 from streamopt.spaces.box import Bits
@@ -19,6 +29,12 @@ from streamopt.support.arrays import Array, Floats, Ints, digest
 from streamopt.support.compilation import jitable, kernel
 from streamopt.support.draws import below
 from streamopt.support.inputs import aligned
+
+_LONGEST_CHAIN = 8
+"""Flips: enough to exchange the places of four items in a one-hot code."""
+
+_MENDED = 0.25
+"""A chain ends once it has come down to this share of its first flip's rise."""
 
 
 class Spins(Bits):
@@ -34,6 +50,20 @@ class Spins(Bits):
         if not np.isin(candidate, (-1, 1)).all():
             raise ValueError(f"{name} must hold only -1 and 1")
         return super().encode(np.greater(candidate, 0), name)
+
+
+class _Sites(NamedTuple):
+    """The values, what a flip would add to each, and their local fields.
+
+    Single flips keep their place in `counters`. Chains list their flips in `journal`.
+    """
+
+    values: Ints
+    flips: Floats
+    local: Floats
+    counters: Ints
+    journal: Ints
+    couplings: Any
 
 
 @jitable(forceinline=True, allocates=False)
@@ -52,7 +82,7 @@ def _add_row(local: Floats, couplings: Any, site: Any, amount: float) -> None:
 @jitable(forceinline=True, allocates=False)
 def _propose(state: Any, source: Array) -> Any:
     """The sites in turn. One is skipped now and then, or a chain could cycle for ever."""
-    n, cursor = len(state[0]), state[3]
+    n, cursor = len(state.values), state.counters
     site = cursor[0]
     if site >= cursor[1]:
         site = (site + (site < n or below(source, 8) == 0)) % n
@@ -63,17 +93,58 @@ def _propose(state: Any, source: Array) -> Any:
 
 @jitable(forceinline=True, allocates=False)
 def _delta(state: Any, site: Any) -> Any:
-    _, flips, local, _, _ = state
-    return flips[site] * local[site]
+    return state.flips[site] * state.local[site]
 
 
 @jitable(forceinline=True, allocates=False)
 def _apply(state: Any, site: Any) -> None:
-    values, flips, local, _, couplings = state
+    values, flips, local, _, _, couplings = state
     flip = flips[site]
     values[site] += int(flip)
     flips[site] = -flip
     _add_row(local, couplings, site, flip)
+
+
+@jitable(allocates=False)
+def _ejection_chain(state: Any, source: Array, sign: float, limit: int) -> float:
+    """Flip a site, and then each time the cheapest that is coupled to one already flipped."""
+    counters, journal, (starts, columns, _) = state.counters, state.journal, state.couplings
+    first, site = counters[ENTRIES], below(source, len(state.values))
+    change, cheapest = 0.0, sign * _delta(state, site)
+    rise = cheapest
+    counters[PRICED] += 1
+    while cheapest < math.inf:
+        _apply(state, np.uint64(site))
+        journal[counters[ENTRIES]] = site
+        counters[ENTRIES] += 1
+        change, cheapest, end = change + cheapest, math.inf, counters[ENTRIES]
+        if change <= _MENDED * rise or end - first == _LONGEST_CHAIN:
+            break
+        # A dense matrix couples every site to the first.
+        for link in range(first, end if len(columns) else first + 1):
+            begin = np.int64(starts[journal[link]])
+            count = min(np.int64(starts[journal[link] + 1]) - begin, limit - counters[PRICED])
+            counters[PRICED] += count
+            for entry in range(count):
+                other: Any = np.int64(columns[begin + entry]) if len(columns) else entry
+                price = sign * _delta(state, other)
+                if price < cheapest:
+                    is_new = True
+                    for earlier in range(first, end):
+                        is_new &= journal[earlier] != other
+                    if is_new:
+                        site, cheapest = other, price
+    return change
+
+
+@jitable(allocates=False)
+def _undo(state: Any, kept: int) -> None:
+    for entry in range(kept, state.counters[ENTRIES]):
+        _apply(state, np.uint64(state.journal[entry]))
+    state.counters[ENTRIES] = kept
+
+
+_chain_sweep = compound_sweep("flips", _ejection_chain, _undo)
 
 
 @kernel
@@ -91,7 +162,7 @@ def _fill(values: Ints, local: Floats, couplings: Any) -> float:
 
 class _Flips(BuiltInProposal):
     kernel = compiled_sweep("flips", _propose, _delta, _apply)
-    can_maximize = True
+    can_maximize, changing = True, 4
     acceptance_range = AcceptanceRange(0.04, 0.0007, by_size=np.inf)
 
     def __init__(self, couplings: Any, fields: Floats, low: int) -> None:
@@ -99,13 +170,30 @@ class _Flips(BuiltInProposal):
         self.space, self.values = Spins(n) if low else Bits(n), (low, 1)
         self.default_moves = max(45 * n, 5000)
         self.fields, self.couplings = fields, _by_rows(couplings)
-        self.constants = (self.couplings,)
+        # Some site always has a flip that costs no more than this.
+        self._loosest = (1 - low) * float((abs(couplings).sum(axis=1) + abs(fields)).min())
 
-    def opened(self, solution: Ints, iteration: int) -> tuple[Array, ...]:
-        local = self.fields.copy()
+    def opened(self, solution: Ints) -> _Sites:
+        solution, local = solution.copy(), self.fields.copy()
         _fill(solution, local, self.couplings)
-        flips = float(sum(self.values)) - 2 * solution  # What a flip would add to each value.
-        return solution, flips, local, np.zeros(2, np.int64)
+        flips: Any = float(sum(self.values)) - 2 * solution
+        return _Sites(solution, flips, local, np.zeros(2, np.int64), solution[:0], self.couplings)
+
+    def sweep(self, chain: Chain, sweep: Sweep) -> Swept:
+        if sweep.beta * self._loosest < FROZEN_RISE:
+            return super().sweep(chain, sweep)
+        sites = self.opened(chain.state)
+        rises = sweep.sign * sites.flips * sites.local
+        if sweep.beta * float(rises.min()) < FROZEN_RISE:
+            return super().sweep(chain, sweep)
+        sites = sites._replace(journal=np.empty(sweep.moves, np.int64))
+        chained = self.compounded(chain, sweep, _chain_sweep, sites)
+        # Temperatures should follow the chains only if those find a finer scale than flips have.
+        fine = chained.changes[abs(chained.changes) < _MENDED * rises.min()]
+        is_finer = len(fine) > _MENDED * len(chained.changes)
+        return chained._replace(
+            changes=np.resize(fine if is_finer else rises, min(sweep.moves, SAMPLE))
+        )
 
     def energies(self, rows: Ints) -> Floats:
         return np.array([_fill(row, self.fields.copy(), self.couplings) for row in rows])

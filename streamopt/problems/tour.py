@@ -1,10 +1,7 @@
-"""The travelling salesman, annealed by 2-opt and 3-opt moves over lists of near neighbours.
+"""The travelling salesman, annealed over lists of near neighbours.
 
-A move is written as in Lin and Kernighan (1973): it removes the edges t1-t2, t3-t4 and t5-t6,
-and adds t2-t3, t4-t5 and t6-t1. A 2-opt move has t4 = t5 = t6.
-
-Near neighbours never lead out of a cluster. So a sweep may open with moves among the ports, the
-ends of the edges that are too long for the lists, which get lists of their nearest fellow ports.
+A cold sweep makes the deep moves of `lin_kernighan.py`. A hot or a short one makes single 2-opt
+and 3-opt moves, in the same notation.
 """
 
 import math
@@ -14,158 +11,112 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamopt.annealing.metropolis import AcceptanceRange
-from streamopt.annealing.proposals.built_in import BuiltIn, BuiltInProposal, compiled_sweep
+from streamopt.annealing.chains import Chain, Sweep, Swept
+from streamopt.annealing.metropolis import SAMPLE, AcceptanceRange, acceptance_at, inverse
+from streamopt.annealing.proposals.built_in import PRICED, BuiltIn, BuiltInProposal, compiled_sweep
 from streamopt.objectives.calling import vectorized
+from streamopt.problems.lin_kernighan import (
+    DIRECTED,
+    NO_MOVE,
+    PLANE,
+    POINTS,
+    REVERSAL,
+    SEGMENT_SWAP,
+    SYMMETRIC,
+    TWO_REVERSALS,
+    Route,
+    at,
+    deep_sweep,
+    distance,
+    inlined,
+    rejoin,
+    route_of,
+    wrapped,
+)
 from streamopt.problems.tables import finite_array, point_rows, square_array
 from streamopt.spaces.permutation import Permutation
 from streamopt.support.arrays import Array, Floats, Ints, digest, read_only
-from streamopt.support.compilation import jitable, kernel
+from streamopt.support.compilation import kernel
 from streamopt.support.draws import below, bits
 
-_PLANE, _POINTS, _SYMMETRIC, _DIRECTED = range(4)
-_NO_MOVE, _REVERSAL, _TWO_REVERSALS, _SEGMENT_SWAP = range(4)
-_STYLES = np.repeat([_REVERSAL, _TWO_REVERSALS, _SEGMENT_SWAP], [3, 2, 3])
+_STYLES = np.repeat([REVERSAL, TWO_REVERSALS, SEGMENT_SWAP], [3, 2, 3])
 
 _NEIGHBOURS = 12
 _WIDTH = _NEIGHBOURS + 2
 _RANKS = (np.linspace(0, 1, 64, endpoint=False) ** 2 * _NEIGHBOURS).astype(np.int64)
 """Which neighbour each value of six random bits picks: the nearer, the likelier."""
 
-_MOVES_PER_PORT = 100
+_NEAREST, _CANDIDATES = 5, 9
+"""A chain tries this many nearest cities, and up to this many in all with those in other ways."""
 
-_inlined = jitable(forceinline=True, allocates=False)
+_POOL, _THINNING = 24, 8
+"""Neighbours are chosen among the nearest of all cities, of every eighth, of every 64th..."""
 
+_LONG, _PORT_SCALES = 2, 3
+"""An edge this many times longer than its end's nearest cities joins two ports of clusters."""
 
-@_inlined
-def _at(array: Array, index: Any) -> Any:
-    return array.flat[np.uint64(index)]  # An unsigned index needs no test for wrapping round.
+_BLOCK = 2048
+"""Cities whose lists are made at once, to bound memory."""
 
+_HOTTEST, _MOLTEN = 1 / 4, 1 / 3
+"""In spreads of a list's lengths: the hottest automatic temperature, and deep sweep."""
 
-@_inlined
-def _in_plane(table: Floats, a: Any, b: Any) -> float:
-    x, y = _at(table, 2 * a) - _at(table, 2 * b), _at(table, 2 * a + 1) - _at(table, 2 * b + 1)
-    return math.sqrt(x * x + y * y)
-
-
-@jitable(allocates=False)
-def _distance(table: Floats, form: int, a: Any, b: Any) -> Any:
-    if form > _POINTS:
-        return table[a, b]
-    total = 0.0
-    for axis in range(table.shape[1]):
-        total += (table[a, axis] - table[b, axis]) ** 2
-    return math.sqrt(total)
+_DEEP_SWEEP = 5000
+"""A sweep of fewer moves would end before it had mended a few double bridges."""
 
 
-@_inlined
+@inlined
 def _either(condition: Any, one: Any, other: Any) -> Any:
     """A choice of integers with no branch, which the processor could only guess at."""
     return other ^ ((one ^ other) & -np.int64(condition))
 
 
-@_inlined
-def _wrapped(place: Any, n: int) -> Any:
-    return place if np.uint64(place) < np.uint64(n) else place % n
-
-
-@_inlined
-def _propose(state: Any, source: Array) -> Any:
-    order, places, turn, ports, near, _, form = state
+@inlined
+def _propose(route: Route, source: Array) -> Any:
+    order, places, near, form = route.order, route.places, route.near, route.form
     n, draw = len(order), np.int64(bits(source) >> np.uint64(1))
-    turn[0] += 1
+    route.counters[PRICED] += 1
     # Each style of move comes in a run, so that the processor can predict the branches.
-    style = _SEGMENT_SWAP if form == _DIRECTED else _STYLES[(turn[0] >> 7) & 7]
-    way = -1 if form == _DIRECTED else 2 * (draw & 1) - 1
-    at2, lists = ((draw >> 32) * n) >> 31, 0
-    if turn[0] < _MOVES_PER_PORT * len(ports):
-        at2 = np.int64(_at(places, _at(ports, ((draw >> 32) * len(ports)) >> 31)))
-        lists = n * int(draw >> 24 & 1)  # The usual lists shift a port, and its own rejoin it.
-    t1, t2 = _at(order, _wrapped(at2 - way, n)), _at(order, at2)
-    entry = _WIDTH * (lists + t2) + _RANKS[(draw >> 4) & 63]
-    following = _at(order, _wrapped(at2 + way, n))
+    style = SEGMENT_SWAP if form == DIRECTED else _STYLES[(route.counters[PRICED] >> 7) & 7]
+    way = -1 if form == DIRECTED else 2 * (draw & 1) - 1
+    at2 = ((draw >> 32) * n) >> 31
+    t1, t2 = at(order, wrapped(at2 - way, n)), at(order, at2)
+    entry = _WIDTH * t2 + _RANKS[(draw >> 4) & 63]
+    following = at(order, wrapped(at2 + way, n))
     for _ in range(2):  # Pass over the two cities that are joined to t2 already.
-        entry += (_at(near, entry) == t1) | (_at(near, entry) == following)
-    t3 = _at(near, entry)
+        entry += (at(near, entry) == t1) | (at(near, entry) == following)
+    t3 = at(near, entry)
     if (draw >> 10) & 255 == 0:
         t3 = np.uint32(below(source, n))  # So that no edge is out of reach.
     if (t3 == t1) | (t3 == t2):
-        return t1, t2, t3, t3, t3, t3, _NO_MOVE
-    at3 = np.int64(_at(places, t3))
-    t4 = _at(order, _wrapped(at3 + (way if style == _SEGMENT_SWAP else -way), n))
-    if style == _REVERSAL:
+        return t1, t2, t3, t3, t3, t3, NO_MOVE
+    at3 = np.int64(at(places, t3))
+    t4 = at(order, wrapped(at3 + (way if style == SEGMENT_SWAP else -way), n))
+    if style == REVERSAL:
         return t1, t2, t3, t4, t4, t4, style
-    t5 = _at(near, _WIDTH * (lists + t4) + _RANKS[(draw >> 18) & 63])
-    at5 = np.int64(_at(places, t5))
+    t5 = at(near, _WIDTH * t4 + _RANKS[(draw >> 18) & 63])
+    at5 = np.int64(at(places, t5))
     inside = np.uint64(way * (at5 - at2)) < np.uint64(way * (at3 - at2))
-    if style == _SEGMENT_SWAP:
+    if style == SEGMENT_SWAP:
         at5 = _either(inside, at5, at2)  # Where t5 would not close a tour, move t2 alone.
-        return t1, t2, t3, t4, _at(order, at5), _at(order, _wrapped(at5 + way, n)), style
-    t6 = _at(order, _wrapped(at5 + _either(inside, way, -way), n))
+        return t1, t2, t3, t4, at(order, at5), at(order, wrapped(at5 + way, n)), style
+    t6 = at(order, wrapped(at5 + _either(inside, way, -way), n))
     closes = (t5 != t1) & (t5 != t3) & (t5 != t4)
-    return (
-        t1,
-        t2,
-        t3,
-        t4,
-        np.uint32(_either(closes, t5, t4)),
-        np.uint32(_either(closes, t6, t4)),
-        style,
-    )
+    t5, t6 = np.uint32(_either(closes, t5, t4)), np.uint32(_either(closes, t6, t4))
+    return t1, t2, t3, t4, t5, t6, style
 
 
-@_inlined
-def _delta(state: Any, move: Any) -> Any:
-    table, form = state[5:]
+@inlined
+def _delta(route: Route, move: Any) -> Any:
+    table, form = route.table, route.form
     t1, t2, t3, t4, t5, t6, style = move
-    if style == _NO_MOVE:
+    if style == NO_MOVE:
         return math.inf
-    if form != _PLANE:
-        change = 0.0
-        for city, new, old in ((t2, t3, t1), (t4, t5, t3), (t6, t1, t5)):
-            change += _distance(table, form, city, new) - _distance(table, form, city, old)
-        return change
-    change = _in_plane(table, t2, t3) - _in_plane(table, t2, t1)
-    change += _in_plane(table, t6, t1) - _in_plane(table, t4, t3)
-    if style != _REVERSAL:
-        change += _in_plane(table, t4, t5) - _in_plane(table, t6, t5)
+    change = distance(table, form, t2, t3) - distance(table, form, t2, t1)
+    change += distance(table, form, t6, t1) - distance(table, form, t4, t3)
+    if style != REVERSAL:
+        change += distance(table, form, t4, t5) - distance(table, form, t6, t5)
     return change
-
-
-@jitable(allocates=False)
-def _reverse(state: Any, before: Any, first: Any, last: Any) -> None:
-    """Reverse the path from `first` to `last`, which is entered from `before`."""
-    order, places, _, _, _, _, form = state
-    n = len(order)
-    if order[_wrapped(places[before] + 1, n)] != first:
-        first, last = last, first
-    left, right = np.int64(places[first]), np.int64(places[last])
-    length = right - left + 1 + n * (right < left)
-    if 2 * length > n and form != _DIRECTED:
-        # Reversing all the rest gives the same tour, the other way round.
-        left, right, length = right + 1, left - 1, n - length
-    swaps = length // 2
-    while swaps:
-        left, right = _wrapped(left, n), _wrapped(right, n)
-        run = min(swaps, n - left, right + 1)
-        for offset in range(run):
-            i, j = np.uint64(left + offset), np.uint64(right - offset)
-            a, b = order[j], order[i]
-            order[i], order[j] = a, b
-            places[a], places[b] = i, j
-        left, right, swaps = left + run, right - run, swaps - run
-
-
-@_inlined
-def _apply(state: Any, move: Any) -> None:
-    t1, t2, t3, t4, t5, t6, style = move
-    if style == _SEGMENT_SWAP:
-        _reverse(state, t1, t2, t3)
-        _reverse(state, t1, t3, t6)
-        _reverse(state, t3, t5, t2)
-    elif style != _NO_MOVE:
-        _reverse(state, t1, t2, t4)
-        _reverse(state, t1, t4, t6)
 
 
 @kernel
@@ -173,82 +124,148 @@ def _edges(order: Ints, table: Floats, form: int) -> Floats:
     """The length of the edge into each place of a tour."""
     edges = np.empty(len(order))
     for place in range(len(order)):
-        edges[place] = _distance(table, form, order[place - 1], order[place])
+        edges[place] = distance(table, form, order[place - 1], order[place])
     return edges
 
 
 @kernel
-def _least_in_rows(table: Floats, cities: Ints, count: int) -> tuple[Floats, Ints]:
-    """`KDTree.query` for a matrix, in which each city counts as its own nearest."""
-    lengths, near = np.empty((len(cities), count + 1)), np.empty((len(cities), count + 1), np.int64)
-    for i in range(len(cities)):
-        for j in range(len(cities)):
-            length, rank = -math.inf if i == j else table[cities[i], cities[j]], min(j, count)
-            while rank and length < lengths[i, rank - 1]:
-                lengths[i, rank], near[i, rank] = lengths[i, rank - 1], near[i, rank - 1]
+def _introduce(ports: Ints, near: Array, lengths: Floats, table: Floats, form: int) -> None:
+    """Put the nearest fellow ports into each port's list, in order, after its nearest cities."""
+    for port in ports:
+        for other in ports:
+            length, rank = distance(table, form, port, other), _WIDTH - 1
+            if not lengths[port, _NEAREST - 1] < length < lengths[port, rank]:
+                continue
+            while length < lengths[port, rank - 1]:
+                near[port, rank], lengths[port, rank] = (
+                    near[port, rank - 1],
+                    lengths[port, rank - 1],
+                )
                 rank -= 1
-            lengths[i, rank], near[i, rank] = length, j
-    return lengths, near
+            near[port, rank], lengths[port, rank] = other, length
 
 
-def _nearest(cities: Ints, table: Floats, form: int) -> tuple[Array, Floats]:
-    """For each of `cities`, a list of the nearest among them, and their distances."""
-    count = min(_WIDTH + 1, len(cities))
-    if form <= _POINTS:
-        from scipy.spatial import KDTree
+@kernel
+def _choose(city: int, pools: Ints, table: Floats, form: int, near: Array, lengths: Floats) -> None:
+    """Fill in the lists of `city` and those after it, each from its pool, which is in order.
 
-        lengths, near = KDTree(table[cities]).query(table[cities], range(1, count + 1))
-    else:
-        lengths, near = _least_in_rows(table, cities, count)
-    # The nearest is the city itself. Too few others are repeated to fill the list.
-    ranks = np.resize(np.arange(count > 1, count), _WIDTH)
-    return cities[near[:, ranks]].astype(np.uint32), np.nan_to_num(lengths[:, ranks], neginf=0)
+    First come the nearest, and those that no other choice lies on the way to (as in Toussaint's
+    relative neighbourhood graph): they lead out of a cluster or a row. The next nearest follow.
+    """
+    for pool in pools:
+        count = 0
+        for is_filling in (False, True):
+            for other in pool:
+                if count == (_WIDTH if is_filling else _CANDIDATES):
+                    break
+                length, is_new, is_hidden = distance(table, form, city, other), other != city, False
+                for k in range(count):
+                    between = distance(table, form, near[city, k], other)
+                    is_new &= near[city, k] != other
+                    is_hidden |= between < length or between == 0
+                if is_new and (is_filling or count < _NEAREST or not is_hidden):
+                    near[city, count] = other
+                    lengths[city, count] = math.inf if is_filling else length
+                    count += 1
+        for k in range(count, _WIDTH):  # Too few others are repeated to fill the list.
+            near[city, k], lengths[city, k] = near[city, k - count] if count else city, math.inf
+        city += 1
+
+
+def _neighbours(table: Floats, form: int, order: Ints) -> tuple[Array, Floats, float]:
+    """The `near` and `lengths` of a `Route`, and how much the nearest usually differ in length."""
+    from scipy.spatial import KDTree
+
+    n, levels = len(table), [order]
+    while len(levels[-1]) > _POOL:
+        levels.append(levels[-1][::_THINNING])
+    trees = [KDTree(table[cities]) if form <= POINTS else None for cities in levels]
+    near, lengths, spreads = np.empty((n, _WIDTH), np.uint32), np.empty((n, _WIDTH)), []
+    for begin in range(0, n, _BLOCK):
+        rows, found, pools = table[begin : begin + _BLOCK], [], []
+        for cities, tree in zip(levels, trees, strict=True):
+            count = min(_POOL, len(cities))
+            if tree is None:
+                ranks = np.argpartition(rows[:, cities], count - 1)[:, :count]
+                found.append(np.take_along_axis(rows, cities[ranks], 1))
+            else:
+                distances, ranks = tree.query(rows, range(1, count + 1))
+                found.append(distances)
+            pools.append(cities[ranks])
+        pool = np.take_along_axis(np.hstack(pools), np.argsort(np.hstack(found), kind="stable"), 1)
+        _choose(begin, pool, table, form, near, lengths)
+        spreads.append(np.ptp(np.sort(found[0])[:, min(n - 1, 1) : _WIDTH + 1], axis=1))
+    return near, lengths, float(np.median(np.concatenate(spreads)))
 
 
 class _TourMoves(BuiltInProposal):
-    kernel = compiled_sweep("tour", _propose, _delta, _apply)
+    """Moves among the distinct cities. `sites` gives each city's row of `table`."""
 
-    def __init__(self, table: Floats, form: int, first: Ints) -> None:
-        n = len(table)
+    kernel = compiled_sweep("tour", _propose, _delta, rejoin)
+    changing = 3
+
+    def __init__(self, table: Floats, form: int, first: Ints, sites: Ints) -> None:
+        n = len(sites)
         self.space, self.values = Permutation(n), (0, n - 1)
-        self.default_moves = max(60 * n, 5000)
-        self.constants, self._first = (table, form), first
-        self._near, lengths = _nearest(np.arange(n), table, form)
-        self._reach = lengths.max(axis=1)
+        self.default_moves = max(60 * len(table), 50_000)
+        self.table, self.form, self._sites = table, form, sites
+        self._first = self.solution(first)
+        near, lengths, spread = _neighbours(table, form, first)
+        self._constants = near, lengths, table, form
         # Rises far above the spread of a list, as from forbidden edges, must not set the scale.
-        spread = float(np.median(np.ptp(lengths, axis=1))) or math.inf
-        # Directed costs may have no geometry. Then few moves close well, even on a molten tour.
-        hottest = spread / 4 if form == _DIRECTED else math.inf
-        self.acceptance_range = AcceptanceRange(0.02, 0.0002, by_size=1.5 * spread, hottest=hottest)
+        self._spread = spread = spread or math.inf
+        # Where few moves close well, even a molten tour accepts few: hence the hottest.
+        self.acceptance_range = AcceptanceRange(0.02, 0.0002, 1.5 * spread, _HOTTEST * spread)
 
     def first_point(self, rng: np.random.Generator) -> Ints:
         return self._first
 
-    def opened(self, solution: Ints, iteration: int) -> tuple[Array, ...]:
-        places = np.empty(len(solution), np.uint32)
-        places[solution] = np.arange(len(solution))
-        ports, near = self._ports(solution, iteration), self._near
-        if len(ports):
-            near = np.stack([near, near])
-            near[1, ports] = _nearest(ports, *self.constants)[0]
-        return solution.astype(np.uint32), places, np.zeros(1, np.int64), ports, near.ravel()
+    def sweep(self, chain: Chain, sweep: Sweep) -> Swept:
+        if len(self.table) < len(self._sites):
+            chain = self.chain_at(self.solution(self._visits(chain.state)))
+        is_molten = sweep.beta * self._spread * _MOLTEN < 1
+        if is_molten or sweep.moves < _DEEP_SWEEP:
+            return super().sweep(chain, sweep)
+        # Schedules read the changes of single moves, so a descent by those comes first.
+        single = super().sweep(chain, sweep._replace(moves=SAMPLE, beta=inverse(0)))
+        rest = sweep._replace(moves=sweep.moves - SAMPLE)
+        journal = np.empty((4 * rest.moves, 2), np.int32)  # No move reverses more often.
+        order = self._visits(single.chain.state)
+        route = route_of(order, journal, self._with_ports(order, sweep))
+        deep = self.compounded(single.chain, rest, deep_sweep, route)
+        accepted = round(sweep.moves * acceptance_at(sweep.beta, single.changes))
+        return deep._replace(accepted=accepted, changes=single.changes)
 
-    def _ports(self, order: Ints, iteration: int) -> Ints:
-        """The ends of the longest edges that a list misses: more or fewer, to suit any scale."""
-        edges, reach = _edges(order, *self.constants), self._reach[order]
-        beyond = edges - np.minimum(reach, np.append(reach[-1], reach[:-1]))
-        long = (beyond > 0).nonzero()[0]
-        most = min(len(long), len(order) // 8)
-        # Listing ports can take half as long as a sweep, so much of the tour must be at stake.
-        if most == 0 or beyond[long].sum() < 0.03 * edges.sum():
-            return order[:0]
-        count = most >> (iteration % max(most.bit_length() - 2, 1))
+    def _with_ports(self, order: Ints, sweep: Sweep) -> tuple[Any, ...]:
+        """The constants, with the ends of the longest edges listed as each other's neighbours."""
+        near, lengths, table, form = self._constants
+        edges = _edges(order, table, form)
+        long = np.flatnonzero(edges > _LONG * lengths[order, _NEAREST - 1])
+        if len(long) == 0:
+            return self._constants
+        # All pairs are measured. More or fewer edges by turns suit clusters of any scale.
+        count = (math.isqrt(sweep.moves) // 2) >> (sweep.key[1] % _PORT_SCALES)
         long = long[np.argsort(-edges[long], kind="stable")[:count]]
-        ports: Ints = np.union1d(order[long], order[long - 1])
-        return ports
+        constants = near.copy(), lengths.copy(), table, form
+        _introduce(np.union1d(order[long], order[long - 1]), *constants)
+        return constants
+
+    def opened(self, solution: Ints) -> Route:
+        return route_of(self._visits(solution), np.empty((0, 2), np.int32), self._constants)
+
+    def _visits(self, solution: Ints) -> Ints:
+        """The sites, in the order of their first visits."""
+        if len(self.table) == len(self._sites):
+            return solution
+        return np.argsort(np.unique(self._sites[solution], return_index=True)[1])
+
+    def solution(self, first: Array) -> Ints:
+        if len(self.table) == len(self._sites):
+            return first.astype(np.int64)
+        return np.argsort(np.argsort(first)[self._sites], kind="stable")
 
     def energies(self, rows: Ints) -> Floats:
-        return np.array([_edges(row, *self.constants).sum() for row in rows])
+        return np.array([_edges(self._sites[row], self.table, self.form).sum() for row in rows])
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -273,7 +290,7 @@ def tour(points: ArrayLike | None = None, *, distances: ArrayLike | None = None)
         raise TypeError("give tour either points or distances=")
     rows = None if points is None else read_only(point_rows(points))
     moves = _between(distances) if rows is None else _through(rows)
-    data = digest("tour", *moves.constants)
+    data = digest("tour", moves.table if rows is None else rows, moves.form)
     return Tour(vectorized(moves.objective), moves.space, data=data, proposal=moves, points=rows)
 
 
@@ -285,9 +302,13 @@ def _through(points: Floats) -> _TourMoves:
             "these points look like a matrix of distances: write tour(distances=...). If they are "
             "coordinates, add a column of zeros"
         )
+    _, firsts, kinds = np.unique(points, axis=0, return_index=True, return_inverse=True)
+    # A shortest tour visits copies of a city in a row, so they count as one.
+    firsts, sites = np.unique(firsts[kinds.ravel()], return_inverse=True)
+    table = points[firsts]
     # The tree's order keeps close cities together. From a random one, reversals would be long.
-    first = KDTree(points, leafsize=2).indices.astype(np.int64)
-    return _TourMoves(points.copy(), _PLANE if points.shape[1] == 2 else _POINTS, first)
+    first = KDTree(table, leafsize=2).indices.astype(np.int64)
+    return _TourMoves(table, PLANE if points.shape[1] == 2 else POINTS, first, sites)
 
 
 def _looks_like_distances(table: Floats) -> bool:
@@ -301,8 +322,8 @@ def _looks_like_distances(table: Floats) -> bool:
 def _between(distances: Any) -> _TourMoves:
     distances = square_array("distances", distances)
     table = finite_array("distances", np.where(np.eye(len(distances), dtype=bool), 0, distances))
-    form = _SYMMETRIC if np.array_equal(table, table.T) else _DIRECTED
-    return _TourMoves(table, form, _greedy(table))
+    form = SYMMETRIC if np.array_equal(table, table.T) else DIRECTED
+    return _TourMoves(table, form, _greedy(table), np.arange(len(table)))
 
 
 def _greedy(table: Floats) -> Ints:

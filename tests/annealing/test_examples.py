@@ -35,3 +35,10 @@ def test_timetable(capsys):
     in_a_row = re.search(r"\n0 clashes, (\d+) exams in a row", printed("timetable", capsys))
     # A random timetable has two exams in a row for a fifth of the 210 pairs.
     assert int(in_a_row[1]) <= 12
+
+
+def test_routing(capsys):
+    text = printed("routing", capsys)
+    loads, routes = zip(*re.findall(r"load +(\d+) of 36:(.*)", text), strict=True)
+    assert max(map(int, loads)) <= 36
+    assert sorted(map(int, " ".join(routes).split())) == list(range(1, 31))

@@ -198,7 +198,7 @@ def test_a_tour_orders_clusters_larger_than_its_lists(spread, as_matrix):
     given = {"distances": np.linalg.norm(points[:, None] - points, axis=2)}
     problem = so.problems.tour(**given if as_matrix else {"points": points})
     final = so.solve(so.simulated_annealing(problem, seed=1), so.max_evaluations(3e6))
-    assert final.best_value < (31 if spread else 33)  # Most moves among exact copies do nothing.
+    assert final.best_value < 30.01
 
 
 def test_a_directed_tour_of_random_costs_nears_the_assignment_bound():
@@ -213,3 +213,39 @@ def test_a_directed_tour_of_random_costs_nears_the_assignment_bound():
 def test_points_whose_squares_leave_the_floats_are_refused(problem, scale):
     with pytest.raises(ValueError, match="rescale"):
         problem(scale * np.eye(3))
+
+
+@pytest.mark.parametrize("form", ["plane", "space", "symmetric", "directed"])
+@pytest.mark.parametrize("n", [1, 2, 3, 4, 5, 8])
+def test_deep_moves_find_the_shortest_small_tour(n, form):
+    rng = np.random.default_rng(n)
+    points, costs = rng.random((n, 2 + (form == "space"))), rng.random((n, n)) * (1 - np.eye(n))
+    distances = {"symmetric": costs + costs.T, "directed": costs}.get(form, cdist(points, points))
+    given = {"points": points} if form in ("plane", "space") else {"distances": distances}
+    final = solved(problems.tour(**given), 3)
+    assert sorted(final.best) == list(range(n))
+    assert final.best_value == pytest.approx(shortest(distances))
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_deep_moves_price_their_changes_truly(directed):
+    costs = np.random.default_rng(0).random((80, 80))
+    problem = problems.tour(distances=costs if directed else costs + costs.T)
+    cold, warm = (
+        take(so.cooling(heat)(so.simulated_annealing(problem, seed=1)), 30) for heat in (0, 0.05)
+    )
+    assert np.diff([each.energy for each in cold]).max() < 1e-12
+    assert any(s.best_value < s.energy and s.best_iteration == s.iteration for s in warm[1:])
+    assert warm[-1].evaluations == 30 * 50_000
+
+
+def test_copies_of_cities_change_nothing():
+    points = np.random.default_rng(0).random((60, 2))
+    copied = np.vstack([points, np.tile(points[:20], (30, 1))])
+    alone, together = (solved(problems.tour(each), 3) for each in (points, copied))
+    assert sorted(together.best) == list(range(660))
+    assert together.best_value == pytest.approx(tour_length(copied, together.best))
+    assert together.best[together.best < 60].tolist() == alone.best.tolist()
+    assert together.evaluations == alone.evaluations
+    apart = solved(problems.tour(copied), 3, x0=range(660), moves_per_temperature=50)
+    assert apart.best_value == pytest.approx(tour_length(copied, apart.best))

@@ -92,7 +92,7 @@ def test_bad_ladders():
 
 
 def test_the_first_of_many_chains_runs_as_it_would_alone():
-    alone, many = (take(on_a_tour(so.cooling(0.05), chains=n), 3)[-1] for n in (1, 4))
+    alone, many = (take(on_a_tour(so.cooling(0.5), chains=n), 3)[-1] for n in (1, 4))
     assert many.chains[0] == alone.chains[0]
     assert len({chain.energy for chain in many.chains}) == 4
     assert many.evaluations == 4 * alone.evaluations

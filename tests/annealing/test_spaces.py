@@ -110,3 +110,18 @@ def test_a_compiled_objective_gives_the_python_run_and_names_a_bad_candidate():
     with pytest.raises(ValueError, match="too far") as raised:
         best(compiled, [(0, 1000)] * 2, x0=[0, 0])
     assert "at the candidate" in raised.value.__notes__[0]
+
+
+def test_conditions_and_steps():
+    space = {
+        "kind": so.Choice(["flat", "bowl"]),
+        "rate": so.Real(0, 1, step=0.05, when={"kind": ["bowl"]}),
+        "size": so.Integer(1, 1000, log=True),
+        "shift": so.Real(-1, 1, when={"kind": ["flat"]}),
+    }
+
+    def loss(p):
+        assert ("rate" in p) == (p["kind"] == "bowl") != ("shift" in p)
+        return abs(p.get("rate", 0.9) - 0.34) + abs(np.log(p["size"] / 30)) + p.get("shift", 0) ** 2
+
+    assert best(loss, space, budget=6000).best == {"kind": "bowl", "rate": 0.35, "size": 30}

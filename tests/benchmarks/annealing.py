@@ -1,4 +1,4 @@
-"""Annealing against simanneal, dwave-samplers, SciPy and the known optima of TSPLIB."""
+"""Annealing against simanneal, dwave-samplers, SciPy, pygmo, LKH and the known optima of TSPLIB."""
 
 import itertools
 import math
@@ -31,11 +31,14 @@ def cities(options, name):
     return np.array(numbers, float).reshape(-1, 3)[:, 1:]
 
 
-def gap(name, points, order):
-    """The excess over the optimum, with each edge rounded as TSPLIB defines."""
+def rounded_length(points, order):
+    """With each edge rounded as TSPLIB defines."""
     assert sorted(order) == list(range(len(points)))
-    edges = np.linalg.norm(points[order] - points[np.roll(order, 1)], axis=1)
-    return np.floor(edges + 0.5).sum() / OPTIMA[name] - 1
+    return np.floor(np.linalg.norm(points[order] - points[np.roll(order, 1)], axis=1) + 0.5).sum()
+
+
+def gap(name, points, order):
+    return rounded_length(points, order) / OPTIMA[name] - 1
 
 
 def length(distances, order):
@@ -202,6 +205,46 @@ def tsplib(options):
     print(f"  mean gap {np.mean(gaps):.2%} (target 1%), worst {max(gaps):.2%} (target 2%)")
 
 
+def drilling_board(holes=1291):
+    """Rows of close holes, as on TSPLIB's d and fl instances."""
+    rng, found = np.random.default_rng(0), set()
+    while len(found) < holes:
+        corner, count = rng.integers(0, 140, 2), rng.integers(4, 24)
+        rows, pitch, upright = rng.choice([1, 2, 2, 4]), rng.choice([1, 3, 6]), rng.random() < 0.3
+        block = np.indices((count, rows)).reshape(2, -1).T * [1, pitch]
+        found.update(map(tuple, corner + (block[:, ::-1] if upright else block)))
+    return 25.4 * np.array(sorted(found))
+
+
+def against_lkh(options):
+    """The gap to one LKH run's tour, in half its time. Our time includes building the problem."""
+    import elkai
+
+    so.solve(so.simulated_annealing(tour(cities(options, "kroA100"))), so.max_iterations(2))
+    cases = {name: cities(options, name) for name in ("pcb442", "pr1002", "pcb3038")}
+    gaps = []
+    for name, points in (cases | {"a drilling board": drilling_board()}).items():
+        began = time.process_time()
+        theirs = elkai.Coordinates2D(dict(enumerate(points.tolist()))).solve_tsp(runs=1)[:-1]
+        seconds = time.process_time() - began
+        end = time.process_time() + seconds / 2
+        stream = so.simulated_annealing(tour(points), seed=1)
+        ours = so.solve(stream, lambda _, end=end: time.process_time() > end).best
+        gaps.append(rounded_length(points, ours) / rounded_length(points, theirs) - 1)
+        print(f"  {name}: {gaps[-1]:.2%} above LKH, in half of {seconds:.1f} s", flush=True)
+    print(f"  mean gap {np.mean(gaps):.2%} (target 0.4%)")
+
+
+def tour_scaling(options):
+    print("a default sweep of random cities")
+    for n in (1000, 10_000, 100_000):
+        stream = so.simulated_annealing(tour(np.random.default_rng(0).random((n, 2))), seed=1)
+        next(itertools.islice(stream, 2, None))
+        began = time.process_time()
+        next(itertools.islice(stream, 9, None))
+        print(f"  n={n:<8,}{(time.process_time() - began) / 10:8.4f} s", flush=True)
+
+
 def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
@@ -275,5 +318,7 @@ if __name__ == "__main__":
         continuous,
         many_queens,
         tsplib,
+        against_lkh,
+        tour_scaling,
         usa13509,
     )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from streamopt.annealing.chains import Chain, Proposal, Sweep, Swept
-from streamopt.annealing.metropolis import AcceptanceRange, Function, full_sweep, generator
+from streamopt.annealing.metropolis import AcceptanceRange, Function, full_sweep, generator, inverse
 from streamopt.objectives.problem import Problem
 from streamopt.objectives.recording import ledger
 from streamopt.objectives.results import packed
@@ -34,6 +34,15 @@ _TRAIL = 24
 
 _TARGET_RATE = 0.35
 """The share of short moves to accept, between a random walk's best in one dimension and in many."""
+
+_EXCHANGES, _CONSTRAINED_EXCHANGES = 0.25, 0.6
+"""Their share of moves on bits. At the edge of a constraint, a lone flip seldom helps."""
+
+_OUTSIDE, _OUTSIDE_AMONG_REALS = 0.9, 0.3
+"""The share of its time that a chain should be infeasible.
+
+A soft penalty keeps a discrete chain moving. Real numbers must also settle on the edge.
+"""
 
 _RUNAWAY = 1e40
 """A best this many times larger than the start is far beyond a badly chosen one."""
@@ -71,6 +80,18 @@ def _in_box(genes: Floats, context: Any, rng: Any) -> tuple[Floats, int]:
     moved = genes.copy()
     moved[i] = value
     return moved, kind
+
+
+def _in_bits(genes: Floats, context: Any, rng: Any) -> tuple[Floats, int]:
+    """Flip a bit, or exchange it with an unlike one, which keeps their sum."""
+    i, moved = int(rng.random() * len(genes)), genes.copy()
+    if rng.random() < context:
+        unlike = (genes != genes[i]).nonzero()[0]
+        if len(unlike) == 0:
+            return moved, _JUMP
+        moved[unlike[int(rng.random() * len(unlike))]] = genes[i]
+    moved[i] = 1 - genes[i]
+    return moved, _JUMP
 
 
 def _in_order(genes: Array, context: Any, rng: Any) -> tuple[Array, int]:
@@ -122,6 +143,7 @@ class ObjectiveProposal(SpaceProposal):
             raise ValueError("annealing needs an objective")
         self.problem, self.space, self.objective = problem, problem.space, problem.objective
         self.default_moves = max(12 * self.space.size, 80)
+        self.constrained = bool(problem.constraints)
         self.dtype = _candidate_dtype(self.space)
         self.direct = self.objective.direct and not problem.guards
         plain = self.direct and self.dtype is not None and not problem.constraints
@@ -163,9 +185,10 @@ class ObjectiveProposal(SpaceProposal):
             run = full_sweep(self.neighbour, self._evaluate, compiled=False)
         start = chain.genes.copy(), sign * chain.energy, chain.violation
         context = self.context(chain, compiled)
+        penalty = chain.penalty if beta < inverse(0) else math.inf  # A descent ends feasible.
         with generator(key) as rng:
-            *points, changes, failures = run(
-                start, context, rng, tried, taken, count, beta, sign, halt
+            *points, changes, failures, crossings = run(
+                start, context, rng, tried, taken, count, beta, sign, penalty, halt
             )
         end, best = (
             chain.changed(
@@ -174,7 +197,10 @@ class ObjectiveProposal(SpaceProposal):
             for genes, cost, excess in points
         )
         end = self.adapted(end, np.asarray(tried), np.asarray(taken))
-        return Swept(end, best, int(sum(taken)), changes, failures)
+        if any(crossings) and penalty == chain.penalty:
+            share = _OUTSIDE_AMONG_REALS if self.polishes else _OUTSIDE
+            end = end.changed(penalty=crossings.adapted(penalty, count, share))
+        return Swept(end, best, int(sum(taken)), changes, failures, count * self.constrained)
 
     def _evaluate(self, genes: Array) -> tuple[float, float]:
         problem = self.problem
@@ -200,6 +226,14 @@ class ObjectiveProposal(SpaceProposal):
 
 class OrderProposal(ObjectiveProposal):
     neighbour = staticmethod(_in_order)
+
+
+class BitsProposal(ObjectiveProposal):
+    neighbour = staticmethod(_in_bits)
+    acceptance_range = AcceptanceRange(0.25, 0.01)
+
+    def context(self, chain: Chain, compiled: bool) -> Any:
+        return _EXCHANGES if chain.penalty == math.inf else _CONSTRAINED_EXCHANGES
 
 
 class BoxProposal(ObjectiveProposal):

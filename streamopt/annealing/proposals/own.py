@@ -16,6 +16,7 @@ from streamopt.annealing.metropolis import (
     Key,
     accepts,
     accepts_compiled,
+    always,
     delta_sweep,
     full_sweep,
     generator,
@@ -69,11 +70,18 @@ class OwnProposal(Proposal):
     _start: Any = attrs.field(converter=_own_start)
     energy: Callable[[Any], float]
     copy: Callable[[Any], Any] = copied
+    feasible: Callable[[Any], bool] | None = None
 
     def __attrs_post_init__(self) -> None:
         for field in attrs.fields(type(self)):
-            if field.name not in ("_start", "audit"):
+            if field.name not in ("_start", "audit", "feasible"):
                 checks.function(field.name, getattr(self, field.name))
+        if self.feasible is not None:
+            checks.function("feasible", self.feasible)
+            vars(self)["constrained"] = True
+
+    def _are_compiled(self, *functions: Function) -> bool:
+        return all(is_compiled(each) for each in (*functions, self.feasible) if each is not None)
 
     @functools.cached_property
     def default_moves(self) -> int:  # type: ignore[override]
@@ -100,7 +108,15 @@ class OwnProposal(Proposal):
                 f"{type(point).__name__}: use one of those, or give the plain energy"
             )
         state = copied(point)
-        return Chain(state, self.energy_of(state))
+        return Chain(state, self.energy_of(state), self.violation_of(state), penalty=0.0)
+
+    def violation_of(self, state: Any) -> float:
+        if self.feasible is None:
+            return 0.0
+        passes = self.feasible(self.copy(state))
+        if not isinstance(passes, bool | np.bool_):
+            raise TypeError(f"feasible must return True or False, but it returned {brief(passes)}")
+        return float(not passes)
 
     def energy_of(self, state: Any) -> float:
         return self.as_energy(self.energy(self.copy(state)))
@@ -116,36 +132,38 @@ class OwnProposal(Proposal):
 class Neighbours(OwnProposal):
     """Your own annealing problem, given by an energy and a way to make a nearby state.
 
-    If `energy` and `neighbour` are both `numba.njit` functions, sweeps run compiled.
+    If `energy`, `neighbour` and any `feasible` are `numba.njit` functions, sweeps run compiled.
 
     Args:
         start: The first state (a list, dict, array or object), or `start(rng)` to draw one.
         energy: `energy(state) -> float`.
         neighbour: `neighbour(state, rng) -> state`, where `rng` is a NumPy `Generator`.
         copy: Copies a state, a few times in each sweep. The default is a deep copy.
+        feasible: `feasible(state) -> bool`. `best` is then the best state that passes. Only a
+            penalty in `energy` steers the chain towards those.
     """
 
     neighbour: Function
 
     @functools.cached_property
     def compiled(self) -> bool:  # type: ignore[override]
-        return is_compiled(self.energy) and is_compiled(self.neighbour)
+        return self._are_compiled(self.energy, self.neighbour)
 
     def sweep(self, chain: Chain, sweep: Sweep) -> Swept:
         key, count, beta, sign, _, halt = sweep
 
         def run(guarded: bool) -> Swept:
             tried, taken = np.zeros((2, 1), np.int64)
-            start = self.copy(chain.state), sign * chain.energy, 0.0
+            start = self.copy(chain.state), sign * chain.energy, chain.violation
             with generator(key) as rng:
-                *starts, changes, failures = self._full_sweep(guarded)(
-                    start, 0, rng, tried, taken, count, beta, sign, halt
+                *starts, changes, failures, _ = self._full_sweep(guarded)(
+                    start, 0, rng, tried, taken, count, beta, sign, 0.0, halt
                 )
             end, best = (
-                chain.changed(state=locked(self.copy(state)), energy=sign * cost)
-                for state, cost, _ in starts
+                chain.changed(state=locked(self.copy(state)), energy=sign * cost, violation=excess)
+                for state, cost, excess in starts
             )
-            return Swept(end, best, taken.item(), changes, failures)
+            return Swept(end, best, taken.item(), changes, failures, count * self.constrained)
 
         if not self._changes_its_argument(chain.state, key):
             swept = run(guarded=False)
@@ -164,13 +182,14 @@ class Neighbours(OwnProposal):
 
     def _full_sweep(self, guarded: bool) -> Function:
         if self.compiled and not guarded:
-            return _compiled_full_sweep(self.neighbour, self.energy)
-        neighbour, energy = self.neighbour, self.energy
+            return _compiled_full_sweep(self.neighbour, self.energy, self.feasible or always)
+        neighbour, energy, feasible = self.neighbour, self.energy, self.feasible
         copy = self.copy if guarded else lambda state: state
 
         def evaluate(state: Any) -> tuple[float, float]:
             result = energy(copy(state))
-            return float(result) if isinstance(result, float | int) else self.as_energy(result), 0.0
+            result = float(result) if isinstance(result, float | int) else self.as_energy(result)
+            return result, 0.0 if feasible is None or feasible(copy(state)) else 1.0
 
         return full_sweep(
             lambda state, _, rng: (copy(neighbour(copy(state), rng)), 0), evaluate, False
@@ -178,10 +197,10 @@ class Neighbours(OwnProposal):
 
 
 @per_callbacks
-def _compiled_full_sweep(neighbour: Function, energy: Function) -> Function:
+def _compiled_full_sweep(neighbour: Function, energy: Function, feasible: Function) -> Function:
     return full_sweep(
         lambda state, _, rng: (neighbour(state, rng), 0),
-        lambda state: (float(energy(state)), 0.0),
+        lambda state: (float(energy(state)), 0.0 if feasible(state) else 1.0),
         compiled=True,
     )
 
@@ -190,7 +209,7 @@ def _compiled_full_sweep(neighbour: Function, energy: Function) -> Function:
 class Moves(OwnProposal, DeltaProposal):
     """Your own annealing problem, with moves that are priced before they are made.
 
-    If `propose`, `delta` and `apply` are all `numba.njit` functions, sweeps run compiled.
+    Sweeps run compiled if `propose`, `delta`, `apply` and any `feasible` are under `numba.njit`.
 
     Args:
         start: The first state (a list, dict, array or object), or `start(rng)` to draw one.
@@ -199,6 +218,8 @@ class Moves(OwnProposal, DeltaProposal):
         delta: `delta(state, move) -> float`, the change of energy that the move would make.
         apply: `apply(state, move)` makes the move in place, on the sweep's private copy.
         copy: Copies a state, a few times in each sweep. The default is a deep copy.
+        feasible: `feasible(state) -> bool`. `best` is then the best state that passes. Only a
+            penalty in `energy` steers the chain towards those.
         audit: Whether a running energy that disagrees with `energy` is an error.
     """
 
@@ -209,13 +230,19 @@ class Moves(OwnProposal, DeltaProposal):
 
     @functools.cached_property
     def compiled(self) -> bool:  # type: ignore[override]
-        return all(map(is_compiled, (self.propose, self.delta, self.apply)))
+        return self._are_compiled(self.propose, self.delta, self.apply)
 
     def sweep(self, chain: Chain, sweep: Sweep) -> Swept:
         if sweep.sign * chain.energy < math.inf:
             return super().sweep(chain, sweep)
         # No delta leads on from NaN or infinity, so this sweep evaluates each state in full.
-        full = Neighbours(start=None, energy=self.energy, neighbour=self._moved, copy=self.copy)
+        full = Neighbours(
+            start=None,
+            energy=self.energy,
+            neighbour=self._moved,
+            copy=self.copy,
+            feasible=self.feasible,
+        )
         return full.sweep(chain, sweep)
 
     def trial(self, state: Any, key: Key, changes: Floats) -> tuple[float, float] | None:
@@ -234,11 +261,11 @@ class Moves(OwnProposal, DeltaProposal):
         return state
 
     def run(self, state: Any, key: Key, changes: Floats, *terms: Any) -> tuple[Any, Any, Any]:
-        working = self.copy(state)
+        working, feasible = self.copy(state), self.feasible or always
         if self.compiled:
             spare, sweep = (
                 self.copy(state),
-                _compiled_delta_sweep(self.propose, self.delta, self.apply),
+                _compiled_delta_sweep(self.propose, self.delta, self.apply, feasible),
             )
             with generator(key) as rng:
                 return working, spare, sweep(working, spare, rng, changes, *terms)
@@ -249,7 +276,9 @@ class Moves(OwnProposal, DeltaProposal):
             with contextlib.suppress(Exception):  # The spare's energy will show that this failed.
                 self.apply(spare(), move)
 
-        sweep = delta_sweep(self.propose, self.delta, self.apply, accepts, reapply)
+        sweep = delta_sweep(
+            self.propose, self.delta, self.apply, accepts, reapply, feasible=feasible
+        )
         with generator(key) as rng:
             try:
                 outcome = sweep(working, lazy_spare, rng, changes.data, *terms)
@@ -261,5 +290,10 @@ class Moves(OwnProposal, DeltaProposal):
 
 
 @per_callbacks
-def _compiled_delta_sweep(propose: Function, delta: Function, apply: Function) -> Function:
-    return jit(delta_sweep(propose, delta, apply, accepts_compiled, halts=True), cache=False)
+def _compiled_delta_sweep(
+    propose: Function, delta: Function, apply: Function, feasible: Function
+) -> Function:
+    return jit(
+        delta_sweep(propose, delta, apply, accepts_compiled, halts=True, feasible=feasible),
+        cache=False,
+    )

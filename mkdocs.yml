@@ -11,6 +11,7 @@ nav:
   - Algorithms:
       - minimize.md
       - roots.md
+      - equations.md
       - annealing.md
       - evolution.md
       - genetic.md

@@ -123,14 +123,20 @@ from .pipeline import (
     watch as watch,
 )
 from .roots import (
+    FitSnapshot as FitSnapshot,
+    FixedPointSnapshot as FixedPointSnapshot,
     RootBatchSnapshot as RootBatchSnapshot,
     RootSnapshot as RootSnapshot,
+    SystemSnapshot as SystemSnapshot,
     bisection as bisection,
     brent as brent,
     chandrupatla as chandrupatla,
     find_root as find_root,
+    fixed_point as fixed_point,
     grow_bracket as grow_bracket,
+    levenberg_marquardt as levenberg_marquardt,
     newton as newton,
+    newton_system as newton_system,
     secant as secant,
 )
 from .spaces.box import Bits as Bits

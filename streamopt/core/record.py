@@ -14,6 +14,7 @@ R = TypeVar("R", bound="Record")
 BUILT_IN_NAMES = frozenset({
     "run", "snapshot", "search", "population", "watched",
     "root", "root batch", "root bracket", "root growth", "root open",
+    "damped", "fit", "fixed point", "system",
     "annealing", "chain", "cycle", "tempering",
     "cma_es", "cma_es_surrogate", "differential_evolution", "evolution", "evolution_strategy",
     "one_plus_one", "surrogate_model",

@@ -124,7 +124,7 @@ def numpy_batch(options):
             f"1e6 Kepler equations on {name}, NumPy function",
             judged(lambda ends=ends: so.find_root(kepler, *ends, args).best, args),
             {"elementwise.find_root": peer},
-            target=8,
+            target=6,
             repeats=3,
         )
     tracemalloc.start()
@@ -170,13 +170,16 @@ def compiled_batch(options):
 
 
 def newton_batch(options):
-    args = orbits()
-    compare(
-        "1e6 Kepler equations through solve(newton), every snapshot, NumPy function",
-        judged(lambda: so.solve(so.newton(kepler, args[0], kepler_slope, args)).best, args),
-        {"scipy": judged(lambda: optimize.newton(kepler, args[0], kepler_slope, args), args)},
-        repeats=3,
-    )
+    for count in (1_000, 10_000, 100_000, 1_000_000):
+        args = orbits(count)
+        given = kepler, args[0], kepler_slope, args
+        compare(
+            f"{count:,} Kepler equations through solve(newton), every snapshot, NumPy function",
+            judged(lambda given=given: so.solve(so.newton(*given)).best, args),
+            {"scipy": judged(lambda given=given: optimize.newton(*given), args)},
+            target=1,
+            repeats=3 if count > 100_000 else 15,
+        )
 
 
 if __name__ == "__main__":

@@ -62,3 +62,52 @@ SUBJECTS = {
     for name, start in (BRACKETED | OPEN).items()
     for suffix, level in [("", 5.0), (", batch", LEVELS)]
 }
+
+
+def curves(x):
+    return np.array([x[0] ** 2 + x[1] ** 2 - 9, np.exp(x[0]) - 3 * x[1], x[0] * x[1] - 5])
+
+
+def damped(method, count, value_of, **options):
+    def build(trial):
+        scale = trial.x_scale
+        f = trial.spy(lambda x: trial.f_scale * curves(x / scale)[:count])
+        return method(f, [0.5 * scale, 7 * scale], bounds=[(0.25 * scale, 8 * scale)] * 2)
+
+    return Subject(
+        build,
+        value_of=lambda best: value_of(curves(best)[:count]),
+        inside=lambda x: np.all((x >= 0.25) & (x <= 8)),
+        unscaled=lambda best, trial: best / trial.x_scale,
+        seeded=False,
+        **options,
+    )
+
+
+def contraction(x):
+    return np.array([1 + 0.9 * x[0] + 0.05 * np.sin(x[1]), 0.97 * x[1] + 0.01 * x[0]])
+
+
+def iterated(*stages):
+    def build(trial):
+        scale = np.array([trial.x_scale, trial.f_scale])  # Each coordinate has its own units.
+        g = trial.spy(lambda x: scale * contraction(x / scale))
+        return so.pipe(so.fixed_point(g, scale * [1, 0]), *stages)
+
+    return Subject(
+        build,
+        value_of=lambda best: np.linalg.norm(contraction(best) - best),
+        inside=lambda x: np.all(np.isfinite(x)),
+        invariant=lambda before, after: 0 <= before.slowest_rate <= after.slowest_rate < 1,
+        unscaled=lambda best, trial: best / [trial.x_scale, trial.f_scale],
+        seeded=False,
+    )
+
+
+SUBJECTS |= {
+    "newton_system": damped(so.newton_system, 2, np.linalg.norm, invariant=None),
+    "levenberg_marquardt": damped(so.levenberg_marquardt, 3, lambda r: r @ r),
+    "fixed_point": iterated(),
+    "fixed_point, Anderson": iterated(so.accelerated()),
+    "fixed_point, SQUAREM": iterated(so.accelerated("squarem")),
+}

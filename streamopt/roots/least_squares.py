@@ -1,0 +1,153 @@
+"""Nonlinear least squares: Levenberg-Marquardt, which is the damped step with no weights."""
+
+import functools
+import math
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+from streamopt.core.snapshot import CONVERGED, Status
+from streamopt.core.stream import Stream
+from streamopt.objectives.calling import Function
+from streamopt.roots.damping import (
+    FLOOR,
+    RUNAWAY,
+    Damped,
+    DampedSnapshot,
+    Model,
+    column_norms,
+    decomposed,
+    ended,
+    norm,
+)
+from streamopt.roots.residuals import WIDTH, Residuals
+from streamopt.spaces.reading import SpaceLike
+from streamopt.support.arrays import Floats, read_only
+
+NEGLIGIBLE = 1e-9
+"""A gain, or a step as a share of x, that is not worth a second try: differences err by more."""
+FLAT, NOISY = 1e-6, 1e-2
+"""Slopes at which stalled steps are at a minimum: at once, and after the widest differences."""
+ROUGH = 1e-5
+"""So they are if the step that they cannot take is within this share of x."""
+
+
+@attrs.frozen(slots=False, kw_only=True)
+class FitSnapshot(DampedSnapshot):
+    """The state of a fit. `best_value` is the sum of the squares of `residuals`.
+
+    Attributes:
+        stretch: The derivative of each parameter by its gene; 0 for one that is held fixed.
+    """
+
+    saved_as: ClassVar[str] = "fit"
+    causes: ClassVar[dict[Status, str]] = {
+        Status.ZERO_DERIVATIVE: "a parameter has no effect on the residuals (start elsewhere)",
+        Status.NO_PROGRESS: "no step lowers the sum, which slopes but may not be smooth,",
+    }
+
+    stretch: Floats = attrs.field(factory=lambda: np.zeros(0), repr=False)
+
+    @functools.cached_property
+    def covariance(self) -> Floats:
+        """That of the parameters, if the residuals' errors are independent and of one variance.
+
+        It is infinite for parameters that the data cannot tell apart.
+        """
+        columns = column_norms(self.jacobian)
+        columns[columns == 0] = 1.0
+        _, sigma, vt = decomposed(self.jacobian / columns, WIDTH)
+        freedom = len(self.residuals) - len(sigma)
+        root = vt / sigma[:, None] * (self.stretch / columns)
+        covariance = root.T @ root * (self.best_value / freedom if freedom else math.nan)
+        is_loose = ((vt * vt).sum(axis=0) < 1 - WIDTH) & (self.stretch != 0)
+        return read_only(np.where(np.outer(is_loose, is_loose), math.inf, covariance))
+
+    @property
+    def standard_errors(self) -> Floats:
+        """The roots of the covariance's diagonal, in the order of the parameters."""
+        return np.sqrt(np.diag(self.covariance))
+
+
+@attrs.frozen(slots=False, eq=False)
+class LevenbergMarquardt(Damped[FitSnapshot]):
+    """The settings of `levenberg_marquardt`."""
+
+    name = "levenberg_marquardt"
+    snapshot_type = FitSnapshot
+    first_radius = 1.0
+
+    def require_shape(self, residuals: int, unknowns: int) -> None:
+        if residuals < unknowns:
+            raise ValueError(
+                f"{residuals} residuals cannot fix {unknowns} parameters: return one for each "
+                "observation, not the sum of their squares"
+            )
+
+    def value_of(self, residuals: Floats) -> float:
+        return float(residuals @ residuals)
+
+    def rescaled(self, s: FitSnapshot) -> FitSnapshot:
+        scales = np.maximum(s.scales, column_norms(s.jacobian))
+        return s.changed(scales=scales, stretch=self.function.stretch(s.genes))
+
+    def revised(self, stayed: FitSnapshot, s: FitSnapshot, p: Floats, r: Floats) -> FitSnapshot:
+        if s is stayed or not self._is_on_plateau(s := self.refreshed(s)):
+            return s
+        if self._is_on_plateau(stayed):
+            return s
+        # There would be no way back from here, so the step was too long after all.
+        radius, setbacks = norm(stayed.scales * p) / 4, stayed.setbacks + 1
+        return stayed.changed(evaluations=s.evaluations, radius=radius, setbacks=setbacks)
+
+    def judged(self, s: FitSnapshot, model: Model) -> FitSnapshot:
+        sizes = np.maximum(s.sizes, FLOOR * s.largest)
+        gain, step = (NEGLIGIBLE, NEGLIGIBLE) if s.setbacks else (0.0, self.tol / 100)
+        if model.gain > max(self.tol, gain) and (abs(model.step) > step * sizes).any():
+            if not s.setbacks or (abs(s.proposed - s.genes) > NEGLIGIBLE / 1000 * sizes).any():
+                return s
+            if model.slope > FLAT and (wider := self.widened(s)):
+                return wider
+            is_noise = model.slope <= NOISY or (abs(model.step) <= ROUGH * sizes).all()
+            if not is_noise or s.outward >= RUNAWAY:
+                return ended(s, Status.NO_PROGRESS)
+        if self._is_on_plateau(s) or (s.outward >= RUNAWAY and not model.regularity):
+            return ended(s, Status.ZERO_DERIVATIVE)
+        return ended(s, CONVERGED)
+
+    def _is_on_plateau(self, s: FitSnapshot) -> bool:
+        """Whether a parameter has no effect, and neither a bound nor an exact fit explains that."""
+        function, matters = self.function, s.jacobian.any(axis=0)
+        if np.count_nonzero(matters) == function.count or (matters.any() and not s.best_value):
+            return False
+        is_at_bound = (s.genes == function.space.low) | (s.genes == function.space.high)
+        return not (is_at_bound & matters).any()
+
+
+def levenberg_marquardt(
+    residuals: Function,
+    x0: Any,
+    jacobian: Function | None = None,
+    bounds: SpaceLike | None = None,
+    *,
+    tol: float = 1e-12,
+) -> Stream[FitSnapshot]:
+    """Fit parameters by least squares. A step that gains costs one call, and then a Jacobian.
+
+    Args:
+        residuals: From the parameters to the model's errors, one for each observation.
+        x0: The start: numbers, a dict of them, or a snapshot whose `best` is the start.
+        jacobian: The derivatives, a row for each residual. By default, differences.
+        bounds: A space, as for an optimiser. Integers and choices stay as they are in `x0`.
+        tol: The fit ends once a step could remove at most this share of the sum of squares.
+
+    Returns:
+        The stream, which has evaluated nothing yet.
+
+    >>> from streamopt import solve
+    >>> t, y = np.arange(4), np.array([8.1, 3.9, 2.0, 1.0])
+    >>> solve(levenberg_marquardt(lambda p: p[0] * p[1] ** t - y, [1, 1])).best.round(2)
+    array([8.08, 0.49])
+    """
+    return LevenbergMarquardt(Residuals.of(residuals, x0, jacobian, bounds), tol).stream(None)

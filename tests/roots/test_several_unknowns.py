@@ -1,0 +1,260 @@
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import optimize
+
+import streamopt as so
+from streamopt.testing.laws import through_a_file
+from tests.roots import problems
+
+BOTH = pytest.mark.parametrize("method", [so.newton_system, so.levenberg_marquardt])
+T = np.linspace(0, 4, 30)
+Y = 3 * np.exp(-0.7 * T) + np.random.default_rng(0).normal(0, 0.02, 30)
+
+
+def decay(p):
+    return p[0] * np.exp(-p[1] * T) - Y
+
+
+def circle(x):
+    return np.array([x @ x - 25, x[0] - x[1] - 1])
+
+
+def circle_slopes(x):
+    return [2 * x, [1, -1]]
+
+
+def ending(stream):
+    return so.last(so.until(so.max_iterations(5000))(stream))
+
+
+def test_standard_systems_have_true_roots():
+    cases = [(f, x0, f) for f, x0 in problems.SYSTEMS.values() if len(x0) <= 10]
+    cases += problems.mixed_units(2, 30)
+    finals = [ending(so.newton_system(f, x0)) for f, x0, _ in cases]
+    for final, (f, _, plain) in zip(finals, cases, strict=True):
+        assert final.best_value == pytest.approx(np.linalg.norm(f(final.best)), abs=0)
+        assert final.status != "converged" or abs(plain(final.best)).max() < 1e-7
+    assert sum(final.status != "converged" for final in finals) <= 4
+
+
+@pytest.mark.parametrize("path", sorted((Path(__file__).parent / "nist").glob("*.dat")))
+def test_nist_certified_values(path):
+    f, starts, values, errors = problems.nist(path)
+    for x0 in starts:
+        fit = so.solve(so.levenberg_marquardt(f, x0))
+        np.testing.assert_allclose(fit.best, values, rtol=1e-5)
+        np.testing.assert_allclose(fit.standard_errors, errors, rtol=1e-3)
+        np.testing.assert_equal(fit.residuals, f(fit.best))
+
+
+def test_the_units_of_an_unknown_or_an_equation_change_nothing():
+    units, rows, x0 = 2.0 ** np.array([-40, 30]), 2.0 ** np.array([50, -60]), np.array([-1.2, 1])
+    plain = so.solve(so.newton_system(problems.rosenbrock, x0))
+    scaled = so.solve(so.newton_system(lambda x: rows * problems.rosenbrock(x / units), x0 * units))
+    assert scaled.evaluations == plain.evaluations
+    assert scaled.best / units == pytest.approx([1, 1], rel=1e-11)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("f", "x0", "root", "rel"),
+    [
+        (lambda x: [x[0] - 1e-15, x[1] * 1e-12 - 3], [0, 0], [1e-15, 3e12], 1e-10),
+        (lambda x: [x[0] - 5, x[1] ** 3 - 8], [1e-20, 1], [5, 2], 1e-10),
+        (lambda x: [math.log(x[0]) + 20, x[1] - 1], [1, 3], [math.exp(-20), 1], 1e-6),
+        (lambda x: [np.exp(x[0]) - 1, np.sin(x[1]) + x[0]], [1, 0.5], [0, 0], 0),
+        (lambda x: x * x, [1, 2], [0, 0], 0),
+        (lambda x: np.sqrt(1 - x) - 0.5, [1], [0.75], 1e-10),
+        (lambda x: circle(x.astype(np.float32)), [5.3, 1.1], [4, 3], 1e-5),
+        (lambda x: circle(x) + 1e-7 * np.sin(1e15 * x), [5.3, 1.1], [4, 3], 1e-5),
+        (circle, [4, 3], [4, 3], 0),
+    ],
+)
+def test_hard_roots(method, f, x0, root, rel):
+    best = so.solve(method(f, x0)).best
+    assert best == pytest.approx(root, rel=rel, abs=0 if np.any(root) else 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("f", "x0", "cause"),
+    [
+        (lambda x: [x[0] ** 2 + 1, x[1] - 1], [3, 2], "local minimum"),
+        (lambda x: [(x[0] - 1) ** 2 + 1e-9], [3], "local minimum"),
+        (lambda x: x * x + 1, [1e11], "local minimum"),
+        (lambda x: [x[0] + x[1] - 1, x[0] + x[1] - 2], [0, 0], "singular"),
+        (lambda x: np.exp(-x * x), [50], "singular|diverged"),
+        (lambda x: np.exp(-x), [0], "diverged"),
+        (lambda x: [1 / x[0], x[1] - 1], [1, 2], "diverged"),
+        (lambda x: [x[0] - x[1] + 1 / x[0], x[0] - x[1]], [1, 2], "diverged"),
+        (lambda x: x - 1 + np.copysign(0.5, x - 1), [3], "no progress"),
+        (lambda x: np.sin(x) + 2, [1], "no progress|diverged"),
+        (lambda x: np.sqrt(x), [-1], "nan value"),
+    ],
+)
+def test_no_false_root(f, x0, cause):
+    with pytest.raises(so.Failed, match=cause):
+        so.solve(so.newton_system(f, x0))
+
+
+@pytest.mark.parametrize(
+    ("f", "x0", "cause"),
+    [
+        (lambda p: p[0] * np.exp(-((T - p[1]) ** 2)) - Y, [1, 90], "no effect"),
+        (lambda p: p[0] * T / (p[1] + T) - T**1.1, [1, 1], "diverged"),
+        (lambda p: np.exp(-p), [0], "diverged"),
+    ],
+)
+def test_no_false_fit(f, x0, cause):
+    with pytest.raises(so.Failed, match=cause):
+        so.solve(so.levenberg_marquardt(f, x0))
+
+
+def test_a_fit_may_end_where_the_jacobian_is_singular():
+    assert so.solve(so.levenberg_marquardt(lambda x: x * x + 1, [3])).best_value == pytest.approx(1)
+    fit = so.solve(so.levenberg_marquardt(lambda p: decay([p[0] + p[1], p[2]]), [1, 2, 1]))
+    plain = so.solve(so.levenberg_marquardt(decay, [1, 1]))
+    assert fit.standard_errors == pytest.approx(
+        [np.inf, np.inf, plain.standard_errors[1]], rel=1e-4
+    )
+
+
+def test_bounded_fits_keep_inside_and_match_scipy():
+    rng = np.random.default_rng(1)
+    for _ in range(25):
+        low = rng.uniform(0, [4, 1])
+        high, seen = low + rng.uniform(0.1, 2, 2), []
+        x0 = np.clip(rng.uniform(low - 0.3, high + 0.3), low, high)
+        bounds = optimize.Bounds(low, high)
+        stream = so.levenberg_marquardt(lambda p, s=seen: s.append(p) or decay(p), x0, None, bounds)
+        fit, peer = so.solve(stream), optimize.least_squares(decay, x0, bounds=bounds)
+        assert fit.best_value == pytest.approx(2 * peer.cost, rel=1e-6)
+        assert np.all((low <= seen) & (seen <= high))
+        assert fit.evaluations == len(seen)
+
+
+def test_bounds_choose_a_root_or_leave_none():
+    assert so.solve(so.newton_system(circle, [0, 0], bounds=[(-9, 0)] * 2)).best == pytest.approx(
+        [-3, -4]
+    )
+    assert ending(so.newton_system(circle, [1, 1], bounds=[(0, 2)] * 2)).status == "no progress"
+
+
+@BOTH
+def test_a_jacobian_is_used_and_checked(method):
+    assert so.solve(method(circle, [5, 0], circle_slopes)).best == pytest.approx([4, 3])
+    with pytest.raises(ValueError, match=r"disagrees.*\[0, 1\]"):
+        next(method(circle, [5, 1], lambda x: np.transpose(circle_slopes(x))))
+    with pytest.raises(ValueError, match=r"shape \(2, 2\)"):
+        next(method(circle, [5, 1], lambda x: x))
+
+
+@BOTH
+def test_differences_are_one_batch(method):
+    sizes = []
+    f = so.vectorized(lambda rows: sizes.append(len(rows)) or rows**3 - [1, 8, 27])
+    assert so.solve(method(f, [2, 3, 4])).best == pytest.approx([1, 2, 3])
+    assert sum(sizes[1:3]) == 3
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: next(so.newton_system(decay, [1, 1])), "levenberg_marquardt"),
+        (lambda: next(so.levenberg_marquardt(np.sum, [1, 1])), "not the sum"),
+        (lambda: so.newton_system(circle, np.ones(100_000)), "limit of 1,000"),
+        (lambda: so.newton_system(circle, [5, 1], bounds=[(0, 2)] * 2), "outside"),
+        (lambda: next(so.fixed_point(np.sum, [1, 2])), "shape"),
+        (lambda: so.accelerated("aitken"), "one of"),
+    ],
+)
+def test_bad_input_is_refused_early(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+@BOTH
+def test_steering_and_resuming(method):
+    moved = so.steer(lambda s: s.changed(best=np.array([-5.0, -5])) if s.iteration == 1 else s)
+    assert so.solve(moved(method(circle, [5, 1]))).best == pytest.approx([-3, -4])
+    loose = so.solve(method(circle, [50, 1], tol=1e-2))
+    assert so.solve(so.resume(loose)(method(circle, [50, 1]))).best_value < 1e-10
+    for other in (
+        method(lambda x: circle(x) + 1, [5, 1]),
+        method(circle, [5, 1], None, [(0, 9)] * 2),
+    ):
+        with pytest.raises(ValueError, match="cannot resume"):
+            next(so.resume(loose)(other))
+
+
+@BOTH
+def test_a_global_search_hands_over(method):
+    def chain():
+        search = so.cma_es(lambda x: circle(x) @ circle(x), [(0, 9)] * 2, seed=1)
+        return so.then(lambda s: method(circle, s.best), so.max_evaluations(60))(search)
+
+    run = list(so.until()(chain()))
+    assert so.solve(chain()).best == pytest.approx([4, 3], rel=1e-10)
+    # A chain checks its best against the first objective, which is not the norm of a system.
+    verify = method is so.levenberg_marquardt
+    assert ending(so.resume(through_a_file(run[-3]), verify=verify)(chain())) == run[-1]
+
+
+def test_named_parameters_have_errors_in_their_own_units():
+    space = {"size": so.Integer(1, 5), "rate": so.Real(1e-3, 9, log=True)}
+    named = so.levenberg_marquardt(
+        lambda p: decay([p["size"], p["rate"]]), {"size": 3, "rate": 2}, bounds=space
+    )
+    (rate,), [[variance]] = optimize.curve_fit(lambda t, k: 3 * np.exp(-k * t), T, Y)
+    fit = so.solve(named)
+    assert fit.best == {"size": 3, "rate": pytest.approx(rate)}
+    np.testing.assert_allclose(fit.covariance, [[0, 0], [0, variance]], rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", problems.contractions())
+def test_acceleration_finds_the_same_fixed_point_sooner(name):
+    g, x0 = problems.contractions()[name]
+    plain = so.solve(so.fixed_point(g, x0))
+    for method, gain in [(None, 9), ("squarem", 2)]:
+        fast = so.solve(so.accelerated(method)(so.fixed_point(g, x0)))
+        np.testing.assert_allclose(fast.best, plain.best, rtol=1e-8)
+        assert gain * fast.evaluations < plain.evaluations
+
+
+@pytest.mark.parametrize("stages", [(), (so.accelerated(),), (so.accelerated("squarem"),)])
+def test_fixed_points_are_true(stages):
+    def solved(g, x0):
+        return so.solve(so.pipe(so.fixed_point(g, x0), *stages), so.max_evaluations(5000))
+
+    assert solved(lambda x: 1 + 0.99 * x, 0).best == pytest.approx(100, rel=2e-10)
+    assert solved(lambda x: x.T / 2, np.ones((2, 2))).best == pytest.approx(0, abs=1e-12)
+    assert solved(lambda x: x, 3).status == "converged"
+    assert solved(lambda x: np.cos(np.float32(x)), 1).best == pytest.approx(0.739085, abs=1e-6)
+    for g in (lambda x: x + 1, lambda x: x + 1 / x, lambda x: x + np.exp(-x), lambda x: x * x + 1):
+        stream = so.pipe(so.fixed_point(g, 1), *stages, so.until(so.max_evaluations(2000)))
+        assert so.last(stream).status != "converged"
+
+
+@pytest.mark.parametrize(
+    ("g", "cause"),
+    [
+        (lambda x: 3 - x, "cycle"),
+        (lambda x: x**2 + 1, "diverged"),
+        (lambda x: np.log(x), "nan value|diverged"),
+    ],
+)
+def test_a_failed_iteration_names_its_cause(g, cause):
+    with pytest.raises(so.Failed, match=cause):
+        so.solve(so.fixed_point(g, 1))
+
+
+def test_anderson_fits_em_too():
+    data = np.random.default_rng(0).normal(np.repeat([0, 2], 200))
+    plain, fast = (
+        so.solve(so.pipe(so.gaussian_mixture(data, 2, seed=1), *stages))
+        for stages in ([], [so.accelerated("anderson")])
+    )
+    assert fast.best_value == pytest.approx(plain.best_value)
+    assert fast.evaluations < plain.evaluations

@@ -14,6 +14,7 @@ from streamopt.spaces.reading import as_space
 from streamopt.spaces.space import Space
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, Ints
+from streamopt.support.docstrings import with_arguments
 from streamopt.support.values import brief
 
 if TYPE_CHECKING:
@@ -71,6 +72,29 @@ class Entry(NamedTuple):
 BUILT_IN: dict[str, Entry] = {}
 
 
+_PARAMETERS = {
+    "costs": "One for each member. Lower is better, and `inf` is invalid.",
+    "count": "How many parents to choose.",
+    "first": "The genes of one parent of each pair, a row for each.",
+    "second": "Those of the other parent.",
+    "genes": "A row for each individual.",
+    "rate": "The chance for each gene.",
+    "space": "The space that the genes belong to.",
+    "rng": "The source of all draws.",
+    "size": "The members in each tournament.",
+    "pressure": "The best member's chance over the mean, from 1 to 2.",
+    "share": "The part of the members that may be chosen.",
+    "alpha": "How far beyond the parents to reach, in units of their distance.",
+    "eta": "The distribution index: the larger, the closer children stay to their parents.",
+    "sigma": "The deviation, as a share of the gene's range.",
+}
+_RESULTS = {
+    "selection": "The indices of the parents.",
+    "crossover": "Two arrays of children, row by row.",
+    "mutation": "The mutated rows.",
+}
+
+
 def built_in(kind: str, fits: Collection[str], **checkers: Any) -> Callable[[Operator], Operator]:
     """Make the pure, public operator from a function that trusts its input and works in place.
 
@@ -86,6 +110,9 @@ def built_in(kind: str, fits: Collection[str], **checkers: Any) -> Callable[[Ope
 
         # `help` and the reference should show what the public form returns.
         in_place.__annotations__["return"] = _RETURNS[kind]
+        names = checks.signature(in_place).parameters
+        entries = {name: f"    {name}: {_PARAMETERS[name]}\n" for name in names}
+        operator.__doc__ = with_arguments(in_place, entries, names, returns=_RESULTS[kind])
         in_place.__qualname__ += ".__wrapped__"  # Where pickle will find it.
         return operator
 

@@ -284,6 +284,12 @@ def vectorized(function: Function) -> Objective:
     one row for each candidate, or a tuple of columns. Where a name is inactive, its column holds
     NaN, or None for a choice.
 
+    Args:
+        function: The objective, or a constraint.
+
+    Returns:
+        The wrapped function.
+
     >>> sphere = vectorized(lambda rows: (rows**2).sum(axis=1))
     >>> sphere([3.0, 4.0])
     25.0

@@ -82,8 +82,12 @@ class Problem:
         genes = self.space.encode(candidate, "the saved best")[None]
         if nudge and isinstance(self.space, Box):
             genes = self.space.snapped(genes * (1 + nudge))
+        problem = self
+        if nudge and self.objective:  # This look is for noise, which a cache would hide.
+            layers = tuple(each for each in self.objective.layers if not hasattr(each, "begin_run"))
+            problem = attrs.evolve(self, objective=attrs.evolve(self.objective, layers=layers))
         with recording(None):
-            values, violations, *_ = self.evaluate(genes, several=True)
+            values, violations, *_ = problem.evaluate(genes, several=True)
         return np.append(values, violations)
 
     def evaluate(self, genes: Array, several: bool = False) -> Evaluation:

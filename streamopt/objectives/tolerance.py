@@ -18,6 +18,13 @@ def tolerant(function: Callable[[Any], Any], exceptions: Exceptions = Exception)
     The first exception of each type is logged as a warning, with its traceback. Ctrl-C, a
     result that is no number, and a broken executor still end the run.
 
+    Args:
+        function: The objective, or a constraint.
+        exceptions: An exception class, or a tuple of them.
+
+    Returns:
+        The wrapped function.
+
     >>> tolerant(lambda x: 1 / int(x[0]), ZeroDivisionError)([0])
     nan
     """

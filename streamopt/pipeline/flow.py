@@ -20,6 +20,7 @@ class Flow(Iterator[T]):
 
     Attributes:
         items: The bare iterator, which is a little quicker to loop over.
+        upstream: Given to the constructor: the flow that `items` are made from, if any.
         stream: The `Stream` at the head of the flow, if that is known.
         rules: The flow's stop rules, each added as its stage begins. So a stage that is beginning
             sees those after it, and one that has had an item sees all.

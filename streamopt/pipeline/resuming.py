@@ -11,16 +11,21 @@ from streamopt.core.snapshot import S, Snapshot
 from streamopt.core.stream import Algorithm, StageRecord, Stream, require_stream
 from streamopt.pipeline.files import FilePath, load
 from streamopt.support import checks
+from streamopt.support.arrays import Array
 from streamopt.support.values import FrozenDict, brief
 
-_AGREEMENT = 1e-6
-"""Values this close, relatively, are the same to single precision."""
+_AGREEMENT = 1e-9
+"""Values this close, relatively, differ only as the order of a sum can make them."""
 
-_NUDGE = 2.0**-50
-"""The second look is a few bits away, so that it shows rounding error as well as noise."""
+_NUDGES = (2.0**-50, -(2.0**-50), 2.0**-49, -(2.0**-49), 2.0**-23, -(2.0**-23), 2.0**-22)
+"""Later looks are a few bits away, of a double and then of a single, to show rounding as noise.
 
-_NOISE_MARGIN = 1e6
-"""Two noisy values are this much closer than their deviation once in a million times."""
+One is nearly always enough to see noise. The others come only before a refusal, since two noisy
+values may tie by chance.
+"""
+
+_NOISE_MARGIN = 300
+"""A change must exceed the spread of the fresh values this many times: the best was a lucky one."""
 
 
 class resume:
@@ -35,7 +40,7 @@ class resume:
         missing_ok: Start afresh if there is no such file.
         allow_pickle: As for `load`.
         verify: Evaluate the saved best again, uncounted, and refuse if it has another value now.
-            If so, a second evaluation first rules out noise.
+            If so, further evaluations first rule out noise.
     """
 
     def __init__(
@@ -106,15 +111,23 @@ def change_at_best(algorithm: Algorithm[Any], saved: Snapshot) -> tuple[str | No
     if (measured := algorithm.remeasured(saved, 0.0)) is None:
         return None, 0
     was, now = (np.atleast_1d(each) for each in measured)
-    differs: Any = was.shape != now.shape
-    second = None
-    with np.errstate(invalid="ignore", over="ignore"):
-        if not differs:
-            # A value that had failed proves nothing.
-            differs = np.isfinite(was) & ~np.isclose(now, was, rtol=_AGREEMENT, atol=0)
-            if differs.any() and (second := algorithm.remeasured(saved, _NUDGE)):
-                again = np.atleast_1d(second[1])
-                is_noise = abs(now - was) <= _NOISE_MARGIN * abs(again - now)
-                differs &= ~(is_noise | (np.isfinite(now) != np.isfinite(again)))
     change = f"at the best they gave {brief(was)}, and now give {brief(now)}"
-    return change if np.any(differs) else None, 1 + (second is not None)
+    if was.shape != now.shape:
+        return change, 1
+    with np.errstate(invalid="ignore", over="ignore"):
+        differs = np.isfinite(was) & ~_agree(was, now)  # A value that had failed proves nothing.
+        for looks, nudge in enumerate(_NUDGES, 1):
+            if not differs.any():
+                return None, looks
+            again = np.atleast_1d((algorithm.remeasured(saved, nudge) or measured)[1])
+            is_noise = abs(now - was) <= _NOISE_MARGIN * abs(again - now)
+            differs &= ~(is_noise | (np.isfinite(now) != np.isfinite(again)))
+    return change if differs.any() else None, len(_NUDGES) + 1
+
+
+def _agree(was: Array, now: Array) -> Array:
+    """Whether values are equal but for rounding, in single precision where both have no more."""
+    is_single = (abs(was).astype(np.float32) == abs(was)) & (
+        abs(now).astype(np.float32) == abs(now)
+    )
+    return abs(now - was) <= np.where(is_single, 2.0**-22, _AGREEMENT) * abs(was)  # type: ignore[no-any-return]

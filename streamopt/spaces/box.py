@@ -319,7 +319,11 @@ def _rebuilt(kind: type[Box], base: Any, arguments: tuple[Any, ...]) -> Box:
 
 
 class Bits(Box):
-    """Strings of `n` zeros and ones. The objective gets an integer array."""
+    """Strings of `n` zeros and ones. The objective gets an integer array.
+
+    Args:
+        n: The number of bits.
+    """
 
     def __init__(self, n: int) -> None:
         n = checks.whole("n", n, least=1)

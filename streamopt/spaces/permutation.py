@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 
 
 class Permutation(Space):
-    """Orderings of 0 ... n - 1. The objective gets an integer array."""
+    """Orderings of 0 ... n - 1. The objective gets an integer array.
+
+    Args:
+        n: The number of items.
+    """
 
     def __init__(self, n: int) -> None:
         self.size = checks.whole("n", n, least=1)

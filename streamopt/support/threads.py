@@ -27,6 +27,12 @@ def threads(count: int) -> Iterator[None]:
     The default is every core that the process may use. Results never depend on the count.
     Once `parallel=True` code has started Numba's workqueue layer, which is not safe in threads,
     one thread is used. Numba's TBB and OpenMP layers have no such limit.
+
+    Args:
+        count: The most threads, at least 1.
+
+    Returns:
+        A context manager.
     """
     before = getattr(_local, "count", None)
     _local.count = checks.whole("count", count, least=1)

@@ -184,3 +184,32 @@ def test_a_reader_that_holds_the_file_ends_no_run(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_PAUSES", (0, 0))
     so.solve(so.checkpoint(tmp_path / "run", every_seconds=0)(stream), so.max_iterations(6))
     assert so.load(tmp_path / "run").iteration == 6
+
+
+def resumed(before, after, space=BOX, seed=1, steps=5):
+    saved = so.solve(so.cma_es(before, space, seed=seed), so.max_iterations(steps))
+    return next(so.resume(saved)(so.cma_es(after, space))).best_value == saved.best_value
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_ties_single_precision_and_caches_do_not_pass_for_a_change(seed):
+    rng = np.random.default_rng(seed)
+    matrix = rng.normal(size=(3, 200)).astype("f4")
+    single = so.vectorized(lambda x: ((x.astype("f4") @ matrix - matrix.sum(0)) ** 2).sum(1))
+
+    def counted(x):
+        return rng.poisson(3 + sphere(x))
+
+    assert resumed(single, single, seed=seed, steps=60)
+    assert resumed(counted, counted, seed=seed, steps=30)
+    assert resumed(so.cached(counted), so.cached(counted), [so.Integer(0, 9)] * 3, seed)
+
+
+def test_neither_slight_noise_nor_an_offset_hides_a_change():
+    rng = np.random.default_rng(0)
+    for before, after in [
+        (lambda x: sphere(x) + rng.normal(0, 0.01), lambda x: sphere(x) + rng.normal(42, 0.01)),
+        (lambda x: 1e6 + sphere(x), lambda x: 1e6 + sphere(x - 0.5)),
+    ]:
+        with pytest.raises(ValueError, match="another objective"):
+            resumed(before, after, steps=99)

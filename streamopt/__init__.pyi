@@ -74,9 +74,11 @@ from .mixtures import (
     EMSnapshot as EMSnapshot,
     Mixture as Mixture,
     MixtureSnapshot as MixtureSnapshot,
+    OnlineSnapshot as OnlineSnapshot,
     expectation_maximization as expectation_maximization,
     fit_mixture as fit_mixture,
     gaussian_mixture as gaussian_mixture,
+    online_mixture as online_mixture,
 )
 from .objectives.caching import cached as cached
 from .objectives.calling import vectorized as vectorized

@@ -10,13 +10,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from streamopt.core.snapshot import CONVERGED
+from streamopt.core.snapshot import CONVERGED, Snapshot
 from streamopt.mixtures.em import Expectation
 from streamopt.mixtures.fitting import Race
 from streamopt.mixtures.gaussian import GaussianEM, methods_for
 from streamopt.mixtures.kernels import CORRELATED
 from streamopt.mixtures.kmeans import Guess
 from streamopt.mixtures.mixture import Mixture
+from streamopt.mixtures.online import StepwiseEM
 from streamopt.mixtures.options import Options
 from streamopt.pipeline.stopping import max_iterations
 from streamopt.support.arrays import Floats, Ints
@@ -30,7 +31,7 @@ _PEER_CONSTRAINTS = mixture.GaussianMixture._parameter_constraints
 class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
     """`sklearn.mixture.GaussianMixture`, fitted as `so.fit_mixture` fits.
 
-    It also takes NaN, and `sample_weight` in `fit` and `score`. The arguments and fitted
+    It also takes NaN and `sample_weight`, and has `partial_fit`. The arguments and fitted
     attributes are scikit-learn's, except for these:
 
     Args:
@@ -76,12 +77,11 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         is_warm = self.warm_start and hasattr(self, "converged_")
         X, sample_weight = aligned(X=X, sample_weight=sample_weight)
         rows = self._rows(X, reset=not is_warm, ensure_min_samples=max(2, self.n_components))
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        drawn = "random" if self.init_params.startswith("random") else "k-means++"
+        seed = self._seed()
         options = Options(
             covariance=self.covariance_type,
             weights=sample_weight,
-            start=self.mixture_ if is_warm else drawn,
+            start=self.mixture_ if is_warm else self._drawn,
             tol=self.tol,
         )
         (method,) = methods_for(rows, [self.n_components], options)
@@ -90,7 +90,10 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
             method = _Ridged(**attrs.asdict(unfloored, recurse=False), ridge=self.reg_covar)
         start = method.start if is_warm else self._given_start(method, seed)
         race = Race(seed, self.n_init, max_iterations(self.max_iter))
-        final = self.snapshot_ = race.winner([attrs.evolve(method, start=start)])
+        final = race.winner([attrs.evolve(method, start=start)])
+        stepwise = StepwiseEM(iter(()), self.n_components, options)
+        self._online = stepwise.started(stepwise.blank(seed), method, final.best, final.best_value)
+        self.snapshot_: Snapshot = final
         self._publish(final.best)
         self.converged_, self.n_iter_ = final.status == CONVERGED, final.iteration
         self.lower_bound_ = final.best_value / method.summary.weight
@@ -99,6 +102,28 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
             print(f"{final.status} at iteration {final.iteration}: {self.lower_bound_:.5f} a row")
         if self.max_iter and not self.converged_:
             warnings.warn("EM did not converge: raise max_iter or tol", ConvergenceWarning, 2)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch, as `so.online_mixture` does, after any `fit`."""
+        self._validate_params()
+        X, sample_weight = aligned(X=X, sample_weight=sample_weight)
+        before = getattr(self, "_online", None)
+        rows = self._rows(X, reset=before is None, ensure_min_samples=0)
+        options = Options(covariance=self.covariance_type, start=self._drawn, tol=self.tol)
+        stepwise = StepwiseEM(iter(()), self.n_components, options)
+        before = before or stepwise.blank(self._seed())
+        if any(each is not None for each in self._inits):
+            start = before.current or self._given_start(
+                methods_for(rows, [self.n_components], options)[0], 0
+            )
+            stepwise = attrs.evolve(stepwise, options=attrs.evolve(options, start=start))
+        stepwise.describe(None).require_like(before.run, "go on")
+        final = self._online = stepwise.update(before, rows, sample_weight)
+        if final.best is not None:
+            self._publish(_with_ridge(final.best, self.reg_covar or 0.0))
+            self.snapshot_, self.converged_, self.n_iter_ = final, False, final.evaluations
+            self.lower_bound_, self.lower_bounds_ = final.best_value, [final.best_value]
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Ints:
@@ -135,6 +160,20 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         tags.input_tags.allow_nan, tags.array_api_support = True, False
         return tags
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "means_")
+
+    @property
+    def _drawn(self) -> str:
+        return "random" if self.init_params.startswith("random") else "k-means++"
+
+    @property
+    def _inits(self) -> tuple[Any, ...]:
+        return self.weights_init, self.means_init, self.precisions_init
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31))
+
     def _rows(self, X: Any, reset: bool = False, **options: Any) -> Any:
         is_ours = np.ma.isMaskedArray(X) or as_frame(X) is not None
         rows = as_array("X", X) if is_ours else X
@@ -144,7 +183,7 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
 
     def _given_start(self, method: GaussianEM, seed: int) -> str | Mixture:
         """The start that the `_init` arguments describe, with what they leave out filled in."""
-        if all(each is None for each in (self.weights_init, self.means_init, self.precisions_init)):
+        if all(each is None for each in self._inits):
             return method.start
         if self.means_init is None:
             start = method.first(seed).best
@@ -153,7 +192,7 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
             if np.shape(self.means_init) != shape:
                 raise ValueError(f"means_init needs shape {shape}, not {np.shape(self.means_init)}")
             means = check_array(self.means_init, dtype=float, order="C", copy=True)
-            start = method.partitioned(Guess(means, method.summary.spread**2, 0.0))
+            start = method.partitioned(Guess(means, method.summary.spread**2))
         weights = start.weights if self.weights_init is None else self.weights_init
         means = start.means if self.means_init is None else self.means_init
         if self.precisions_init is None:  # These may be singular, which the floor will mend.
@@ -180,6 +219,9 @@ class _Ridged(GaussianEM):
     ridge: float
 
     def m_step(self, expectation: Expectation) -> Mixture:
-        fit = super().m_step(expectation)
-        diagonal = np.eye(len(self.units)) if self.covariance in CORRELATED else 1.0
-        return fit.changed(covariances=fit.covariances + self.ridge * diagonal)
+        return _with_ridge(super().m_step(expectation), self.ridge)
+
+
+def _with_ridge(fit: Mixture, ridge: float) -> Mixture:
+    diagonal = np.eye(fit.means.shape[1]) if fit.covariance_type in CORRELATED else 1.0
+    return fit.changed(covariances=fit.covariances + ridge * diagonal)

@@ -19,7 +19,7 @@ BUILT_IN_NAMES = frozenset({
     "cma_es", "cma_es_surrogate", "differential_evolution", "evolution", "evolution_strategy",
     "one_plus_one", "surrogate_model",
     "genetic", "pareto",
-    "em", "gaussian_mixture", "mixture",
+    "em", "gaussian_mixture", "mixture", "mixture layout", "online_mixture",
     "archive", "batch", "line_searches", "local_search", "portfolio", "repeats",
     "islands", "nested", "polished", "race", "restarted", "study", "then",
 })  # fmt: skip

@@ -1,11 +1,12 @@
-"""`fit_mixture`: a race of several starts, and several numbers of components, to the best mixture.
+"""`fit_mixture`: a race of several starts for each model, and a choice among the models by BIC.
 
 Only the runs that may still win are given more passes. The rest are paused, and run on if the
 leader collapses.
 """
 
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -13,23 +14,26 @@ import numpy as np
 import toolz
 
 from streamopt.core.randomness import resolve_seed
-from streamopt.core.search import record_best
-from streamopt.core.snapshot import CONVERGED, RUNNING
+from streamopt.core.snapshot import RUNNING, Status
+from streamopt.mixtures.collapse import blurred
 from streamopt.mixtures.em import DEFAULT_LIMIT
 from streamopt.mixtures.gaussian import GaussianEM, MixtureSnapshot, methods_for
 from streamopt.mixtures.inputs import Data
-from streamopt.mixtures.kmeans import CHAIN, Guess, KMeans
-from streamopt.mixtures.mixture import Mixture, bic_penalty
-from streamopt.mixtures.options import Options, keywords_of
+from streamopt.mixtures.kmeans import CHAIN, Guess
+from streamopt.mixtures.mixture import Mixture
+from streamopt.mixtures.options import COLLAPSE, Options, keywords_of
+from streamopt.mixtures.spikes import Spike, spikes_in
 from streamopt.mixtures.tables import Table
 from streamopt.pipeline.rules import Predicate
 from streamopt.pipeline.sinks import solve
 from streamopt.pipeline.squarem import cycle
 from streamopt.support import checks
 from streamopt.support.threads import map_blocks
+from streamopt.support.values import FrozenDict
 
 _STARTS = 12
 _CLEAR_GAIN, _CLEAR_STEPS = 0.02, 6  # If EM adds no more for each row, k-means found the clusters.
+_CLEAR_DISTANCE = 0.05  # And if it has no further to go, none of them hides a spike.
 _SAMPLING_ERROR = 0.05  # A gap for each row, on the sample, that all the data might close.
 _FINALISTS = 3
 _THREADED = 10_000  # The numbers in the sample, times k, from which k-means repays threads.
@@ -47,11 +51,14 @@ class FitOptions(Options):
     """How to fit from several starts.
 
     Args:
+        covariance: "full", "diag", "spherical" or "tied", or a list of those to choose from by
+            BIC. By default that of `start`, or "full".
         starts: How many starts to try for each k. By default twelve, or three if two of those
             agree on clusters that are plainly distinct.
         seed: Fixes the starts.
     """
 
+    covariance: str | Sequence[str] | None = None  # type: ignore[assignment]
     starts: int | None = checks.field(checks.whole, None, least=1)
 
 
@@ -59,34 +66,45 @@ class FitOptions(Options):
 def fit_mixture(data: Data, k: int | Iterable[int], options: FitOptions) -> MixtureSnapshot:
     """Fit a Gaussian mixture from several starts with accelerated EM, and return the best fit.
 
-    Starts that fall behind are dropped early. One with a collapsed component wins only if all have
-    one, and then `violation` is 1.
+    Starts that fall behind are dropped early. Fits are compared at the data's own resolution, so a
+    real point mass or a stray may have a component, and a chance tie may not.
 
     Args:
         data: As for `gaussian_mixture`.
         k: The number of components, or several, such as `range(1, 7)`, to choose from by BIC.
 
     Returns:
-        The winner's last snapshot. Its `best` is the `Mixture`.
+        The winner's last snapshot. Its `best` is the `Mixture`, and its `candidates` a table of
+        the models compared.
+
+    Raises:
+        Failed: If every start ends singular, or with a component that collapsed by chance.
     """
     ks = sorted({checks.whole("k", each, least=1) for each in (k if np.iterable(k) else [k])})
     if not ks:
         raise ValueError(f"k must hold at least one number of components, not {k!r}")
-    return Race(resolve_seed(options.seed), options.starts).winner(methods_for(data, ks, options))
+    given = options.covariance
+    kinds = [given] if given is None or isinstance(given, str) else list(dict.fromkeys(given))
+    if not kinds:
+        raise ValueError(f"covariance must hold at least one type, not {given!r}")
+    shared = {
+        name: getattr(options, name) for name in attrs.fields_dict(Options) if name != "covariance"
+    }
+    choices = [Options(**shared, covariance=kind) for kind in kinds]
+    return Race(resolve_seed(options.seed), options.starts).winner(methods_for(data, ks, *choices))
 
 
 class Entrant(NamedTuple):
     """One run's snapshot, and how it stands in the race.
 
     Attributes:
-        score: The log-likelihood less `penalty`, that of BIC, so that any two k compare.
+        score: The log-likelihood at the data's resolution.
         gain: How much its last step changed the score.
-        is_sound: Whether it has a likelihood, and no collapsed component.
+        is_sound: Whether it has a likelihood, and no spurious component.
     """
 
     method: GaussianEM
     snapshot: MixtureSnapshot
-    penalty: float
     score: float = -math.inf
     gain: float = math.inf
     is_sound: bool = False
@@ -102,9 +120,10 @@ def _standings(entrants: list[Entrant], to_the_end: bool) -> tuple[int, list[int
     tie = _TIE * weight
     field = {i: each for i, each in enumerate(entrants) if each.is_sound}
     field = field or dict(enumerate(entrants))
-    top = max(each.score for each in field.values())
+    scores = [each.score for each in field.values()]
+    top = max(scores)
     leader = next(i for i, each in field.items() if each.score >= top - tie)
-    level = sum(each.score > top - _CONFIRMING * weight for each in field.values())
+    level = len([score for score in scores if score > top - _CONFIRMING * weight])
     horizon = max(_HORIZON, _DOUBTFUL_HORIZON / max(level, 1) ** 2)
     going = [i for i, each in field.items() if i != leader and each.may_pass(top + tie, horizon)]
     if field[leader].may_pass(top + tie, _HORIZON) or (to_the_end and not field[leader].has_ended):
@@ -121,14 +140,48 @@ class Race:
     limit: Predicate = DEFAULT_LIMIT
 
     def winner(self, methods: list[GaussianEM]) -> MixtureSnapshot:
-        """The last snapshot of the best run. Its `best` is the mixture that the run ended on."""
-        entrants = [each for method in methods for each in self._entrants(method)]
-        s = self._ranked(entrants, to_the_end=True)[0].snapshot
-        if s.best is not s.current and math.isfinite(s.current_value):
-            ended_on = s.current, s.current_value, float(bool(s.collapsed))
-            s = record_best(s.changed(best=None), *ended_on, evaluations=0, iteration=s.iteration)
-            s = s.changed(status=RUNNING if s.status == RUNNING else CONVERGED)
-        return solve([s], self.limit)
+        """The last snapshot of the best run of the best model."""
+        summary = methods[0].summary
+        spikes = functools.cache(lambda: spikes_in(methods[0].table, summary))
+        ends = [self._finished(method, spikes) for method in methods]
+        scale = 2 * max(summary.count / summary.weight, 1)
+        bics = [scale * (each.method.penalty(each.snapshot.current) - each.score) for each in ends]
+        candidates = FrozenDict(
+            k=np.array([method.k for method in methods]),
+            covariance=np.array([method.covariance for method in methods]),
+            log_likelihood=np.array([each.snapshot.current_value for each in ends]),
+            bic=np.array(bics),
+            status=np.array([str(each.snapshot.status) for each in ends]),
+        )
+        best = min(range(len(ends)), key=lambda i: (not ends[i].is_sound, bics[i]))
+        return solve([ends[best].snapshot.changed(candidates=candidates)], self.limit)
+
+    def _finished(self, method: GaussianEM, spikes: Callable[[], list[Spike]]) -> Entrant:
+        """The best run of one model. Its `best` is the mixture that it ended on."""
+        entrants, is_settled = self._entrants(method)
+        for spike in () if is_settled or method.covariance == "tied" else spikes():
+            if not (
+                method.summary.is_sampled and spike is spikes()[0]
+            ):  # The heat has ranked them.
+                entrants = self._ranked(entrants, to_the_end=False)
+            fit = entrants[0].snapshot.current
+            if (
+                entrants[0].is_sound
+                and fit.weights.all()
+                and not spike.is_in(fit, COLLAPSE * method.units)
+            ):
+                entrants.append(self._entered(method, spike.added_to(fit)))
+        leader = self._ranked(entrants, to_the_end=True)[0]
+        s = leader.snapshot
+        if leader.is_sound and s.best is not s.current:  # As a run that started here would have it.
+            s = s.changed(
+                best=s.current,
+                best_value=s.current_value,
+                violation=0.0,
+                best_iteration=s.iteration,
+            )
+            s = s if s.status == RUNNING else s.changed(status=method.verdict(s))
+        return leader._replace(snapshot=s.changed(status=Status.DEGENERATE) if s.spurious else s)
 
     def _ranked(self, entrants: list[Entrant], to_the_end: bool) -> list[Entrant]:
         """Step whoever may pass the leader, and with `to_the_end` the leader until it converges.
@@ -148,8 +201,7 @@ class Race:
 
     def _entered(self, method: GaussianEM, start: Mixture) -> Entrant:
         s = method.started(start, self.seed)
-        penalty = bic_penalty(start, method.summary.weight, method.summary.count)
-        return self._moved(Entrant(method, s, penalty), s)
+        return self._moved(Entrant(method, s), s)
 
     def _stepped(self, entrant: Entrant) -> Entrant:
         method, s = entrant.method, entrant.snapshot
@@ -158,43 +210,50 @@ class Race:
 
     def _moved(self, entrant: Entrant, s: MixtureSnapshot) -> Entrant:
         has_value = math.isfinite(s.current_value)
-        score = s.current_value - entrant.penalty if has_value else -math.inf
-        gain, is_sound = abs(score - entrant.score), has_value and not s.collapsed
+        score = entrant.method.evidence(s.current, s.current_value) if has_value else -math.inf
+        gain, is_sound = abs(score - entrant.score), has_value and not s.spurious
         has_ended = s.status != RUNNING or self.limit(s)
-        return Entrant(entrant.method, s, entrant.penalty, score, gain, is_sound, has_ended)
+        return Entrant(entrant.method, s, score, gain, is_sound, has_ended)
 
-    def _entrants(self, method: GaussianEM) -> list[Entrant]:
-        """The runs for one k. On a large table, those that did best in a heat on its sample."""
+    def _entrants(self, method: GaussianEM) -> tuple[list[Entrant], bool]:
+        """The runs for one model, and whether no other start is worth a try.
+
+        On a large table, they are those that did best in a heat on its sample.
+        """
         if isinstance(method.start, Mixture):
-            return [self._entered(method, method.given(method.start))]
+            return [self._entered(method, method.given(method.start))], True
         if not method.summary.is_sampled:
             return self._heat(method, method.start)
         on_sample = attrs.evolve(method, table=Table(method.summary.sample))
-        ranked = self._ranked(self._heat(on_sample, method.start), to_the_end=False)
+        entrants, is_settled = self._heat(on_sample, method.start)
+        ranked = self._ranked(entrants, to_the_end=False)
         finalists, weight = ranked[:1], method.summary.weight
         for each in ranked:
             is_close = ranked[0].score - each.score < _SAMPLING_ERROR * weight
             if is_close and finalists[-1].score - each.score > _DISTINCT * weight:
                 finalists.append(each)
-        return [self._entered(method, each.snapshot.current) for each in finalists[:_FINALISTS]]
+        ends = (each.snapshot for each in finalists[:_FINALISTS])
+        return [
+            self._entered(method, blurred(s.current, s.collapsed, method.units)) for s in ends
+        ], is_settled
 
-    def _heat(self, method: GaussianEM, start: str) -> list[Entrant]:
-        """A run from each distinct guess."""
-        kmeans = KMeans(method.summary, method.k, method.covariance)
+    def _heat(self, method: GaussianEM, start: str) -> tuple[list[Entrant], bool]:
+        """A run from each distinct guess, and whether the first left no doubt."""
+        kmeans = method.kmeans()
         count = 1 if method.k == 1 else self.starts or _STARTS
 
         def chain(lane: int) -> list[Guess]:
             length = min(CHAIN, count - CHAIN * lane)
             if lane % 4 == 3:  # Rough guesses can lead where k-means would not.
                 return kmeans.tries("random", self.seed, length, lane, steps=1)
-            return kmeans.tries(start, self.seed, length, lane)
+            return kmeans.tries(start, self.seed, length, lane, turned=lane % 4 == 2)
 
         tightest, *others = sorted(chain(0), key=lambda guess: guess.looseness)
         first = opening = self._entered(method, method.partitioned(tightest))
         if self.starts is None and any(map(tightest.resembles, others)):
             (first,) = self._ranked([opening], to_the_end=False)
             if _is_clear_cut(opening, first):
-                return [first]
+                return [first], first.snapshot.distance < _CLEAR_DISTANCE
         lanes = range(1, math.ceil(count / CHAIN))
         is_small = method.summary.sample.rows.size * method.k < _THREADED
         chains = map(chain, lanes) if is_small else map_blocks(chain, lanes)
@@ -202,7 +261,10 @@ class Race:
         for guess in toolz.concatv(others, *chains):
             if not any(map(guess.resembles, distinct)):
                 distinct.append(guess)
-        return [first, *(self._entered(method, method.partitioned(each)) for each in distinct[1:])]
+        return [
+            first,
+            *(self._entered(method, method.partitioned(each)) for each in distinct[1:]),
+        ], method.k == 1
 
 
 def _is_clear_cut(opening: Entrant, settled: Entrant) -> bool:

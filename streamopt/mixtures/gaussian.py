@@ -2,7 +2,9 @@
 
 E-step: the responsibility of component c for row x is proportional to weight_c N(x | mean_c,
 covariance_c). M-step: each component takes the weight, mean and covariance of the rows, counted
-by those responsibilities. `em` has the loop, `kernels` the arithmetic and `tables` the pass.
+by those responsibilities. A categorical column multiplies the density by the probability of its
+value, and its M-step is the share of each value. `em` has the loop, `kernels` the arithmetic,
+`tables` the pass and `collapse` the floor.
 """
 
 import functools
@@ -14,48 +16,64 @@ import numpy as np
 
 from streamopt.core.randomness import resolve_seed
 from streamopt.core.record import assembled
-from streamopt.core.snapshot import CONVERGED, Run, Status
+from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Status
 from streamopt.core.stream import Stream
 from streamopt.mixtures import kernels
+from streamopt.mixtures.categories import Layout, Parsed, numbered, refuse_identifiers
+from streamopt.mixtures.collapse import above_floor, at_resolution, reseeded
 from streamopt.mixtures.em import EM, EMSnapshot, Expectation
-from streamopt.mixtures.inputs import Data, Names, as_rows, in_order, per_row
-from streamopt.mixtures.kernels import CORRELATED, COVARIANCES, MEANS, WEIGHTS, Densities, stacked
+from streamopt.mixtures.inputs import Data, Names, per_row
+from streamopt.mixtures.kernels import CORRELATED, Densities, Statistics, stacked
 from streamopt.mixtures.kmeans import CHAIN, Guess, KMeans
-from streamopt.mixtures.mixture import Mixture
-from streamopt.mixtures.options import COLLAPSE, Options, keywords_of
+from streamopt.mixtures.mixture import Mixture, bic_penalty, remade
+from streamopt.mixtures.options import Options, keywords_of
 from streamopt.mixtures.summary import DataSummary, summarised
+from streamopt.mixtures.surplus import closest_pairs, merged, without, without_twins
 from streamopt.mixtures.tables import ABSENT, LARGEST_BLOCK, RowBlock, Table, table_of
 from streamopt.support import checks
-from streamopt.support.arrays import Bools, Floats, digest, read_only
+from streamopt.support.arrays import Bools, Floats, digest
 from streamopt.support.inputs import aligned
-from streamopt.support.values import brief, described
+from streamopt.support.values import FrozenDict, brief, described
 
-_CLEAR = 0.9  # Tightness times the floor is under 1 only if all variances clear it; less rounding.
-_ON_THE_FLOOR = 1.01 * COLLAPSE  # A variance that was raised to the floor, give or take rounding.
-_FLAT = 100 * COLLAPSE  # Data with no more variance in a direction has none to lose there.
 _NEGLIGIBLE_GAIN = 0.01  # Of `tol`, for each row.
-_SAMPLE, _SAMPLE_EACH = 2048, 128  # Rows enough to rank starts: in all, and for each component.
+_CRAWL = 0.3  # Likewise: the gain at which a run asks whether it has a component to spare.
+# The iterations at which it does. They thin out, since asking costs a pass for each of a few pairs.
+_ASKS_AT, _PAIRS = frozenset(base << power for base in (8, 12) for power in range(32)), 3
+_SLIGHT = 3e-4  # For each row: a loss from a merger that is no more than an unfinished fit's own.
+_SMOOTHING = 0.1  # The share of even chances in a start's probabilities, since EM never leaves a 0.
+_NEAREST = 0.01  # A jump keeps this much of each probability, for the same reason.
+_SAMPLE, _SAMPLE_EACH = 2048, 128  # Rows in all, and for each component.
 
 
 @attrs.frozen(slots=False, kw_only=True)
 class MixtureSnapshot(EMSnapshot):
-    """The state of a mixture's fit. `violation` is 1 if `best` has a collapsed component.
+    """The state of a mixture's fit. `violation` is 1 if `best` has a spurious component.
 
     Attributes:
         collapsed: The components of `current` that have shrunk onto a point or a plane.
+        spurious: Those of them that chance explains. The others are real point masses or strays.
+        nullities: If any has collapsed, in how many directions each component has.
         empty: The components of `current` that have no rows.
-        reseedings: How many times such components were given half of another. It stops at 2k.
+        reseedings: How often spurious or empty ones were given half of another. It stops at 2k.
         assignment: "soft", or "hard", for which the values are classification log-likelihoods.
+        candidates: From `fit_mixture`, a dict of columns with a row for each model that it
+            compared: `k`, `covariance`, `log_likelihood`, `bic` and `status`.
     """
 
     saved_as: ClassVar[str] = "gaussian_mixture"
-    readouts: ClassVar[tuple[str, ...]] = (*EMSnapshot.readouts, "collapsed", "empty", "assignment")
+    readouts: ClassVar[tuple[str, ...]] = (
+        *EMSnapshot.readouts,
+        *("collapsed", "spurious", "nullities", "empty", "assignment", "candidates"),
+    )
 
     best: Mixture = None  # type: ignore[assignment]
     collapsed: tuple[int, ...] = ()
+    spurious: tuple[int, ...] = attrs.field(default=(), repr=False)
+    nullities: tuple[int, ...] = attrs.field(default=(), repr=False)
     empty: tuple[int, ...] = ()
     reseedings: int = 0
     assignment: str = attrs.field(default="soft", repr=False)
+    candidates: FrozenDict = attrs.field(default=FrozenDict(), converter=FrozenDict, repr=False)
 
     @classmethod
     def migrated(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
@@ -73,9 +91,12 @@ class MixtureSnapshot(EMSnapshot):
                 "raise regularization, or give another start"
             )
         return (
-            f"{self.status}: a component collapsed onto a point or a plane, so best is only an "
-            "earlier iterate: use fit_mixture, which tries other starts, or a smaller k"
+            f"{self.status}: a component collapsed onto a few rows by chance, so best is only an "
+            "earlier iterate: try a smaller k, or more starts with fit_mixture"
         )
+
+
+_BLANK = MixtureSnapshot()
 
 
 @attrs.frozen(slots=False, eq=False, kw_only=True)
@@ -87,6 +108,7 @@ class GaussianEM(EM[MixtureSnapshot]):
 
     table: Table
     columns: Names
+    layout: Layout
     summary: DataSummary
     units: Floats
     k: int
@@ -126,34 +148,45 @@ class GaussianEM(EM[MixtureSnapshot]):
     def first(self, seed: int) -> MixtureSnapshot:
         if isinstance(self.start, Mixture):
             return self.started(self.given(self.start), seed)
-        guesses = KMeans(self.summary, self.k, self.covariance).tries(self.start, seed, CHAIN)
+        guesses = self.kmeans().tries(self.start, seed, CHAIN)
         tightest = min(guesses, key=lambda guess: guess.looseness)
         return self.started(self.partitioned(tightest), seed, passes=1)
 
+    def step(self, snapshot: MixtureSnapshot) -> MixtureSnapshot:
+        s = EM.step(self, snapshot)
+        if s.iteration in _ASKS_AT and s.status == RUNNING and self._has_surplus(snapshot, s):
+            return s.changed(status=self.verdict(s))
+        return s
+
     def e_step(self, parameters: Mixture, snapshot: MixtureSnapshot) -> Expectation:
         """Mend the mixture, then sum its log-likelihood and its moments in one pass."""
-        mixture, reseedings = self._revived(self._checked(parameters), snapshot)
-        mixture, densities, collapsed = self._above_floor(mixture)
-        value, moments = self._pass(densities, self.assignment) if densities else (math.nan, None)
-        weights = mixture.weights.tolist()
-        empty = tuple(c for c in range(self.k) if not weights[c]) if 0.0 in weights else ()
-        fields = {"collapsed": collapsed, "empty": empty, "reseedings": reseedings}
-        return Expectation(mixture, value, moments, 1.0 if collapsed else 0.0, fields)
+        s, mixture = snapshot, self._checked(parameters)
+        fields: dict[str, Any] = {}
+        if (lost := s.empty + s.spurious) and s.reseedings < 2 * self.k:
+            mixture = reseeded(mixture, lost, self.units, self.fixed)
+            fields["reseedings"] = s.reseedings + 1
+        mixture, densities, nullities = self._above_floor(mixture)
+        if densities is None:
+            return Expectation(mixture, math.nan, None)
+        if fields or nullities != s.nullities:
+            collapsed = tuple(c for c, nullity in enumerate(nullities) if nullity)
+            spurious = self._spurious(mixture, nullities)
+            fields.update(collapsed=collapsed, spurious=spurious, nullities=nullities)
+        if s.empty or 0.0 in mixture.weights.tolist():
+            fields["empty"] = tuple(np.flatnonzero(mixture.weights == 0).tolist())
+        statistics = self._pass(densities, self.assignment)
+        violation = 1.0 if fields.get("spurious", s.spurious) else 0.0
+        return Expectation(mixture, statistics[0], statistics, violation, fields)
 
     def m_step(self, expectation: Expectation) -> Mixture:
-        """The weights, means and covariances that have the expected moments."""
-        mixture, moments = expectation.parameters, expectation.statistics
-        old = mixture.weights, mixture.means, stacked(mixture)
-        new = np.zeros(self.k), np.zeros(old[1].shape), np.zeros(old[2].shape)
-        kernels.maximise(*new, moments, *old, self.fixed)
-        return _unstacked(*new, self.covariance, self.columns)
+        """The weights, means, covariances and probabilities that have the expected moments."""
+        _, moments, counts = expectation.statistics
+        return maximised(expectation.parameters, moments, counts, self.fixed)
 
     def verdict(self, snapshot: MixtureSnapshot) -> Status:
         fell = snapshot.best_value - snapshot.current_value > self.negligible_gain
-        left_best = (snapshot.collapsed and not snapshot.violation) or (
-            snapshot.reseedings and fell
-        )
-        return Status.DEGENERATE if left_best else CONVERGED
+        is_lost = snapshot.spurious or (snapshot.reseedings and fell)
+        return Status.DEGENERATE if is_lost else CONVERGED
 
     @property
     def negligible_gain(self) -> float:
@@ -163,49 +196,118 @@ class GaussianEM(EM[MixtureSnapshot]):
 
     def started(self, start: Mixture, seed: int, passes: int = 0) -> MixtureSnapshot:
         """The snapshot at iteration 0, from a start that took so many `passes` to make."""
-        run = self.describe(seed)
-        blank = MixtureSnapshot(run=run, evaluations=passes, assignment=self.assignment)
-        return self.opening(start, blank)
+        run = self._run.changed(seed=int(seed))
+        return self.opening(
+            start, _BLANK.changed(run=run, evaluations=passes, assignment=self.assignment)
+        )
+
+    @functools.cached_property
+    def _run(self) -> Run:
+        return self.describe(None)
 
     def given(self, start: Mixture) -> Mixture:
         """A user's start. Twin components may stay only where something could part them."""
         may_part = self.fixed.any() or len(self.summary.sample.labels)
-        return start if may_part else _without_twins(start)
+        return start if may_part else without_twins(start)
+
+    def kmeans(self) -> KMeans:
+        return KMeans(self.summary, self.k, self.covariance, self.layout)
 
     def partitioned(self, guess: Guess) -> Mixture:
         """The mixture that fits best when each row goes to its nearest centre. It costs a pass."""
-        k, kind, variances = self.k, self.covariance, guess.variances
+        k, kind, layout = self.k, self.covariance, self.layout
         if kind in CORRELATED:
-            layers = np.ones((k if kind == "full" else 1, 1, 1)) * np.diag(variances)
+            layers = guess.covariance()[None].repeat(k if kind == "full" else 1, axis=0)
         else:
-            layers = np.ones((k, 1, 1)) * (variances if kind == "diag" else variances[0])
-        even = _unstacked(np.full(k, 1 / k), guess.centres, layers, kind, self.columns)
+            layers = guess.variances[None, None, : None if kind == "diag" else 1].repeat(k, axis=0)
+        blank = assembled(
+            Mixture, {"covariance_type": kind, "columns": self.columns, "layout": layout}
+        )
+        even = self._smoothed(
+            remade(blank, np.full(k, 1 / k), guess.means, layers, guess.frequencies)
+        )
         densities, _ = kernels.factorised(even, self.units, self.summary.has_missing)
-        return self.m_step(Expectation(even, *self._pass(densities, "hard")))
+        return self._smoothed(self.m_step(Expectation(even, 0.0, self._pass(densities, "hard"))))
+
+    def _smoothed(self, mixture: Mixture) -> Mixture:
+        if not (own := mixture.frequencies).size:
+            return mixture
+        even = self.layout.shares(np.ones(own.shape), own)
+        return mixture.changed(frequencies=self.layout.shares(own + _SMOOTHING * even, own))
+
+    # Whether the data bears a component out.
+
+    @functools.cached_property
+    def _resolution(self) -> Floats:
+        """The least variance that each column can show. A spherical one takes their mean."""
+        least, varies = self.summary.resolution**2, self.summary.varies
+        if self.covariance == "spherical" and varies.any():
+            return np.full(len(least), np.exp(np.log(least[varies]).mean()))
+        return least
+
+    def evidence(self, mixture: Mixture, value: float | None = None) -> float:
+        """The log-likelihood at the data's resolution. Most often that is the plain `value`."""
+        judged, cost = at_resolution(mixture, self.summary, self._resolution)
+        return value if value is not None and judged is mixture else self._value(judged) - cost
+
+    def _spurious(self, mixture: Mixture, nullities: tuple[int, ...]) -> tuple[int, ...]:
+        """Those that collapsed alone, and add less than BIC asks of two parameters."""
+        own = zip(nullities, mixture.weights.tolist(), strict=False)
+        shared = min((nullity for nullity, weight in own if weight), default=0)
+        if not (suspects := [c for c, nullity in enumerate(nullities) if nullity > shared]):
+            return ()
+        needed = self.evidence(mixture) - 2 * self.penalty(mixture) / mixture.free_parameters
+        return tuple(c for c in suspects if self.evidence(without(mixture, c)) > needed)
+
+    def _has_surplus(self, before: MixtureSnapshot, s: MixtureSnapshot) -> bool:
+        """Whether the run crawls because two components share what one could explain.
+
+        The data then cannot tell how they should share it, so all that is left to fit is noise.
+        """
+        gain = (s.current_value - before.current_value) / self.summary.weight
+        if not 0 < gain < _CRAWL * self.tol or s.distance**2 < self.tol or self.fixed.any():
+            return False
+        slight = max(self.penalty(s.current) / self.k / 2, _SLIGHT * self.summary.weight)
+        needed = s.current_value - slight
+        pairs = closest_pairs(s.current)[:_PAIRS]
+        return any(self._value(merged(s.current, pair)) > needed for pair in pairs)
+
+    def penalty(self, mixture: Mixture) -> float:
+        return bic_penalty(mixture, self.summary.weight, self.summary.count)
+
+    def _value(self, mixture: Mixture) -> float:
+        densities = self._above_floor(mixture)[1]
+        return self._pass(densities, self.assignment)[0] if densities else -math.inf
 
     # What `accelerated` asks.
 
     def admitted(self, point: Mixture, snapshot: MixtureSnapshot) -> Mixture | None:
         if not min(point.weights.tolist()) > 0:
             return None
-        mixture, densities, collapsed = self._above_floor(point)
-        return mixture if densities and set(collapsed) <= set(snapshot.collapsed) else None
+        mixture, densities, nullities = self._above_floor(point)
+        return mixture if densities and nullities in ((), snapshot.nullities) else None
 
     def is_no_worse(self, result: MixtureSnapshot, plain: MixtureSnapshot) -> bool:
-        return super().is_no_worse(result, plain) and len(result.collapsed) <= len(plain.collapsed)
+        return super().is_no_worse(result, plain) and sum(result.nullities) <= sum(plain.nullities)
 
     def flat(self, point: Mixture) -> Floats:
-        return np.concatenate((point.weights, point.means.ravel(), point.covariances.ravel()))
+        parts = point.weights, point.means, point.covariances, point.frequencies
+        return np.concatenate(parts, axis=None)
 
     def shaped(self, vector: Floats, like: Mixture) -> Mixture:
-        k, end = self.k, self.k + like.means.size
-        means, layers = vector[k:end].reshape(k, -1), vector[end:].reshape(stacked(like).shape)
-        return _unstacked(vector[:k], means, layers, self.covariance, self.columns)
+        k, end, own = self.k, self.k + like.means.size, like.frequencies
+        means, last = vector[k:end].reshape(like.means.shape), end + like.covariances.size
+        if own.size:
+            own = self.layout.shares(np.maximum(vector[last:].reshape(k, -1), _NEAREST * own), own)
+        return remade(like, vector[:k], means, vector[end:last].reshape(stacked(like).shape), own)
 
     def separation(self, point: Mixture, other: Mixture, snapshot: MixtureSnapshot) -> float:
-        return kernels.separation(
+        apart = kernels.separation(
             point.weights, point.means, stacked(point), other.weights, other.means, stacked(other)
         )
+        if not point.frequencies.size:
+            return apart
+        return math.hypot(apart, np.linalg.norm(point.frequencies - other.frequencies))
 
     # The parts of the E-step.
 
@@ -220,27 +322,18 @@ class GaussianEM(EM[MixtureSnapshot]):
                 f"proposed must be a so.Mixture with k={self.k}, {len(self.units)} columns and "
                 f"covariance_type={self.covariance!r}, not {brief(parameters)}"
             )
-        is_named = parameters.columns == self.columns
-        return parameters if is_named else parameters.changed(columns=self.columns)
-
-    def _revived(self, mixture: Mixture, snapshot: MixtureSnapshot) -> tuple[Mixture, int]:
-        """`mixture` with its lost components put back to work, and the count of reseedings."""
-        # Where a run has never been free of collapse, the data calls for it.
-        lost = snapshot.empty + (() if snapshot.violation else snapshot.collapsed)
-        if lost and snapshot.reseedings < 2 * self.k:
-            return _reseeded(mixture, lost, self.units, self.fixed), snapshot.reseedings + 1
-        return mixture, snapshot.reseedings
+        if parameters.columns == self.columns and parameters.layout is self.layout:
+            return parameters
+        if parameters.categories != self.layout.categories:
+            raise ValueError("proposed must have the data's categories: make it with attrs.evolve")
+        return parameters.changed(columns=self.columns, layout=self.layout)
 
     def _above_floor(self, mixture: Mixture) -> tuple[Mixture, Densities | None, tuple[int, ...]]:
-        """`mixture` above its floor, its densities unless it is singular, and what collapsed."""
-        densities, tightness = kernels.factorised(mixture, self.units, self.summary.has_missing)
-        if tightness * max(self.regularization, COLLAPSE) < _CLEAR:
-            return mixture, densities, ()
-        mixture, collapsed = _floored(mixture, self.units, self.regularization, self.fixed)
-        densities, tightness = kernels.factorised(mixture, self.units, self.summary.has_missing)
-        return mixture, densities if tightness < math.inf else None, collapsed
+        return above_floor(
+            mixture, self.units, self.regularization, self.fixed, self.summary.has_missing
+        )
 
-    def _pass(self, densities: Densities, assignment: str) -> tuple[float, Floats]:
+    def _pass(self, densities: Densities, assignment: str) -> Statistics:
         """The log-likelihood of the rows, and their moments under the responsibilities."""
         return self.table.total(functools.partial(densities.statistics, assignment == "hard"))
 
@@ -251,7 +344,7 @@ def gaussian_mixture(data: Data, k: int, options: Options) -> Stream[MixtureSnap
 
     Args:
         data: Rows of numbers: an array, a list, a data frame, an `np.memmap` or a Dask array.
-            NaN is a value missing at random.
+            NaN is a value missing at random. A column may hold categories instead.
         k: The number of components.
 
     Returns:
@@ -261,28 +354,37 @@ def gaussian_mixture(data: Data, k: int, options: Options) -> Stream[MixtureSnap
     return method.stream(resolve_seed(options.seed))
 
 
-def methods_for(data: Data, ks: list[int], options: Options) -> list[GaussianEM]:
-    """Settings over one table, for those of the ascending `ks` that the data allows."""
-    covariance, (rows, names) = options.covariance_type, as_rows(data)
-    if isinstance(given := options.start, Mixture):
-        rows, names = in_order(rows, names, given.columns), given.columns or names
+def methods_for(data: Data | Parsed, ks: list[int], *choices: Options) -> list[GaussianEM]:
+    """Settings over one table, for those of the ascending `ks` that the data allows.
+
+    Each k comes with each of the `choices`, which differ only in their covariance.
+    """
+    options = choices[0]
+    rows, names, values, layout = read = options.read(data)
+    refuse_identifiers(read)
+    _, weights, labels = aligned(data=data, weights=options.weights, labels=options.labels)
+    labels, classes = numbered(labels, layout.classes)
+    if len(classes) > ks[-1]:
+        raise ValueError(f"labels holds {len(classes)} classes, {brief(classes)}, but k={ks[-1]}")
+    layout = layout.changed(classes=classes) if classes else layout
     n, d = rows.shape
+    if not d:  # Categories alone have no covariance to choose.
+        choices = (attrs.evolve(options, covariance="diag"),)
     most = min(ks[-1], n + 1)  # Any k past n is refused alike.
-    start = options.checked_start(ks, d)
+    starts = [(each.covariance_type, each.checked_start(ks, d, layout)) for each in choices]
     masks = {k: options.fixed_mask(k) for k in ks if k <= n}
-    width = d if covariance in CORRELATED else 1
+    width = max(d if covariance in CORRELATED else 1 for covariance, _ in starts)
     checks.fits_in_memory(
-        f"a {covariance} mixture of {most:,} components in {d:,} dimensions",
+        f"a {options.covariance_type} mixture of {most:,} components in {d:,} dimensions",
         8 * most * (16 * d * width + 2 * min(n, LARGEST_BLOCK)),
         "use covariance='diag', fewer columns or a smaller k",
     )
-    _, weights, labels = aligned(data=data, weights=options.weights, labels=options.labels)
-    extras = [
-        ABSENT if values is None or ks[0] > n else per_row(name, values, n)
-        for name, values in [("weights", weights), ("labels", labels)]
+    weights, labels = [
+        ABSENT if given is None or ks[0] > n else per_row(name, given, n)
+        for name, given in [("weights", weights), ("labels", labels)]
     ]
-    table = table_of(RowBlock(0, rows, *extras))
-    sample_size = max(_SAMPLE, most * max(_SAMPLE_EACH, 4 * width))
+    table = table_of(RowBlock(0, rows, weights, labels, layout.codes(values)))
+    sample_size = rows_to_rank(most, width)
     summary = summarised(table, names, most, sample_size if n > 2 * sample_size else None)
     ks = [k for k in ks if k >= summary.classes]
     if summary.distinct < ks[0]:
@@ -294,6 +396,7 @@ def methods_for(data: Data, ks: list[int], options: Options) -> list[GaussianEM]
         GaussianEM(
             table=table,
             columns=names,
+            layout=layout,
             summary=summary,
             units=(summary.common(summary.scale) if covariance == "spherical" else summary.scale)
             ** 2,
@@ -307,88 +410,22 @@ def methods_for(data: Data, ks: list[int], options: Options) -> list[GaussianEM]
         )
         for k in ks
         if k <= summary.distinct
+        for covariance, start in starts
     ]
 
 
-# Keeping a mixture usable.
+def rows_to_rank(k: int, width: int) -> int:
+    """How many rows it takes to tell a good start from a bad one."""
+    return max(_SAMPLE, k * max(_SAMPLE_EACH, 4 * width))
 
 
-def _floored(
-    mixture: Mixture, units: Floats, floor: float, fixed: Bools
-) -> tuple[Mixture, tuple[int, ...]]:
-    """`mixture` with no variance below `floor` times `units`, and its collapsed components.
-
-    The floor is a bound, not a ridge. Raising eigenvalues to it is the exact M-step under that
-    bound (Ingrassia 2004), so EM still climbs, and a fit that stays above it is the true maximum.
-
-    A direction in which the data itself is flat, as with a constant or a collinear column, is no
-    collapse: every component has the same floor there.
-    """
-    weights, means, layers = mixture.weights, mixture.means, stacked(mixture)
-    free = ~fixed[COVARIANCES, : len(layers)]
-    offsets = means - means[0] - weights @ (means - means[0])
-    within = (weights[:, None, None] * layers).sum(axis=0)
-    if mixture.covariance_type in CORRELATED:
-        variances, axes = _principal_axes(layers, units)
-        overall = _principal_axes((within + offsets.T * weights @ offsets)[None], units)[0]
-        lift = axes * np.sqrt(np.maximum(floor - variances, 0))[:, None] * (floor > 0)
-        lift = lift @ lift.transpose(0, 2, 1)
-        raised = layers + (lift + lift.transpose(0, 2, 1)) / 2
-    else:
-        variances, overall = layers[:, 0] / units, (within + weights @ offsets**2) / units
-        raised = np.maximum(layers, floor * units[: layers.shape[2]])
-    flat = (overall <= _FLAT).sum()
-    collapsed = ((variances <= _ON_THE_FLOOR).sum(axis=1) > flat) & free & (weights > 0)
-    layers = np.where(free[:, None, None], raised, layers)
-    raised_mixture = _unstacked(weights, means, layers, mixture.covariance_type, mixture.columns)
-    return raised_mixture, tuple(np.flatnonzero(collapsed).tolist())
-
-
-def _reseeded(mixture: Mixture, lost: tuple[int, ...], units: Floats, fixed: Bools) -> Mixture:
-    """Give each `lost` component half of the heaviest other, split along its longest axis."""
-    weights, means, layers = (a.copy() for a in (mixture.weights, mixture.means, stacked(mixture)))
-    free = ~(fixed[WEIGHTS] | fixed[MEANS])
-    may_give = free & ~np.isin(np.arange(len(free)), lost)
-    for taker in (c for c in lost if free[c] and may_give.any()):
-        giver = int(np.argmax(np.where(may_give, weights, -1)))
-        spread = layers[giver % len(layers)]
-        if mixture.covariance_type in CORRELATED:
-            variances, axes = _principal_axes(spread[None], units)
-            axis = np.sqrt(max(variances[0, -1], 0)) * axes[0, :, -1]
-        else:
-            axis = np.sqrt(spread[0] * (np.arange(len(units)) == np.argmax(spread / units)))
-        pair, may_give[taker] = [taker, giver], True
-        weights[pair] = weights[pair].sum() / 2
-        means[pair] = means[giver] + axis, means[giver] - axis
-        if not fixed[COVARIANCES, taker]:
-            layers[taker % len(layers)] = spread
-    return _unstacked(weights, means, layers, mixture.covariance_type, mixture.columns)
-
-
-def _without_twins(mixture: Mixture) -> Mixture:
-    """Empty each component that repeats an earlier one, since EM could never part them."""
-    weights, layers, firsts = np.zeros(len(mixture.weights)), stacked(mixture), dict[bytes, int]()
-    for c, mean in enumerate(mixture.means):
-        first = firsts.setdefault(mean.tobytes() + layers[c % len(layers)].tobytes(), c)
-        weights[first] += mixture.weights[c]
-    return mixture.changed(weights=weights)
-
-
-def _principal_axes(matrices: Floats, units: Floats) -> tuple[Floats, Floats]:
-    """Ascending eigenvalues in `units`, and their eigenvectors in the data's own units."""
-    diagonals = np.diagonal(matrices, axis1=1, axis2=2)
-    scales = np.sqrt(np.maximum(units, diagonals / kernels.ELONGATION))[:, :, None]
-    values, vectors = np.linalg.eigh(matrices / scales / scales.transpose(0, 2, 1))
-    return values, vectors * scales
-
-
-def _unstacked(weights: Floats, means: Floats, layers: Floats, kind: str, names: Names) -> Mixture:
-    """A mixture that takes over these arrays, unchecked."""
-    fields = {
-        "weights": read_only(weights),
-        "means": read_only(means),
-        "covariances": read_only(layers)[kernels.UNSTACKING[kind]],
-        "covariance_type": kind,
-        "columns": names,
-    }
-    return assembled(Mixture, fields)
+def maximised(mixture: Mixture, moments: Floats, counts: Any, fixed: Bools) -> Mixture:
+    """The M-step, from the expected moments and counts of categories under `mixture`."""
+    old = mixture.weights, mixture.means, stacked(mixture)
+    new = np.zeros(len(old[0])), np.zeros(old[1].shape), np.zeros(old[2].shape)
+    kernels.maximise(*new, moments, *old, fixed)
+    if not mixture.frequencies.size:
+        return remade(mixture, *new)
+    return remade(
+        mixture, *new, mixture.layout.shares(counts[:-1, : len(old[0])].T, mixture.frequencies)
+    )

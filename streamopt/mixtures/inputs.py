@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from streamopt.support.arrays import Array
-from streamopt.support.inputs import as_array, as_frame, as_series
+from streamopt.support.inputs import as_array, as_frame, as_series, index_of
 from streamopt.support.values import brief
 
 
@@ -43,6 +43,15 @@ def as_rows(data: Any) -> tuple[Any, Names]:
         columns = [_numbers(column(names, j), rows[:, j]) for j in range(rows.shape[1])]
         rows = np.stack(columns, axis=1)
     return rows, names
+
+
+def as_table(data: Any, width: int) -> Any:
+    """`data`, or a table of that one row if it is flat and as long as `width` columns are."""
+    if width == 1 or np.shape(data) != (width,):
+        return data
+    if index_of(data) is not None:
+        return data.to_frame().T
+    return data[None] if isinstance(data, np.ndarray) or is_dask(data) else [list(data)]
 
 
 def as_names(labels: Any) -> Names:

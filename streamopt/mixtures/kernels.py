@@ -13,7 +13,7 @@ lie in memory, and so would the last bits of its sum.
 """
 
 import math
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import attrs
 import numpy as np
@@ -55,6 +55,11 @@ UNSTACKING: dict[str, Any] = {
     "tied": 0,
 }
 
+_LEAST_PROBABILITY = 1e-100  # So that a row of categories that no component has seen is possible.
+
+Statistics: TypeAlias = tuple[float, Floats, Any]
+"""A log-likelihood, the expected moments, and the expected count of each category, if any."""
+
 inlined = jitable(fastmath=True, forceinline=True, allocates=False)
 
 
@@ -69,6 +74,8 @@ class Gaussians(Protocol):
     def covariances(self) -> Floats: ...
     @property
     def covariance_type(self) -> str: ...
+    @property
+    def frequencies(self) -> Floats: ...
 
 
 def stacked(mixture: Gaussians) -> Floats:
@@ -83,18 +90,20 @@ def factorised(mixture: Gaussians, units: Floats, missing: bool) -> tuple["Densi
     Tightness is the sum of `units` over variances, along all axes of all components. It is not
     finite if a covariance is singular.
     """
-    kind, means = mixture.covariance_type, mixture.means
+    kind, means, logs = mixture.covariance_type, mixture.means, None
+    if mixture.frequencies.size:
+        logs = _logs_by_code(mixture.frequencies)
     if kind not in CORRELATED:
         factors, peaks, tightness = _factorise_independent(mixture.weights, stacked(mixture), units)
-        return Independent(means, factors, peaks, missing or None), tightness
+        return Independent(means, factors, peaks, logs, missing or None), tightness
     factors, peaks, tightness = _factorise_correlated(mixture.weights, stacked(mixture), units)
     if missing and tightness < math.inf:
-        return Incomplete(means, factors, peaks), tightness
+        return Incomplete(means, factors, peaks, logs), tightness
     if kind == "tied" and means.shape[1] > _TIED_COLUMNS and means.size >= _TIED_MEANS:
-        tied = Tied(means, factors, peaks)
+        tied = Tied(means, factors, peaks, logs)
         if np.abs(tied.white.means).max() < _TIED_REACH:
             return tied, tightness
-    return Correlated(means, factors, peaks), tightness
+    return Correlated(means, factors, peaks, logs), tightness
 
 
 @attrs.define(eq=False)
@@ -104,25 +113,36 @@ class Densities:
     means: Floats
     factors: Floats
     peaks: Floats
+    logs: Floats | None = None  # The log-probabilities of any categories.
     missing: Any = None  # None if no value is, since Numba compiles away what a None rules out.
 
     def joint(self, rows: Floats) -> Floats:
-        """log(weight * density), by component and row."""
+        """log(weight * density) of the numeric columns, by component and row."""
         raise NotImplementedError
 
     def moments(self, rows: Floats, responsibilities: Floats) -> Floats:
         raise NotImplementedError
 
-    def statistics(self, hard: bool, block: RowBlock) -> tuple[float, Floats]:
-        """The E-step on one block: its log-likelihood and its expected moments."""
-        _, rows, weights, labels = block.weighty()
-        responsibilities = self.joint(rows)
-        value = normalise(responsibilities, np.empty(len(rows)), weights, labels, hard, NEGLIGIBLE)
-        return value, self.moments(rows, responsibilities)
+    def whole_joint(self, block: RowBlock) -> Floats:
+        """`joint` for all columns. Within a component, each categorical one is independent."""
+        joint = self.joint(block.rows)
+        if self.logs is not None:
+            _add_categories(joint, block.codes, self.logs)
+        return joint
 
-    def posterior(self, rows: Floats) -> tuple[Floats, Floats]:
+    def statistics(self, hard: bool, block: RowBlock) -> Statistics:
+        """The E-step on one block."""
+        _, rows, weights, labels, codes = block = block.weighty()
+        responsibilities = self.whole_joint(block)
+        value = normalise(responsibilities, np.empty(len(rows)), weights, labels, hard, NEGLIGIBLE)
+        counts: Any = 0
+        if self.logs is not None:
+            counts = _count_categories(codes, responsibilities, len(self.logs))
+        return value, self.moments(rows, responsibilities), counts
+
+    def posterior(self, block: RowBlock) -> tuple[Floats, Floats]:
         """Each row's log-density, and the responsibilities by component and row."""
-        responsibilities, scores = self.joint(rows), np.empty(len(rows))
+        responsibilities, scores = self.whole_joint(block), np.empty(len(block.rows))
         normalise(responsibilities, scores, ABSENT, ABSENT, False, UNDERFLOW)
         return scores, responsibilities
 
@@ -154,22 +174,23 @@ class Correlated(Densities):
 class Incomplete(Densities):
     """Sorts a block so that rows that lack the same columns share their algebra."""
 
-    def __init__(self, means: Floats, whitening: Floats, peaks: Floats) -> None:
-        super().__init__(means, whitening, peaks)
+    def __init__(self, means: Floats, whitening: Floats, peaks: Floats, logs: Any) -> None:
+        super().__init__(means, whitening, peaks, logs)
         self.precisions = whitening.mT @ whitening
 
     def joint(self, rows: Floats) -> Floats:
         order, densities = self._sorted(rows)
         return densities.joint(read_only(rows[order])).take(order.argsort(), axis=1)
 
-    def statistics(self, hard: bool, block: RowBlock) -> tuple[float, Floats]:
+    def statistics(self, hard: bool, block: RowBlock) -> Statistics:
         block = block.weighty()
         order, densities = self._sorted(block.rows)
         return densities.statistics(hard, block.take(order))
 
     def _sorted(self, rows: Floats) -> tuple[Ints, Correlated]:
         order, patterns = _grouped(rows)
-        return order, Correlated(self.means, self.factors, self.peaks, (patterns, self.precisions))
+        missing = patterns, self.precisions
+        return order, Correlated(self.means, self.factors, self.peaks, self.logs, missing)
 
 
 class Tied(Densities):
@@ -178,8 +199,8 @@ class Tied(Densities):
     It measures all rows from one origin, which costs digits unless the means are close to it.
     """
 
-    def __init__(self, means: Floats, whitening: Floats, peaks: Floats) -> None:
-        super().__init__(means, whitening[0].T.copy(), peaks)
+    def __init__(self, means: Floats, whitening: Floats, peaks: Floats, logs: Any) -> None:
+        super().__init__(means, whitening[0].T.copy(), peaks, logs)
         halves = np.full((len(means), 3, len(self.factors)), 0.5)
         self.white = Independent(self._whitened(means), halves, peaks)
 
@@ -309,7 +330,7 @@ def maximise(
         inertia = math.inf if fixed[MEANS, c] or count == 0 else count
         for j in range(d):
             new_means[c, j] = means[c, j] + moments[c, 1, j] / inertia
-        pooled = (count if layers == k else total) * (d // width)
+        pooled = (count if layers == k else total) * (d // max(width, 1))
         for i in range(height):
             for j in range(i + 1 if height > 1 else d):
                 row, column = (i if height > 1 else j), j % width
@@ -346,6 +367,74 @@ def separation(
                 change = stacked[c, i, j] - other_stacked[c, i, j]
                 total += change / variance * (change / stacked[c, i, i if height > 1 else j])
     return math.sqrt(total)
+
+
+@kernel
+def exceed(stacked: Floats, variances: Floats) -> bool:
+    """Whether every covariance is greater, in every direction, than a diagonal of `variances`."""
+    layers, height, width = stacked.shape
+    rest = np.zeros((height, height))
+    for c in range(layers):
+        for j in range(width):
+            for i in range(height):
+                rest[i, min(j, height - 1)] = stacked[c, i, j]
+            rest[min(j, height - 1), min(j, height - 1)] -= variances[j]
+            if (height == 1 or j == width - 1) and not cholesky(rest):
+                return False
+    return True
+
+
+# Categorical columns. Components go four at a time, so that each code is read once for all four.
+
+
+@kernel
+def _logs_by_code(frequencies: Floats) -> Floats:
+    """Log-probabilities by code and component. The last code is a missing value, which adds 0."""
+    k, size = frequencies.shape
+    logs = np.zeros((size + 1, _padded(k)))
+    for c in range(k):
+        for code in range(size):
+            logs[code, c] = math.log(max(frequencies[c, code], _LEAST_PROBABILITY))
+    return logs
+
+
+@kernel(allocates=False)
+def _add_categories(joint: Floats, codes: Array, logs: Floats) -> None:
+    k = len(joint)
+    for c in range(0, k, 4):
+        own = logs[:, c:]
+        for r in range(len(codes)):
+            a0 = a1 = a2 = a3 = 0.0
+            for j in range(codes.shape[1]):
+                p = _four(own, codes[r, j], 0)
+                a0, a1, a2, a3 = a0 + p[0], a1 + p[1], a2 + p[2], a3 + p[3]
+            joint[c, r] += a0
+            if c + 1 < k:
+                joint[c + 1, r] += a1
+            if c + 2 < k:
+                joint[c + 2, r] += a2
+            if c + 3 < k:
+                joint[c + 3, r] += a3
+
+
+@kernel
+def _count_categories(codes: Array, responsibilities: Floats, size: int) -> Floats:
+    """The sums of the responsibilities, by code and component."""
+    k = len(responsibilities)
+    counts = np.zeros((size, _padded(k)))
+    for c in range(0, k, 4):
+        own = counts[:, c:]
+        r0, r1 = responsibilities[c], responsibilities[min(c + 1, k - 1)]
+        r2, r3 = responsibilities[min(c + 2, k - 1)], responsibilities[min(c + 3, k - 1)]
+        for r in range(len(codes)):
+            a0, a1, a2, a3 = r0[r], r1[r], r2[r], r3[r]
+            for j in range(codes.shape[1]):
+                code = codes[r, j]
+                own[code, 0] += a0
+                own[code, 1] += a1
+                own[code, 2] += a2
+                own[code, 3] += a3
+    return counts
 
 
 # Diagonal and spherical covariances.
@@ -412,7 +501,7 @@ def _independent_moments(
 ) -> Floats:
     """Each component's sums of 1, x and x**2, with x taken from its mean."""
     (n, d), k = rows.shape, len(means)
-    result, tile = np.zeros((k, 3, d)), np.zeros((d, STRIDE))
+    result, tile = np.zeros((k, 3, max(d, 1))), np.zeros((d, STRIDE))
     for first in range(0, n, TILE):
         size = _load(tile, rows[first : first + TILE])
         for c in range(k):

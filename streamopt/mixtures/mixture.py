@@ -10,25 +10,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamopt.core.randomness import Seed, drawing, resolve_seed
-from streamopt.core.record import Record
+from streamopt.core.record import Record, assembled
+from streamopt.mixtures.categories import PLAIN, Layout, parsed_like
 from streamopt.mixtures.inputs import (
     Data,
     Names,
     as_names,
-    as_rows,
-    in_order,
+    as_table,
     is_dask,
     per_row,
     refuse_infinity,
 )
-from streamopt.mixtures.kernels import CORRELATED, Densities, factorised, stacked
-from streamopt.mixtures.tables import RowBlock, block_size
+from streamopt.mixtures.kernels import CORRELATED, UNSTACKING, Densities, factorised, stacked
+from streamopt.mixtures.tables import ABSENT, RowBlock, block_size
 from streamopt.support import checks
-from streamopt.support.arrays import Array, Floats, Ints, read_only
-from streamopt.support.inputs import aligned, index_of
+from streamopt.support.arrays import Array, Floats, read_only
+from streamopt.support.inputs import aligned, as_series, index_of
 from streamopt.support.threads import map_blocks
 
-RowWork: TypeAlias = Callable[[Densities, Floats], Array]
+RowWork: TypeAlias = Callable[[Densities, RowBlock], Array]
 
 COVARIANCE_TYPES = ("full", "diag", "spherical", "tied")
 
@@ -39,7 +39,7 @@ def covariance_shape(covariance_type: str, k: int, d: int) -> tuple[int, ...]:
 
 @attrs.frozen(slots=False, init=False)
 class Mixture(Record):
-    """A mixture of k Gaussians in d dimensions.
+    """A mixture of k Gaussians in d dimensions, with any categorical columns beside them.
 
     Its methods take rows as `gaussian_mixture` does, NaN included. Given a Dask array, those
     with a result for each row return a lazy Dask array. Given a pandas series, `predict` and
@@ -50,8 +50,10 @@ class Mixture(Record):
         means: Shape (k, d).
         covariances: Shape (k, d, d) if full, (k, d) if diag, (k,) if spherical, (d, d) if tied.
         covariance_type: Read from the covariances, unless they could be both diag and tied.
-        columns: The columns' names, which a fit takes from a data frame. If the mixture and the
-            data both have names, columns are matched by them. Otherwise they go by position.
+        columns: The numeric columns' names, which a fit takes from a data frame. If the mixture
+            and the data both have names, columns are matched by them, and otherwise by position.
+        frequencies: The `probabilities` of all categorical columns, side by side.
+        layout: The categories, the order of all columns and any text labels, as a fit found them.
 
     >>> Mixture([0.5, 0.5], [0, 10], [1, 1]).predict([1, 9, 4])
     array([0, 1, 0])
@@ -64,6 +66,8 @@ class Mixture(Record):
     covariances: Floats
     covariance_type: str
     columns: Names
+    frequencies: Floats = attrs.field(default=ABSENT, repr=False)
+    layout: Layout = attrs.field(default=PLAIN, repr=False)
 
     def __init__(
         self,
@@ -72,13 +76,16 @@ class Mixture(Record):
         covariances: ArrayLike,
         covariance_type: str | None = None,
         columns: Iterable[str] = (),
+        frequencies: ArrayLike = ABSENT,
+        layout: Layout = PLAIN,
     ) -> None:
-        weights, means, covariances = (
-            read_only(np.array(each, float, order="C")) for each in (weights, means, covariances)
+        weights, means, covariances, frequencies = (
+            read_only(np.array(each, float, order="C"))
+            for each in (weights, means, covariances, frequencies)
         )
         if means.ndim == 1:
             means = means[:, None]
-        if means.ndim != 2 or not means.size or weights.shape != means.shape[:1]:
+        if means.ndim != 2 or not means.size + layout.size or weights.shape != means.shape[:1]:
             raise ValueError(
                 f"weights and means need shapes (k,) and (k, d), not {weights.shape} "
                 f"and {means.shape}"
@@ -89,6 +96,14 @@ class Mixture(Record):
             weights = read_only(weights / weights.sum())
         if not np.isfinite(means).all():
             raise ValueError("means must be finite")
+        if frequencies.shape != ((len(means), layout.size) if layout.size else (0,)) or (
+            layout.size
+            and not (
+                frequencies.min() >= 0
+                and np.allclose(layout.shares(frequencies, frequencies + 1), frequencies)
+            )
+        ):
+            raise ValueError("frequencies must sum to 1 for each component and categorical column")
         kind = _read_type(covariances, len(means), means.shape[1], covariance_type)
         names = as_names(columns)
         if len(names) not in (0, means.shape[1]):
@@ -99,11 +114,28 @@ class Mixture(Record):
             covariances=covariances,
             covariance_type=kind,
             columns=names,
+            frequencies=frequencies,
+            layout=layout,
         )
 
-    def predict(self, data: Data) -> Ints:
-        """The likeliest component of each row of `data`."""
-        return self._by_row(data, lambda model, rows: model.joint(rows).argmax(axis=0), np.int64)
+    @property
+    def categories(self) -> dict[str, tuple[Any, ...]]:
+        """By name, the values of each categorical column."""
+        return dict(self.layout.categories)
+
+    @property
+    def probabilities(self) -> dict[str, Floats]:
+        """By name, each categorical column's probabilities, by component and category."""
+        spans = zip(self.layout.categories, self.layout.spans, strict=True)
+        return {name: self.frequencies[:, span] for name, span in spans}
+
+    def predict(self, data: Data) -> Array:
+        """The likeliest component of each row of `data`: its label, if `labels` were text."""
+
+        def likeliest(model: Densities, rows: RowBlock) -> Array:
+            return self.layout.named(model.whole_joint(rows).argmax(axis=0), len(self.weights))
+
+        return self._by_row(data, likeliest, object if self.layout.classes else np.int64)
 
     def predict_proba(self, data: Data) -> Floats:
         """The responsibilities: each component's probability for each row of `data`, as (n, k)."""
@@ -132,20 +164,27 @@ class Mixture(Record):
         value, weight, count = self._weighed(data, weights)
         return 2 * self.free_parameters - 2 * value * max(count / weight, 1)
 
-    def sample(self, n: int = 1, seed: Seed = None) -> tuple[Floats, Ints]:
-        """`n` independent rows, which `seed` fixes, and the component that each came from."""
+    def sample(self, n: int = 1, seed: Seed = None) -> tuple[Any, Array]:
+        """`n` independent rows, which `seed` fixes, and the component that each came from.
+
+        With categorical columns, the rows are a table of the kind that was fitted.
+        """
         (k, d), n = self.means.shape, checks.whole("n", n)
         checks.fits_in_memory(f"a sample of {n:,} rows", 16 * n * (d + 1), "draw it in parts")
         with drawing(resolve_seed(seed), 0) as rng:
             components, rows = rng.choice(k, n, p=self.weights), rng.standard_normal((n, d))
+            picks = [rng.random(n) for _ in self.layout.categories]
         layers = stacked(self)
         for c in range(k):
             own, spread = components == c, layers[c % len(layers)]
+            for pick, chances in zip(picks, self.probabilities.values(), strict=True):
+                pick[own] = chances[c, :-1].cumsum().searchsorted(pick[own], "right")
             if self.covariance_type in CORRELATED:
                 rows[own] = rows[own] @ np.linalg.cholesky(spread).T + self.means[c]
             else:
                 rows[own] = rows[own] * np.sqrt(spread) + self.means[c]
-        return rows, components
+        table = self.layout.table(rows, [each.astype(int) for each in picks]) if picks else rows
+        return table, self.layout.named(components, k)
 
     @property
     def free_parameters(self) -> int:
@@ -153,7 +192,7 @@ class Mixture(Record):
         (k, d), spreads = self.means.shape, self.covariances.size
         if self.covariance_type in CORRELATED:
             spreads = spreads // d * (d + 1) // 2
-        return int(k - 1 + k * d + spreads)
+        return int(k - 1 + k * (d + self.layout.size - len(self.layout.categories)) + spreads)
 
     def _weighed(self, data: Data, weights: Any) -> tuple[float, float, int]:
         """The log-likelihood, the total weight, and the number of rows that have any."""
@@ -170,14 +209,14 @@ class Mixture(Record):
 
     def _by_row(self, data: Any, work: RowWork, dtype: type, *shape: int) -> Array:
         d = self.means.shape[1]
-        rows, names = as_rows(data)
-        index = index_of(data) if rows.shape[1] == 1 and np.ndim(data) == 1 else None
-        if d > 1 and rows.shape == (d, 1) and np.ndim(data) == 1:  # One row.
-            rows, names, index = rows.T, as_names(() if index is None else index), None
-        rows = in_order(rows, names, self.columns)
+        data = as_table(data, d + len(self.layout.categories))
+        index = None if as_series(data) is None else index_of(data)
+        rows, names, values, _ = parsed_like(data, self.columns, self.layout)
         if rows.shape[1] != d:
             raise ValueError(f"the mixture has {d} columns, but the data has {rows.shape[1]}")
-        evaluate = functools.partial(self._evaluated, work, dtype, shape, self.columns or names)
+        evaluate = functools.partial(
+            self._evaluated, work, dtype, shape, names, self.layout.codes(values)
+        )
         if not is_dask(rows):
             result = evaluate(rows, 0)
             return result if index is None or shape else type(data)(result, index=index)
@@ -196,6 +235,7 @@ class Mixture(Record):
         dtype: type,
         shape: tuple[int, ...],
         names: Names,
+        codes: Array,
         rows: Array,
         first: int,
     ) -> Array:
@@ -205,14 +245,27 @@ class Mixture(Record):
         model = functools.cache(lambda missing: factorised(self, np.ones(d), missing)[0])
 
         def fill(block: RowBlock) -> None:
-            start, part = block.clean()[:2]
+            block = block.clean()
+            start, part = block[:2]
             missing = not np.isfinite(part).all()
             if missing:
                 refuse_infinity(part, first + start, names)
-            result[start : start + len(part)] = work(model(missing), part)
+            result[start : start + len(part)] = work(model(missing), block)
 
-        map_blocks(fill, RowBlock(0, rows).split(block_size(d)))
+        map_blocks(fill, RowBlock(0, rows, codes=codes).split(block_size(d)))
         return result
+
+
+def remade(
+    like: Mixture, weights: Floats, means: Floats, layers: Floats, frequencies: Floats | None = None
+) -> Mixture:
+    """A mixture for the same table that takes over these arrays, unchecked."""
+    fields = like.__dict__.copy()
+    fields["weights"], fields["means"] = read_only(weights), read_only(means)
+    fields["covariances"] = read_only(layers)[UNSTACKING[like.covariance_type]]
+    if frequencies is not None:
+        fields["frequencies"] = read_only(frequencies)
+    return assembled(Mixture, fields)
 
 
 def bic_penalty(mixture: Mixture, weight: float, count: int) -> float:
@@ -246,7 +299,7 @@ def _is_valid(covariances: Floats, kind: str) -> bool:
     if not np.isfinite(covariances).all():
         return False
     if kind not in CORRELATED:
-        return bool(covariances.min() > 0)
+        return bool(covariances.min(initial=1) > 0)
     try:
         np.linalg.cholesky(covariances)
     except np.linalg.LinAlgError:

@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 
 from streamopt.core.randomness import Seed
+from streamopt.mixtures.categories import Categorical, Layout, Parsed, parsed, parsed_like
 from streamopt.mixtures.inputs import Data
 from streamopt.mixtures.kernels import COVARIANCES
 from streamopt.mixtures.kmeans import STARTS
@@ -20,6 +21,7 @@ from streamopt.support.values import brief
 
 Keywords = ParamSpec("Keywords")
 T = TypeVar("T")
+D_contra = TypeVar("D_contra", contravariant=True)
 K_contra = TypeVar("K_contra", contravariant=True)
 R_co = TypeVar("R_co", covariant=True)
 
@@ -30,40 +32,62 @@ _PARAMETERS = ("weights", "means", "covariances")
 
 
 @attrs.frozen(eq=False, kw_only=True)
-class Options:
-    """How to fit a Gaussian mixture.
+class ModelOptions:
+    """What to fit, whether the rows come at once or in batches.
 
     Args:
         covariance: "full", "diag", "spherical" or "tied". By default that of `start`, or "full".
-        assignment: "soft", or "hard" to give each row wholly to its likeliest component.
-        weights: How many times each row counts.
-        labels: Each row's component, or -1 where it is unknown.
+        categorical: The columns that hold categories, by name or position. By default those of
+            `start`, or a data frame's text, category and boolean columns.
         start: "k-means++", "random" or a `Mixture`.
-        fixed: Which of "weights", "means" and "covariances" stay as in `start`, or a mapping from
-            those names to the components in which they do.
         regularization: The least variance in any direction, in units of the columns' squared
             scales. It has no effect on a fit that stays above it.
-        tol: Converge when the estimated distance to the limit is at most this many standard
-            deviations.
         seed: Fixes the start.
     """
 
     covariance: str | None = checks.field(checks.one_of, None, options=COVARIANCE_TYPES)
+    categorical: Categorical = None
+    start: str | Mixture = "k-means++"
+    regularization: float = checks.field(checks.number, COLLAPSE, low=0, high=1)
+    seed: Seed = None
+
+    def read(self, data: Data | Parsed) -> Parsed:
+        """`data` with its categories found, and its columns in the order of any `start`."""
+        if isinstance(data, Parsed):
+            table = data
+        elif isinstance(self.start, Mixture) and (self.start.categories or not self.categorical):
+            table = parsed_like(data, self.start.columns, self.start.layout)
+        else:
+            table = parsed(data, self.categorical)
+        return table._replace(layout=table.layout.including(table.values))
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Options(ModelOptions):
+    """How to fit a mixture to one table.
+
+    Args:
+        assignment: "soft", or "hard" to give each row wholly to its likeliest component.
+        weights: How many times each row counts.
+        labels: Each row's component, as a number or as text. -1 or None where it is unknown.
+        fixed: Which of "weights", "means" and "covariances" stay as in `start`, or a mapping from
+            those names to the components in which they do.
+        tol: Converge when the estimated distance to the limit is at most this many standard
+            deviations.
+    """
+
     assignment: str = checks.field(checks.one_of, "soft", options=("soft", "hard"))
     weights: Data | None = None
     labels: Data | None = None
-    start: str | Mixture = "k-means++"
     fixed: str | Iterable[str] | Mapping[str, Iterable[int]] = ()
-    regularization: float = checks.field(checks.number, COLLAPSE, low=0, high=1)
     tol: float = checks.field(checks.number, 1e-5, low=0)
-    seed: Seed = None
 
     @property
     def covariance_type(self) -> str:
         default = self.start.covariance_type if isinstance(self.start, Mixture) else "full"
         return self.covariance or default
 
-    def checked_start(self, ks: list[int], d: int) -> str | Mixture:
+    def checked_start(self, ks: list[int], d: int, layout: Layout) -> str | Mixture:
         start, covariance = self.start, self.covariance_type
         if isinstance(start, str):
             return checks.one_of("start", start, STARTS)
@@ -77,6 +101,10 @@ class Options:
                 f"start has k={k} and {columns} columns, but the fit has "
                 f"k={', '.join(map(str, ks))} and {d} columns"
             )
+        if start.categories.keys() != layout.categories.keys():
+            raise ValueError(
+                f"start lacks the categorical columns {brief(list(layout.categories))}"
+            )
         covariances, shape = start.covariances, covariance_shape(covariance, k, d)
         if d == 1 and covariances.size == math.prod(shape):
             covariances = covariances.reshape(shape)
@@ -84,7 +112,8 @@ class Options:
             raise ValueError(
                 f"start has {start.covariance_type} covariances, not {covariance} ones"
             )
-        return Mixture(start.weights, start.means, covariances, covariance)
+        frequencies = layout.widened(start.frequencies, start.layout)
+        return Mixture(start.weights, start.means, covariances, covariance, (), frequencies, layout)
 
     def fixed_mask(self, k: int) -> Bools:
         """What stays as in the start, by parameter and component."""
@@ -103,15 +132,15 @@ class Options:
         return mask
 
 
-class Fit(Protocol[K_contra, Keywords, R_co]):
+class Fit(Protocol[D_contra, K_contra, Keywords, R_co]):
     def __call__(
-        self, data: Data, k: K_contra, *args: Keywords.args, **options: Keywords.kwargs
+        self, data: D_contra, k: K_contra, *args: Keywords.args, **options: Keywords.kwargs
     ) -> R_co: ...
 
 
 def keywords_of(
     options: Callable[Keywords, T],
-) -> Callable[[Callable[[Data, K_contra, T], R_co]], Fit[K_contra, Keywords, R_co]]:
+) -> Callable[[Callable[[D_contra, K_contra, T], R_co]], Fit[D_contra, K_contra, Keywords, R_co]]:
     """Let `function(data, k, options)` take the fields of `options` as keywords.
 
     Its signature and its docstring get their types, defaults and descriptions.
@@ -126,16 +155,17 @@ def keywords_of(
 
     def decorate(function: Any) -> Any:
         @functools.wraps(function)
-        def call(data: Data, k: Any, **given: Any) -> Any:
+        def call(*args: Any, **given: Any) -> Any:
+            leading = {name: given.pop(name) for name in (data.name, k.name) if name in given}
             for name in given.keys() - own.keys():
                 raise TypeError(f"{call.__name__} has no option {name!r}, only {', '.join(own)}")
-            return function(data, k, kind(**given))
+            return function(*args, **leading, options=kind(**given))
 
         signature = inspect.signature(function)
         data, k, _ = signature.parameters.values()
         vars(call)["__signature__"] = signature.replace(parameters=[data, k, *own.values()])
         entries = docstrings.arguments(function, *kind.__mro__)
-        call.__doc__ = docstrings.with_arguments(function, entries, ["data", "k", *own])
+        call.__doc__ = docstrings.with_arguments(function, entries, [data.name, k.name, *own])
         return call
 
     return decorate

@@ -9,10 +9,10 @@ import numpy as np
 from streamopt.core.randomness import drawing
 from streamopt.mixtures.inputs import Names, column, refuse_infinity
 from streamopt.mixtures.tables import RowBlock, Table
-from streamopt.support.arrays import Bools, Floats, digest
+from streamopt.support.arrays import Bools, Floats, Ints, digest
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(slots=False, eq=False)
 class DataSummary:
     """A summary of a table.
 
@@ -26,6 +26,7 @@ class DataSummary:
         varies: Whether it holds more than one value.
         scale: Its spread, less the effect of outliers and of the space between clusters.
         spacing: The usual step between its distinct values.
+        values: The number of those in the sample.
         sample: All rows of a small table, or else a weighted sample that stands for them.
         is_sampled: Whether `sample` leaves rows out.
         distinct: The number of distinct rows, if that is under k. Otherwise at least k.
@@ -41,9 +42,20 @@ class DataSummary:
     varies: Bools
     scale: Floats
     spacing: Floats
+    values: Ints
     sample: RowBlock
     is_sampled: bool
     distinct: int
+
+    @property
+    def resolution(self) -> Floats:
+        """The least deviation that each column can show."""
+        return self.spacing / 2
+
+    @functools.cached_property
+    def variety(self) -> int:
+        """The number of distinct rows in the sample."""
+        return len(_distinct(self.sample))
 
     def common(self, scales: Floats) -> Floats:
         """One scale for all columns: the root mean square of `scales` over those that vary."""
@@ -86,10 +98,10 @@ def summarised(table: Table, names: Names, k: int, sample_size: int | None) -> D
     (parts,) = table.total(lambda block: ([pick(block)],))
     sample = RowBlock(0, *map(np.concatenate, list(zip(*parts, strict=True))[1:])).clean()
     spacing, values = _spacing(sample.rows, spread)
-    distinct = int(values.max())
-    if distinct < k:
-        (found,) = table.total(lambda block: ([_distinct(block.weighty().rows)[:k]],))
-        distinct = len(_distinct(np.concatenate(found)))
+    distinct = int(values.max(initial=1))
+    if distinct < k and (distinct := len(_distinct(sample))) < k:
+        (found,) = table.total(lambda block: ([_distinct(block.weighty())[:k]],))
+        distinct = len(np.unique(np.concatenate(found), axis=0))
     return DataSummary(
         digest=digest(*blocks.digest.tolist()),
         weight=weight,
@@ -101,6 +113,7 @@ def summarised(table: Table, names: Names, k: int, sample_size: int | None) -> D
         varies=varies,
         scale=np.minimum(spread, spacing * values),
         spacing=spacing,
+        values=values,
         sample=sample,
         is_sampled=bool(sample_size),
         distinct=distinct,
@@ -111,8 +124,8 @@ def _block_summary(names: Names, k: int, block: RowBlock) -> tuple[list[_BlockSu
     has_missing = not np.isfinite(block.rows).all()
     if has_missing:
         refuse_infinity(block.rows, block.start, names)
-    _check_rows(block, k)
-    _, rows, weights, labels = block.weighty()
+    check_rows(block, k)
+    _, rows, weights, labels, _ = block.weighty()
     columns = rows.T.copy()
     low = np.fmin.reduce(columns, axis=1, initial=np.inf)
     high = np.fmax.reduce(columns, axis=1, initial=-np.inf)
@@ -136,11 +149,12 @@ def _block_summary(names: Names, k: int, block: RowBlock) -> tuple[list[_BlockSu
         np.fmax.reduce(block.labels, initial=0),
         classes,
     )
-    return ([_BlockSummary(digest(*block[1:]), *overall, *by_column)],)
+    content = block[1:] if len(block.codes) else block[1:4]
+    return ([_BlockSummary(digest(*content), *overall, *by_column)],)
 
 
-def _check_rows(block: RowBlock, k: int) -> None:
-    start, _, weights, labels = block
+def check_rows(block: RowBlock, k: int) -> None:
+    start, _, weights, labels, _ = block
     if len(weights):
         for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
             raise ValueError(
@@ -179,12 +193,13 @@ def _sampled(
     It follows the lightweight coresets of Bachem, Lucic and Krause (2018).
     """
     block = block.weighty()
-    start, rows, weights, labels = block
+    start, rows, weights, labels, _ = block
     columns = rows.T.copy()
     columns -= centre[:, None]
     columns /= spread[:, None]
     with np.errstate(over="ignore"):  # A row with next to no weight may hold anything.
-        remoteness = np.fmax(columns * columns, 0).mean(axis=0).clip(max=1e300)
+        remoteness = np.fmax(columns * columns, 0).sum(axis=0).clip(max=1e300)
+    remoteness = remoteness / len(columns) if len(columns) else remoteness + 1
     importance = (1 + remoteness) / (2 * weight)
     known = np.flatnonzero(labels >= 0)
     importance[known] += 0.25 / len(class_weights) / class_weights[labels[known].astype(int)]
@@ -196,7 +211,7 @@ def _sampled(
     return block.take(kept)._replace(weights=weights[kept] / chance[kept])
 
 
-def _spacing(rows: Floats, otherwise: Floats) -> tuple[Floats, Floats]:
+def _spacing(rows: Floats, otherwise: Floats) -> tuple[Floats, Ints]:
     """Each column's median step between distinct values, and the number of those values."""
     ordered = np.sort(rows.T, axis=1)
     steps = np.diff(ordered, axis=1, append=np.nan)
@@ -206,5 +221,6 @@ def _spacing(rows: Floats, otherwise: Floats) -> tuple[Floats, Floats]:
     return np.where(count, median, otherwise), count + 1
 
 
-def _distinct(rows: Floats) -> Floats:
+def _distinct(block: RowBlock) -> Floats:
+    rows = np.hstack([block.rows, block.codes]) if len(block.codes) else block.rows
     return np.unique(np.where(np.isnan(rows), np.inf, rows + 0.0), axis=0)

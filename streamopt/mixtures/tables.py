@@ -30,12 +30,16 @@ _CHECKED_EVERY = 127  # Rows between those in the CRC. A prime falls in step wit
 
 
 class RowBlock(NamedTuple):
-    """Consecutive rows, and the index of the first. A row with no label has -1 or NaN."""
+    """Consecutive rows, and the index of the first. A row with no label has -1 or NaN.
+
+    `rows` holds the numeric columns, and `codes` any categorical ones.
+    """
 
     start: int
     rows: Floats
     weights: Floats = ABSENT
     labels: Floats = ABSENT
+    codes: Array = ABSENT
 
     def split(self, size: int) -> list["RowBlock"]:
         return [
@@ -55,7 +59,8 @@ class RowBlock(NamedTuple):
 
     def clean(self, copy: bool | None = None) -> "RowBlock":
         """The block in the one form that kernels take: read-only, contiguous float64."""
-        return RowBlock(self.start, *(_clean(each, copy) for each in self[1:]))
+        rows, weights, labels = (_clean(each, copy) for each in self[1:4])
+        return RowBlock(self.start, rows, weights, labels, read_only(self.codes.view()))
 
 
 Work: TypeAlias = Callable[[RowBlock], tuple[Any, ...]]
@@ -134,7 +139,7 @@ def table_of(all_rows: RowBlock) -> Table:
     if is_dask(all_rows.rows):
         return DaskTable(all_rows)
     all_rows = RowBlock(all_rows.start, *map(np.asarray, all_rows[1:]))
-    is_small = sum(each.size for each in all_rows[1:]) <= _COPIED_UP_TO
+    is_small = sum(each.size for each in all_rows[1:4]) <= _COPIED_UP_TO
     return Table(all_rows) if is_small else BorrowedTable(all_rows)
 
 
@@ -148,7 +153,7 @@ def _with_checksum(work: Work, block: RowBlock) -> tuple[Any, ...]:
     # A sum sees an edit anywhere, but not a shuffle or a change of signs. A few rows' CRC does.
     checksum = sum(
         int(each.view(np.uint64).sum()) + zlib.crc32(each[::_CHECKED_EVERY].tobytes())
-        for each in block[1:]
+        for each in block[1:4]  # The codes are our own.
         if len(each)
     )
     return *work(block), checksum * (block.start + 1)

@@ -9,7 +9,7 @@ with _checks.extra("plot", "streamopt.plot"):
     import matplotlib as _matplotlib  # noqa: F401
 
 from streamopt.plot.animation import animate
-from streamopt.plot.clusters import mixture
+from streamopt.plot.clusters import candidates, mixture
 from streamopt.plot.fronts import pareto
 from streamopt.plot.landscapes import contours, population
 from streamopt.plot.runs import brackets, convergence, temperature
@@ -19,6 +19,7 @@ __all__ = [
     "animate",
     "board",
     "brackets",
+    "candidates",
     "contours",
     "convergence",
     "mixture",

@@ -1,4 +1,4 @@
-"""Gaussian mixtures against scikit-learn, with every core for each side."""
+"""Mixtures against scikit-learn and StepMix, with every core for each side."""
 
 import copy
 import tempfile
@@ -209,5 +209,91 @@ def memory(options):
         print(f"1e7 rows, d=8, k=8: {final.status}, {peak:.0f} MB beyond the data (target 100)")
 
 
+def surplus(options):
+    """Too many components, against scikit-learn's defaults."""
+    for d, true_k, k in [(2, 2, 6), (1, 2, 6), (8, 3, 8)]:
+        rows = clusters(10**5, d, true_k, 8)
+
+        def ours(rows=rows, k=k):
+            final = so.fit_mixture(rows, k, seed=0)
+            return 1, f"{final.best_value / len(rows):.6f} a row, {final.status}"
+
+        def theirs(rows=rows, k=k):
+            GaussianMixture(k, random_state=0).fit(rows)
+            return 1, ""
+
+        score = GaussianMixture(k, random_state=0).fit(rows).score(rows)
+        work = f"k={k} on {true_k} clusters, n=100,000, d={d}; scikit-learn ends at {score:.6f}"
+        compare(work, ours, with_either_thread_count(theirs), target=1, repeats=3)
+
+
+def latent_classes(n, d, questions=8, answers=4, k=4):
+    """Rows of `d` numbers and then the answers to some questions."""
+    rng = np.random.default_rng(0)
+    classes = rng.choice(k, n, p=rng.dirichlet([5] * k))
+    ends = rng.dirichlet([1] * answers, (questions, k)).cumsum(axis=2)
+    codes = [(rng.random((n, 1)) > each[classes, :-1]).sum(axis=1) for each in ends]
+    return np.column_stack([rng.normal(size=(k, d))[classes] + rng.normal(size=(n, d)), *codes])
+
+
+def against_stepmix(n, d):
+    from stepmix.stepmix import StepMix
+
+    rows, count = latent_classes(n, d), 20 if n < 10**5 else 2
+    model = {"answers": {"model": "categorical", "n_columns": 8}}
+    if d:
+        model = {"numbers": {"model": "gaussian_diag", "n_columns": d}} | model
+    own = {"categorical": range(d, d + 8), "covariance": "diag", "seed": 0}
+    quiet = {"measurement": model if d else "categorical", "progress_bar": 0, "random_state": 0}
+    peer = StepMix(4, max_iter=1000 if n < 10**5 else 1, abs_tol=1e-8, **quiet).fit(rows)
+    if n < 10**5:
+        value = so.fit_mixture(rows, 4, **own).best_value / n
+        print(f"whole fits end at {value:.7f} a row, and StepMix's at {peer.score(rows):.7f}")
+    stream = so.gaussian_mixture(rows, 4, tol=0, **own)
+    first = next(stream)
+
+    def ours():
+        final = next(islice(so.resume(first)(stream), count, None))
+        return final.evaluations - first.evaluations, ""
+
+    def theirs():
+        for _ in range(count):
+            peer._m_step(rows, np.exp(peer._e_step(rows)[1]))
+        return count, ""
+
+    work = f"n={n:,}, {d} numeric and 8 categorical columns, k=4"
+    compare(work, ours, {"StepMix": theirs}, target=20, repeats=3, unit="iteration")
+
+
+def categories(options):
+    for n in (10**4, 10**6):
+        for d in (0, 4):
+            against_stepmix(n, d)
+
+
+def online(options):
+    for d, k, distance in [(2, 4, 6), (8, 8, 5)]:
+        rows = clusters(10**7, d, k, distance).astype(np.float32)
+        batches, fits = np.split(rows, 1000), {}
+
+        def ours(batches=batches, k=k, fits=fits):
+            fits["online"] = so.solve(so.online_mixture(batches, k, seed=0)).best
+            return 1, ""
+
+        def whole(rows=rows, k=k, fits=fits):
+            fits["whole"] = so.fit_mixture(rows, k, seed=0).best
+            return 1, ""
+
+        work = f"one pass over 1e7 rows in batches of 10,000, d={d}, k={k}"
+        compare(work, ours, {"fit_mixture": whole}, target=5, repeats=1)
+        tracemalloc.start()
+        ours()
+        peak = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+        lost = (fits["whole"].log_likelihood(rows) - fits["online"].log_likelihood(rows)) / 1e7
+        print(f"  {lost:.2g} nats a row lower (target 0.001), in {peak:.0f} MB (target 50)")
+
+
 if __name__ == "__main__":
-    main(full, overlapping, diag, spherical, tied, scoring, small_fits, large_fits, missing, memory)
+    iterations = full, overlapping, diag, spherical, tied, scoring, missing, categories
+    main(*iterations, small_fits, large_fits, surplus, memory, online)

@@ -1,12 +1,15 @@
 import runpy
 
 import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from sklearn import datasets
 from sklearn.mixture import GaussianMixture
 
 import streamopt as so
 from examples import early_stopping, hard_em
+from streamopt import plot
 from tests.mixtures.shared import TYPES, assert_close, blobs, log_likelihood, with_missing
 
 
@@ -142,3 +145,27 @@ def test_the_reported_likelihood_is_scipy_s(seed):
     weights = rng.integers(4, size=150)
     final = so.fit_mixture(rows, [2, 3], covariance=TYPES[seed % 4], weights=weights, seed=seed)
     assert final.best_value == pytest.approx(log_likelihood(final.best, rows.repeat(weights, 0)))
+
+
+def test_the_candidates_are_listed_and_drawn():
+    rows = so.Mixture([0.5, 0.5], [[0, 0], [6, 0]], [[1, 4], [2, 0.2]]).sample(500, seed=0)[0]
+    final = so.fit_mixture(rows, range(1, 4), covariance=TYPES, seed=0)
+    table = pd.DataFrame(final.candidates)
+    assert table.loc[table.bic.idxmin(), ["k", "covariance"]].tolist() == [2, "diag"]
+    assert (len(table), final.best.covariance_type) == (12, "diag")
+    for row in table.itertuples():
+        alone = so.fit_mixture(rows, row.k, covariance=row.covariance, seed=0).best
+        assert [row.log_likelihood, row.bic] == pytest.approx(
+            [alone.log_likelihood(rows), alone.bic(rows)]
+        )
+    *lines, ring = plot.candidates(final, Figure().subplots()).lines
+    assert lines[1].get_ydata().tolist() == table.bic[1::4].tolist()
+    assert ring.get_xydata().tolist() == [[2, table.bic.min()]]
+
+
+def test_surplus_components_end_early_and_lose_nothing_that_counts():
+    truth = so.Mixture([0.5, 0.5], [[0, 0], [6, 0]], [1, 1])
+    rows = truth.sample(20_000, seed=0)[0]
+    for final in so.fit_mixture(rows, 6, seed=0), so.solve(so.gaussian_mixture(rows, 6, seed=0)):
+        assert (final.status, final.evaluations < 1000) == ("converged", True)
+        assert final.best_value > truth.log_likelihood(rows) - 5

@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from sklearn.datasets import load_digits, load_iris
+from sklearn.datasets import load_digits
 
 import streamopt as so
 from tests.mixtures.shared import TYPES, B, assert_close, blobs, flat, plain_start, quantiles
@@ -91,28 +91,6 @@ def test_a_range_of_k_stops_at_the_distinct_points():
     assert flat(final.best) == pytest.approx([1, 6, 2 / 3])
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_collapsed_component_wins_no_choice(seed):
-    final = so.fit_mixture(np.append(B, [4.0] * 6), range(1, 6), seed=seed)
-    assert final.best.covariances.min() > 1e-3
-    final = so.fit_mixture(load_iris().data, 3, seed=seed, starts=60, start="random")
-    assert final.collapsed == ()
-    assert final.best_value < -170
-
-
-def test_a_collapse_is_shown_and_never_becomes_best():
-    rows, start = np.append(B, 20), so.Mixture([0.4, 0.4, 0.2], [0, 10, 20], [1, 1, 9])
-    with pytest.raises(so.Failed, match="a component collapsed") as raised:
-        by_stream(rows, 3, start=start)
-    final = raised.value.snapshot
-    assert (final.status, final.violation) == ("degenerate", 0)
-    snapshots = list(so.until()(so.gaussian_mixture(rows, 3, start=start)))
-    assert (2,) in [snapshot.collapsed for snapshot in snapshots]
-    for snapshot in snapshots:
-        assert (snapshot.current.covariances.min() < 1e-6) == bool(snapshot.collapsed)
-        assert snapshot.best.covariances.min() > 2e-7
-
-
 def test_a_singleton_of_hard_em_is_put_back_to_work():
     rows = np.concatenate([B, quantiles(100) + 20])
     start = so.Mixture([0.4, 0.5, 0.1], [0, 15, rows.min()], [1, 25, 1e-3])
@@ -126,13 +104,13 @@ def test_a_singleton_of_hard_em_is_put_back_to_work():
 def test_a_fit_that_can_only_collapse_says_so(fit, covariance):
     final = fit(np.repeat([5, 6, 7], 10), 3, covariance=covariance)
     assert np.sort(final.best.means.ravel()) == pytest.approx([5, 6, 7])
-    assert (final.collapsed, final.violation) == ((0, 1, 2), 1)
+    assert (final.collapsed, final.violation) == ((0, 1, 2), 0)
 
 
 def test_columns_that_are_constant_within_clusters_still_fit():
     rows = load_digits().data[:400, :24]
     final = by_one_call(rows, 4, starts=2)
-    assert (final.status, final.violation) == ("converged", 1)
+    assert (final.status, final.violation) == ("converged", 0)
     assert final.best.log_likelihood(rows) == pytest.approx(final.best_value)
 
 
@@ -243,8 +221,13 @@ def frame(b):
         ([], {}, ValueError, "no rows"),
         (np.empty((3, 0)), {}, ValueError, "no columns"),
         (np.ones((2, 2, 2)), {}, ValueError, "rows and columns"),
-        (frame(["a", "b", "c"]), {}, TypeError, "column 'age'.*must hold numbers"),
-        (pl.DataFrame({"x": [1, 2], "town": ["a", "b"]}), {}, TypeError, "column 'town'"),
+        (frame(["a", "b", "c"]), {"categorical": []}, TypeError, "column 'age'.*must hold numbers"),
+        (
+            pl.DataFrame({"x": [1, 2], "town": ["a", "b"]}),
+            {"categorical": "x"},
+            TypeError,
+            "column 'town'",
+        ),
         ([[1, 2], [3, "4"]], {}, TypeError, "column 1.*row 1"),
         (pl.DataFrame({"x": [1], "day": [datetime.date.min]}), {}, TypeError, "'day'.*not Date"),
         (B * 1j, {}, TypeError, "real numbers"),

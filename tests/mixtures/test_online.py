@@ -1,0 +1,95 @@
+import functools
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+
+import streamopt as so
+from streamopt.sklearn import GaussianMixture
+from tests.mixtures.shared import TYPES, assert_close, blobs, with_missing
+from tests.mixtures.test_categories import survey
+
+ROWS = blobs(60_000, 3, 3, apart=3, seed=1)[0]
+BATCHES = np.split(ROWS[:6000], 12)
+
+
+def online(batches, k=3, **options):
+    return so.online_mixture(batches, k, seed=0, **options)
+
+
+@pytest.mark.parametrize("covariance", TYPES)
+@pytest.mark.parametrize(("size", "missing"), [(100, 0), (5000, 0.1)])
+def test_one_pass_comes_close_to_the_full_fit(covariance, size, missing):
+    rows = with_missing(ROWS, missing)
+    final = so.solve(online(iter(np.split(rows, len(rows) // size)), covariance=covariance))
+    full = so.fit_mixture(rows, 3, covariance=covariance, seed=0).best_value / len(rows)
+    assert (final.status, final.rows, final.held) == ("exhausted", len(rows), ())
+    assert final.best.score_samples(rows).mean() == pytest.approx(full, abs=0.002)
+    assert final.best_value == pytest.approx(full, abs=0.1)
+
+
+def test_a_short_source_of_single_rows_gets_the_full_fit():
+    final = so.solve(online(ROWS[:100, None]))
+    assert final.best_value * 100 == pytest.approx(so.fit_mixture(ROWS[:100], 3, seed=0).best_value)
+
+
+@pytest.mark.parametrize("at", [1, 7])
+def test_it_resumes_with_the_batches_that_follow(at, tmp_path):
+    batches = [survey(500, seed=seed)[0] for seed in range(10)]
+    so.solve(so.checkpoint(tmp_path / "run")(online(batches, 2)), so.max_iterations(at))
+    rest = batches[so.load(tmp_path / "run").batches :]
+    assert so.solve(so.resume(tmp_path / "run")(online(rest, 2))) == so.solve(online(batches, 2))
+
+
+def test_an_exhausted_run_carries_on_and_is_a_fold():
+    early, stream = so.solve(online(BATCHES[:8])), online(())
+    folded = functools.reduce(stream.algorithm.update, BATCHES[8:], early)
+    assert so.solve(so.resume(early)(online(BATCHES[8:]))).best == folded.best
+    assert folded.best == so.solve(online(BATCHES)).best
+    with pytest.raises(ValueError, match="another k"):
+        so.resume(early)(online(BATCHES, 4))
+
+
+@pytest.mark.parametrize("at", [1, 8])
+@pytest.mark.parametrize("bad", [ROWS[:9, :2], ROWS[:9] + np.inf])
+def test_an_empty_batch_is_skipped_and_a_bad_one_costs_nothing(bad, at):
+    stream = online([[], *BATCHES[:at], bad, ROWS[:0], *BATCHES[at:]])
+    with pytest.raises(ValueError, match=r"3 columns|inf at row 0"):
+        so.solve(stream)
+    assert so.solve(stream).best == so.solve(online(BATCHES)).best
+
+
+def test_a_category_may_turn_up_late():
+    batches = [survey(3000, seed=seed)[0] for seed in range(4)]
+    batches[3].loc[:999, "colour"] = "mauve"
+    fit = so.solve(online(batches, 2)).best
+    assert fit.categories["colour"] == ("blue", "green", "red", "mauve")
+    assert 1 / 12 < fit.weights @ fit.probabilities["colour"][:, 3] < 1 / 6
+
+
+def test_an_endless_source_takes_constant_memory():
+    snapshots = list(itertools.islice(online(itertools.cycle(BATCHES)), 100))
+    assert len(pickle.dumps(snapshots[-1])) < 1.1 * len(pickle.dumps(snapshots[10])) < 4000
+
+
+def test_too_little_or_the_wrong_source_is_named():
+    with pytest.raises(so.Failed, match="only 0 rows"):
+        so.solve(online([]))
+    with pytest.raises(ValueError, match="only 2 distinct"):
+        so.solve(online([ROWS[:1], ROWS[1:2]]))
+    with pytest.raises(TypeError, match="iterable of tables"):
+        online(ROWS)
+
+
+def test_partial_fit_goes_on_from_batches_or_from_a_fit():
+    fresh, fitted = (GaussianMixture(3, random_state=0) for _ in range(2))
+    fitted.fit(BATCHES[0]).partial_fit(ROWS[500:6000])
+    for batch in BATCHES:
+        fresh.partial_fit(batch)
+    full = GaussianMixture(3, random_state=0).fit(ROWS[:6000]).score(ROWS[:6000])
+    assert [fresh.score(ROWS[:6000]), fitted.score(ROWS[:6000])] == pytest.approx(
+        [full] * 2, abs=0.003
+    )
+    twice = pickle.loads(pickle.dumps(fresh)).partial_fit(ROWS[-50:].repeat(2, axis=0))
+    assert_close(fresh.partial_fit(ROWS[-50:], None, [2] * 50).mixture_, twice.mixture_)

@@ -55,6 +55,9 @@ _PENALTY_GAIN, _PENALTY_GROWTH = 1.5, 2.0
 _CHEAPEST = 100
 """The penalty stays within this factor below the usual trade of cost for violation."""
 
+_HOPELESS = 37.0
+"""No draw of 53 bits accepts a rise this large, so none is made."""
+
 _LARGEST = sys.float_info.max
 _RISES = np.append(math.inf, -np.log(np.arange(1, 1025) / 1024))
 _WIDEST = 2**30 - 1
@@ -123,7 +126,7 @@ def delta_sweep(
         halt: Floats,
     ) -> tuple[float, float, int, int, float, int]:
         journal = []
-        keeping, last_slot = record > -math.inf, SAMPLE - 1
+        keeping, last_slot, hopeless = record > -math.inf, SAMPLE - 1, _HOPELESS
         accepted = accepted_at_record = tried_at_record = checks = 0
         travelled = 0.0
         for turn in range(count):
@@ -132,7 +135,8 @@ def delta_sweep(
             move = propose(state, rng)
             change = sign * float(delta(state, move))
             changes[turn & last_slot] = change
-            if accepts(beta * change, rng):
+            rise = beta * change
+            if rise < hopeless and accepts(rise, rng):
                 apply(state, move)
                 accepted += 1
                 cost += change
@@ -221,7 +225,10 @@ def full_sweep(neighbour: Function, evaluate: Function, compiled: bool) -> Funct
             failures += energy != energy
             if kind == 0:
                 changes.append(change)
-            if outranks(new_cost, new_violation, best_cost, best_violation):
+            is_no_better = (
+                new_cost >= best_cost and new_violation >= best_violation
+            )  # To save a call.
+            if not is_no_better and outranks(new_cost, new_violation, best_cost, best_violation):
                 best, best_cost, best_violation = candidate, new_cost, new_violation
             if not cost < math.inf:
                 change = -math.inf  # Any move will do, so that the chain wanders to a valid state.
@@ -231,7 +238,8 @@ def full_sweep(neighbour: Function, evaluate: Function, compiled: bool) -> Funct
                     of_cost, of_violation = of_cost + abs(change), of_violation + abs(worsening)
                 change += penalty * worsening
             outside += violation > 0
-            if accept(beta * change, rng):
+            rise = beta * change
+            if rise < _HOPELESS and accept(rise, rng):
                 state, cost, violation = candidate, new_cost, new_violation
                 taken[kind] += 1
         end = state, cost, violation
@@ -327,6 +335,10 @@ class QuickGenerator(np.random.Generator):
         endpoint: bool = False,
     ) -> Any:
         if high is None:
+            # The usual call, in the form that Python runs fastest.
+            if size is None and dtype is None and type(low) is int and not endpoint:  # noqa: SIM102
+                if low > 0 and low <= _WIDEST:
+                    return floor(next(self.draws) * low)
             low, high = 0, low
         if type(low) is int and type(high) is int and dtype is None:
             width = high - low + 1 if endpoint else high - low
@@ -363,7 +375,7 @@ def generator(key: Key) -> Iterator[QuickGenerator]:
         "has_uint32": 0,
         "uinteger": 0,
     }
-    rng.draws = itertools.chain.from_iterable(iter(lambda: rng.random(256).tolist(), None))
+    rng.draws = itertools.chain.from_iterable(iter(lambda: rng.random(512).tolist(), None))
     try:
         yield rng
     finally:

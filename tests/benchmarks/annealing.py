@@ -131,7 +131,7 @@ def built_in_tour(options):
 
 
 def python_moves(options):
-    against_simanneal(options, "the same Python moves", lambda p: two_opt(p, False), 300_000, 2)
+    against_simanneal(options, "the same Python moves", lambda p: two_opt(p, False), 300_000, 2.5)
 
 
 def compiled_moves(options):
@@ -309,6 +309,44 @@ def continuous(options):
         compare(work, timed(ours), peers, target=3, repeats=3, unit="evaluation")
 
 
+def own_cost(options):
+    """A plain Python function of ten reals. Its own time is taken off both sides."""
+    import pygmo
+
+    def sphere(x):
+        return float(x.dot(x))
+
+    class Sphere:
+        def fitness(self, x):
+            return [sphere(x)]
+
+        def get_bounds(self):
+            return [-5] * 10, [5] * 10
+
+    def ours():
+        stream = so.simulated_annealing(sphere, [(-5, 5)] * 10, seed=1)
+        final = so.solve(stream, so.max_evaluations(20_000))
+        return final.evaluations, final.best_value
+
+    def peer():
+        method = pygmo.simulated_annealing(1.0, 1e-12, 20, 5, 20, seed=1)
+        final = pygmo.algorithm(method).evolve(pygmo.population(Sphere(), 1, seed=1))
+        return final.problem.get_fevals(), final.champion_f[0]
+
+    def bare():
+        return 20_000, min(map(sphere, [np.ones(10)] * 20_000))
+
+    times, values = {ours: math.inf, peer: math.inf, bare: math.inf}, {}
+    for side in [*times] * 9:
+        began = time.process_time()
+        count, values[side] = side()
+        times[side] = min(times[side], (time.process_time() - began) / count)
+    print("own cost for each evaluation")
+    for name, side in {"streamopt": ours, "pygmo": peer}.items():
+        print(f"  {name:<12}{1e6 * (times[side] - times[bare]):.2f} µs, to {values[side]:.1g}")
+    print(f"  ratio {(times[peer] - times[bare]) / (times[ours] - times[bare]):.2f}x (target 1x)")
+
+
 if __name__ == "__main__":
     main(
         built_in_tour,
@@ -316,6 +354,7 @@ if __name__ == "__main__":
         compiled_moves,
         spin_glass,
         continuous,
+        own_cost,
         many_queens,
         tsplib,
         against_lkh,

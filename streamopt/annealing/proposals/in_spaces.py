@@ -7,6 +7,7 @@ and the edges of constraints, and long jumps leave a basin at any temperature.
 
 import math
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -54,12 +55,10 @@ _WIDEST = 5e306
 
 def _in_box(genes: Floats, context: Any, rng: Any) -> tuple[Floats, int]:
     """Move along a difference of two points of the trail, or else along one coordinate."""
-    steps, reach, free, limits, trail, smooth, lows, highs = context
+    steps, reach, free, limits, gaps, lows, highs = context
     choice, size = rng.random(), 2 * rng.random() - 1
-    if choice < _TRAIL_SHARE and len(trail) > 1:
-        first = int(rng.random() * len(trail))
-        second = (first + 1 + int(rng.random() * (len(trail) - 1))) % len(trail)
-        moved = genes + (trail[first] - trail[second]) * (size * steps[_ALONG_TRAIL]) * smooth
+    if choice < _TRAIL_SHARE and len(gaps):
+        moved = genes + gaps[int(rng.random() * len(gaps))] * size
         return np.minimum(np.maximum(moved, lows), highs), _ALONG_TRAIL
     i = free[int(rng.random() * len(free))]
     low, high, discrete, categorical = limits[i]
@@ -155,7 +154,8 @@ class ObjectiveProposal(SpaceProposal):
         return self._is_compiled and ledger() is None
 
     def chain_at(self, point: Array) -> Chain:
-        return Chain(self.space.solution(point), *self._evaluate(point), point)
+        value, violation = self._evaluator()(point)
+        return Chain(self.space.solution(point), value, violation, point)
 
     def context(self, chain: Chain, compiled: bool) -> Any:
         """What `neighbour` needs besides the genes."""
@@ -182,13 +182,15 @@ class ObjectiveProposal(SpaceProposal):
         if compiled:
             run = _compiled_sweep(self.neighbour, self.objective.function, self.dtype)
         else:
-            run = full_sweep(self.neighbour, self._evaluate, compiled=False)
+            run = full_sweep(self.neighbour, self._evaluator(), compiled=False)
         start = chain.genes.copy(), sign * chain.energy, chain.violation
         context = self.context(chain, compiled)
         penalty = chain.penalty if beta < inverse(0) else math.inf  # A descent ends feasible.
         with generator(key) as rng:
+            # These moves draw only uniforms, which Python then gets with no call of ours.
+            draws = rng if compiled else SimpleNamespace(random=rng.draws.__next__, draws=rng.draws)
             *points, changes, failures, crossings = run(
-                start, context, rng, tried, taken, count, beta, sign, penalty, halt
+                start, context, draws, tried, taken, count, beta, sign, penalty, halt
             )
         end, best = (
             chain.changed(
@@ -202,26 +204,37 @@ class ObjectiveProposal(SpaceProposal):
             end = end.changed(penalty=crossings.adapted(penalty, count, share))
         return Swept(end, best, int(sum(taken)), changes, failures, count * self.constrained)
 
-    def _evaluate(self, genes: Array) -> tuple[float, float]:
-        problem = self.problem
-        if not self.direct or ledger() is not None:
+    def _evaluator(self) -> Function:
+        """The function from genes to a value and a violation, for the run under way."""
+        problem, objective, dtype = self.problem, self.objective, self.dtype
+        function, is_free, is_real = (
+            objective.function,
+            not problem.constraints,
+            dtype is np.float64,
+        )
+
+        def candidate(genes: Array) -> Any:
+            return genes.astype(dtype) if dtype else self.space.decode(genes[None])[0]
+
+        def in_general(genes: Array) -> tuple[float, float]:
             found = problem.evaluate(genes[None])
             return found.values.item(), found.violations.item()
-        dtype = self.dtype
-        try:
-            value = self.objective.function(
-                genes.astype(dtype) if dtype else self.space.decode(genes[None])[0]
-            )
-            if isinstance(value, float) and not problem.constraints:
-                return float(value), 0.0
-            result = self.objective.checked(value)
-        except Exception as error:
-            self.objective.blame(error, self.space.decode(genes[None])[0])
-            raise
-        if type(result) is float:
-            return result, problem.violations(genes[None]).item() if problem.constraints else 0.0
-        found = problem.judged(genes[None], packed([result]))
-        return found.values.item(), found.violations.item()
+
+        def directly(genes: Array) -> tuple[float, float]:
+            try:
+                value = function(genes.copy() if is_real else candidate(genes))
+                if is_free and isinstance(value, float):
+                    return float(value), 0.0
+                result = objective.checked(value)
+            except Exception as error:
+                objective.blame(error, candidate(genes))
+                raise
+            if type(result) is float:
+                return result, 0.0 if is_free else problem.violations(genes[None]).item()
+            found = problem.judged(genes[None], packed([result]))
+            return found.values.item(), found.violations.item()
+
+        return directly if self.direct and ledger() is None else in_general
 
 
 class OrderProposal(ObjectiveProposal):
@@ -278,7 +291,12 @@ class BoxProposal(ObjectiveProposal):
 
     def context(self, chain: Chain, compiled: bool) -> Any:
         steps, reach = chain.steps, self._reach(chain.genes)
-        for_trail = chain.trail.copy(), self._smooth, *self._bounds
+        trail, count = chain.trail, len(chain.trail)
+        # Each earlier state is paired with the latest and with one half the trail away.
+        gaps = np.concatenate(
+            [trail[:-1] - trail[-1:], trail[count // 2 : 2 * (count // 2)] - trail[: count // 2]]
+        )
+        for_trail = gaps * (steps[_ALONG_TRAIL] * self._smooth), *self._bounds
         if compiled:
             return steps.copy(), reach, *self._tables, *for_trail
         # Python reads an item of a list much sooner than one of an array.

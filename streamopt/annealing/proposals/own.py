@@ -1,6 +1,5 @@
 """A user's own states and moves: `Neighbours` evaluates each in full, and `Moves` by its delta."""
 
-import contextlib
 import copy
 import functools
 import math
@@ -273,19 +272,23 @@ class Moves(OwnProposal, DeltaProposal):
         lazy_spare = functools.cache(lambda: self.copy(state))
 
         def reapply(spare: Function, move: Any) -> None:
-            with contextlib.suppress(Exception):  # The spare's energy will show that this failed.
+            try:
                 self.apply(spare(), move)
+            except Exception:
+                return  # The spare's energy will show that this failed.
 
         sweep = delta_sweep(
             self.propose, self.delta, self.apply, accepts, reapply, feasible=feasible
         )
+        listed = [0.0] * len(changes)  # Python writes to a list much sooner than to an array.
         with generator(key) as rng:
             try:
-                outcome = sweep(working, lazy_spare, rng, changes.data, *terms)
+                outcome = sweep(working, lazy_spare, rng, listed, *terms)
             except TypeError as error:
                 if error.__traceback__.tb_next.tb_next is None:  # type: ignore[union-attr]
                     error.add_note(_SIGNATURES)
                 raise
+        changes[:] = listed
         return working, lazy_spare() if outcome[2] else None, outcome
 
 

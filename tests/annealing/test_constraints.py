@@ -15,7 +15,8 @@ def solved(*args, budget, annealer=so.simulated_annealing, **options):
 
 def test_exactly_ten_of_forty_bits():
     values, ten = np.random.default_rng(0).random(40), LinearConstraint(np.ones(40), 10, 10)
-    final = solved(values.dot, so.Bits(40), maximize=True, constraints=ten, budget=8000)
+    stream = so.simulated_annealing(values.dot, so.Bits(40), maximize=True, constraints=ten, seed=1)
+    final = so.solve(stream, so.reached(np.sort(values)[-10:].sum() - 1e-9) | so.max_iterations(99))
     assert set(np.flatnonzero(final.best)) == set(np.argsort(values)[-10:])
 
 

@@ -92,6 +92,8 @@ def search(
     for name, function in zip(("f", "fprime", "fprime2"), functions, strict=False):
         checks.function(name, function)
     args = args if isinstance(args, tuple | list) else (args,)
+    if given.get("x1", 0) is None:
+        given = {name: x for name, x in given.items() if name != "x1"}
     given, args, target, like = _read(given, args, target)
     if share is not None:
         given["x1"] = _second_start(given["x0"], given.get("x1"), share)
@@ -130,6 +132,8 @@ def _search(
 
 def _read(given: dict[str, Any], args: Any, target: Any) -> tuple[Any, Any, Any, Any]:
     """The inputs as numbers, matched by label; and the widest that has labels, if any has."""
+    if _PLAIN.issuperset(map(type, (*given.values(), *args, target))):
+        return {name: float(x) for name, x in given.items()}, tuple(args), float(target), None
     named = {**given, "target": target} | {f"args[{i}]": arg for i, arg in enumerate(args)}
     labelled = {k: v for k, v in named.items() if type(v) not in _PLAIN and index_of(v) is not None}
     like = None
@@ -141,7 +145,7 @@ def _read(given: dict[str, Any], args: Any, target: Any) -> tuple[Any, Any, Any,
                 raise ValueError(
                     f"{name} must have the columns of the other frames: or else pass .to_numpy()"
                 )
-    starts = {k: numeric(k, named[k]) for k in given if k != "x1" or named[k] is not None}
+    starts = {k: numeric(k, named[k]) for k in given}
     args = tuple(_argument(named[f"args[{i}]"]) for i in range(len(args)))
     return starts, args, numeric("target", named["target"]), like
 

@@ -98,9 +98,9 @@ def narrow(s: Bracket, fa: float, slopes: Slopes, formula: Formula, tolerances: 
     xtol, rtol, ftol = tolerances
     a, b, fb = s.x, s.other, s.f_other
     c, fc = s.best, s.f_best
-    s.moved = abs(a - c)
+    s.moved = run = abs(a - c)
     if (fa < 0.0) != (fc < 0.0):
-        b, c = c, b
+        b, c, run = c, b, abs(a - b)
         fb, fc = fc, fb
 
     size_a, size_b = abs(fa), abs(fb)
@@ -114,13 +114,14 @@ def narrow(s: Bracket, fa: float, slopes: Slopes, formula: Formula, tolerances: 
         return _accept(s)
 
     lower, upper = (a, b) if a < b else (b, a)
-    size, width, run = abs(s.best), upper - lower, abs(a - c)
-    if width > WIDE * size:
+    size, width = abs(s.best), upper - lower
+    wide = WIDE * size
+    if width > wide:
         if size_a + size_b < INF:
             s.level = size_a + size_b
     elif run <= TIGHT * size and size_a < 0.98 * abs(fc) and s.level < s.height:
         s.level = s.height  # Over so few floats a root or noise can fall, but no pole or jump.
-    if run > WIDE * size:
+    if run > wide:
         s.slope = (abs(fc) - size_a) / run
         if fa == fc and run > COARSE * size + WIDE:  # So wide a stair is f's own, and sets a scale.
             s.height = min(s.height, size_a + size_b)

@@ -45,6 +45,8 @@ class Residuals:
                 f"{count:,} unknowns are past the limit of {MOST_UNKNOWNS:,} for a dense Jacobian: "
                 "use a sparse or Krylov method of SciPy's, or newton if the equations are separate"
             )
+        if bounds is None and np.ndim(x0) == 1:
+            bounds = _unbounded(count)
         problem = box_problem(as_objective(function, "function"), bounds, None, None, x0)
         if not isinstance(space := problem.space, Box):
             raise TypeError(f"bounds must be pairs, a dict or SciPy's Bounds, not {brief(bounds)}")
@@ -121,18 +123,17 @@ class Residuals:
             points = np.where(wanted[:, None] == np.arange(len(x)), ends, x)
             change, spent = self(points, len(r)) - r, spent + len(wanted)
             slopes[wanted] = change / (ends - x)[wanted, None]
-            failed = ~np.isfinite(change.sum(axis=1))
-            slopes[wanted[failed]] = 0.0
+            if (failed := ~np.isfinite(change.sum(axis=1))).any():
+                slopes[wanted[failed]] = change[failed] = 0.0
             terms = abs(r) + abs(x) @ abs(slopes)
-            again = failed | ~(abs(change) > _LOST * terms).any(axis=1)
-            if not again.any():
+            if (is_good := (abs(change) > _LOST * terms).any(axis=1)).all():
                 break
             widths = widths.copy()
             retreat = 1 / _WIDENING if attempt % 2 else -1.0  # The other side, and then nearer.
             widths[wanted] *= np.where(failed, retreat, _WIDENING)
             # Beyond the size of x, unless that is all but 0, a difference is no derivative.
             is_local = (abs(widths) <= abs(x) / 32) | (abs(x) < WIDTH)
-            wanted = wanted[again & is_local[wanted]]
+            wanted = wanted[~is_good & is_local[wanted]]
         return slopes.T, spent
 
     def verify(self, x: Floats, r: Floats, jacobian: Floats, widths: Floats) -> int:
@@ -160,3 +161,9 @@ class Residuals:
             return x + widths
         ahead, behind = self.clipped(x + widths), self.clipped(x - widths)
         return np.where(2 * abs(ahead - x) >= abs(behind - x), ahead, behind)
+
+
+@functools.lru_cache(maxsize=32)
+def _unbounded(count: int) -> Box:
+    """Building a box takes as long as a step of a small fit."""
+    return Box([(-np.inf, np.inf)] * count)

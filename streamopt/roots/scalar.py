@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from streamopt.core.record import assembled
-from streamopt.core.snapshot import Failed, Run, Status
+from streamopt.core.snapshot import CONVERGED, Failed, Run
 from streamopt.core.stream import Measures
 from streamopt.roots.snapshots import NO_MEMORY, RootSnapshot
 from streamopt.roots.state import (
@@ -56,16 +56,18 @@ class ScalarSearch(RootSearch):
         return self._snapshot(s, 0, evaluations, NO_MEMORY)
 
     def step(self, snapshot: RootSnapshot) -> RootSnapshot:
-        method, s = self.method, snapshot.state  # A copy.
+        method, fields = self.method, snapshot.__dict__
+        s = fields["state"].copy()
         fx = _value(self.f, s.x, _OUTSIDE_DOMAIN if method.state is OpenState else _UNDEFINED)
         slopes = self._slopes(s.x) if self.derivatives and fx == fx else _NO_SLOPES
         method.advance(s, fx, slopes, method.formula, self.tolerances)
-        return self._snapshot(s, snapshot.iteration + 1, snapshot.evaluations + 1, snapshot.memory)
+        iteration, evaluations = fields["iteration"] + 1, fields["evaluations"] + 1
+        return self._snapshot(s, iteration, evaluations, fields["memory"])
 
     def finish(self) -> RootSnapshot:
         """What `solve` gives on the stream of a method with no derivatives, but directly."""
         final = self.ended()
-        if final.status is not Status.CONVERGED:
+        if final.status is not CONVERGED:
             raise Failed(f"{self.run.algorithm} failed: {final.failure(False)}", final)
         return final
 
@@ -103,8 +105,8 @@ class ScalarSearch(RootSearch):
         return s, evaluations
 
     def _slopes(self, x: Any) -> tuple[Any, Any]:
-        given = self.derivatives
-        return _value(given[0], x) if given else 0.0, _value(given[1], x) if given[1:] else 0.0
+        count, given = len(self.derivatives), self.derivatives
+        return _value(given[0], x) if count else 0.0, _value(given[1], x) if count > 1 else 0.0
 
     def _snapshot(
         self, s: State, iteration: int, evaluations: int, memory: FrozenDict

@@ -28,7 +28,7 @@ class _Reported:
     def __get__(self, snapshot: Any, owner: type) -> Any:
         if snapshot is None:
             return self
-        stored = vars(snapshot)
+        stored = snapshot.__dict__
         if "pieces" in stored:
             return stored["pieces"].fields[self.name]
         return stored["state"].report()[self.index]

@@ -43,12 +43,14 @@ from .evolution import (
 )
 from .genetic import (
     NSGA2 as NSGA2,
+    NSGA3 as NSGA3,
     GeneticAlgorithm as GeneticAlgorithm,
     GeneticSnapshot as GeneticSnapshot,
     ParetoSnapshot as ParetoSnapshot,
     genetic_algorithm as genetic_algorithm,
     hypervolume as hypervolume,
     nsga2 as nsga2,
+    nsga3 as nsga3,
     operators as operators,
 )
 from .hybrids import (

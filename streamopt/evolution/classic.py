@@ -16,7 +16,6 @@ import numpy as np
 
 from streamopt.core.constructor import optimiser, posed_from_x0
 from streamopt.core.population import Population
-from streamopt.core.randomness import drawing
 from streamopt.core.snapshot import CONVERGED, Run
 from streamopt.evolution.bounds import DEVIATION, any_option, moved, rounded
 from streamopt.evolution.convergence import (
@@ -70,6 +69,7 @@ class StrategySnapshot(EvolutionSnapshot):
         strategies: For each parent, its step sizes relative to `sigma`, then angles or skews.
         factor: The Cholesky factor of the shared covariance, if the mutation has one.
         retried_at: The iterations at which a collapsed `sigma` was last reset.
+        walled: Whether any child has broken a constraint, be it one that only the objective tells.
     """
 
     saved_as: ClassVar[str] = "evolution_strategy"
@@ -81,6 +81,7 @@ class StrategySnapshot(EvolutionSnapshot):
     strategies: Floats = attrs.field(repr=False)
     factor: Floats = attrs.field(repr=False)
     retried_at: tuple[int, ...] = attrs.field(default=(), repr=False)
+    walled: bool = attrs.field(default=False, repr=False)
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -166,15 +167,14 @@ class EvolutionStrategy(GaussianMethod[StrategySnapshot]):
             seed, s.iteration, count, s.population, s.strategies, s.factor,
             scale, bounds.reach, bounds.limits, MUTATIONS.index(s.mutation), self.mixing,
         )  # fmt: skip
+        calls = 0
         if s.iteration < 0 and not len(given):
             genes = self.origin.genes(seed, count)
         elif s.iteration < 0:
             genes[: len(given)] = given
         elif self.repair:
-            with drawing(seed, s.iteration) as rng:
-                chances = rng.random(count)
-            genes = self.repair(genes, s.population[0], chances)
-        return genes, (strategies, z)
+            genes, calls = self.repair(genes, s.population[0], (seed, s.iteration))
+        return genes, (strategies, z, calls)
 
     def select(
         self,
@@ -185,7 +185,8 @@ class EvolutionStrategy(GaussianMethod[StrategySnapshot]):
         violations: Floats,
     ) -> dict[str, Any]:
         """Keep the best mu of the children, or under plus selection of children and parents."""
-        s, (strategies, z) = snapshot, extra
+        s, (strategies, z, calls) = snapshot, extra
+        walled = s.walled or bool(np.count_nonzero(violations))
         rivals = len(s.values) if self.selection == "plus" else 0
         steps, _ = strategy_shape(MUTATIONS.index(s.mutation), genes.shape[1])
         kept, parents, strategies, values, violations, largest, stands = _selection(
@@ -196,6 +197,7 @@ class EvolutionStrategy(GaussianMethod[StrategySnapshot]):
         changes = {
             "population": parents, "values": values, "violations": violations,
             "strategies": strategies, "sigma": s.sigma * largest,
+            "walled": walled, "constraint_calls": calls,
         }  # fmt: skip
         if len(s.factor) and s.iteration >= 0:
             changes |= _shared_covariance(s.factor, z[kept[kept < len(genes)]], len(kept))
@@ -254,7 +256,7 @@ class EvolutionStrategy(GaussianMethod[StrategySnapshot]):
     def _after_collapse(self, s: StrategySnapshot, strategies: Floats) -> dict[str, Any]:
         """Steps also collapse against a constraint that defies repair, so there try afresh."""
         in_vain = tuple(each for each in s.retried_at if each > s.record_iteration)
-        if not self.problem.constraints or len(in_vain) >= _RETRIES:
+        if not (s.walled or self.problem.constraints) or len(in_vain) >= _RETRIES:
             return {"status": CONVERGED}
         steps, _ = strategy_shape(MUTATIONS.index(s.mutation), self.bounds.box.size)
         strategies[:, :steps] = 1.0

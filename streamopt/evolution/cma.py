@@ -125,7 +125,7 @@ class CMAES(GaussianMethod[CMASnapshot]):
         )
 
     def propose(self, snapshot: CMASnapshot) -> tuple[Array, Any]:
-        """Sample a generation, and keep the normal draws z behind it."""
+        """Sample a generation, and keep the normal draws z behind it, and the repair's calls."""
         s, bounds = snapshot, self.bounds
         if self.is_scouting(s):
             return self.scout(s)
@@ -138,17 +138,19 @@ class CMAES(GaussianMethod[CMASnapshot]):
         )
         if not bounds.all_free:
             genes = self._with_choices(s, genes)
+        calls = 0
         if self.repair:
-            genes = self.repair(genes, bounds.box.snapped(s.mean))
+            genes, calls = self.repair(genes, bounds.box.snapped(s.mean))
         if s.iteration < 0 and len(self.origin.given):
             # Evaluate x0 itself, so that the result is never worse than the start.
             genes[0], z[0] = bounds.box.snapped(s.mean), 0.0
-        return genes, z
+        return genes, (z, calls)
 
     def as_proposal(self, snapshot: CMASnapshot, genes: Array) -> tuple[Array, Any] | None:
         """The draws that lead to any genes, cut to a likely length as in Hansen's injection."""
         s, bounds = snapshot, self.bounds
-        if len(genes) < 2 or (s.iteration < 0 and len(self.origin.given) > 1):
+        is_given = s.iteration < 0 and len(self.origin.given) > 1
+        if len(genes) < 2 or is_given or self.is_scouting(s):
             return None
         with drawing(s.run.seed, s.iteration, lane=2) as rng:
             draws = rng.random((len(genes), len(bounds.free)))
@@ -159,16 +161,17 @@ class CMAES(GaussianMethod[CMASnapshot]):
         n = z.shape[1]
         longest = math.sqrt(n) + 2 * n / (n + 2)
         lengths = np.linalg.norm(z, axis=1, keepdims=True)
-        return genes.copy(), z * (longest / np.maximum(lengths, longest) if n else 1.0)
+        return genes.copy(), (z * (longest / np.maximum(lengths, longest) if n else 1.0), 0)
 
     def select(
         self, snapshot: CMASnapshot, genes: Array, extra: Any, values: Floats, violations: Floats
     ) -> dict[str, Any]:
         """Update the distribution from the ranks of the draws."""
-        s, bounds, z, generation = snapshot, self.bounds, extra, snapshot.iteration + 2
-        if z is None:
+        s, bounds, generation = snapshot, self.bounds, snapshot.iteration + 2
+        if extra is None:
             return self._from_members(s, Population(genes, values, violations, s.run.maximize))
         mean, scales = (s.mean, s.scales) if bounds.all_free else self._free_part(s)
+        z, calls = extra
         weights, rates, interval = parameters(len(mean), len(values))
         old = mean, s.sigma, scales, s.paths, s.pending
         results = values, violations, self.problem.sign
@@ -180,6 +183,8 @@ class CMAES(GaussianMethod[CMASnapshot]):
             "sigma": sigma, "scales": scales, "paths": paths, "pending": pending,
             **stagnation(s, stands),
         }  # fmt: skip
+        if calls:
+            changes["constraint_calls"] = calls
         if generation % interval == 0 and len(pending):
             changes["factor"] = factor = updated_factor(s.factor, pending, scales, paths[FACTOR:])
             changes["condition"] = condition_of(factor)

@@ -105,7 +105,8 @@ class DifferentialEvolution(EvolutionMethod[DifferentialSnapshot]):
         seed: Any = s.run.seed
         limits = self.bounds.limits
         genes, controls = _trials(seed, s.iteration, s.population, s.archive, s.successes, limits)
-        return (self.repair(genes, s.population[0]) if self.repair else genes), controls
+        genes, calls = self.repair(genes, s.population[0]) if self.repair else (genes, 0)
+        return genes, (controls, calls)
 
     def select(
         self,
@@ -116,7 +117,7 @@ class DifferentialEvolution(EvolutionMethod[DifferentialSnapshot]):
         violations: Floats,
     ) -> dict[str, Any]:
         """Let each trial replace its member unless it is worse, and remember what succeeded."""
-        s, sign, controls = snapshot, self.problem.sign, extra
+        s, sign = snapshot, self.problem.sign
         if s.iteration < 0:
             first = Population(genes, values, violations, self.problem.maximize).best(s.offspring)
             return {
@@ -124,13 +125,14 @@ class DifferentialEvolution(EvolutionMethod[DifferentialSnapshot]):
                 "values": first.values,
                 "violations": first.violations,
             }
+        controls, calls = extra
         genes, values, violations, archive, successes, stands = _selection(
             genes, values, violations, controls, sign,
             s.population, s.values, s.violations, s.archive, s.successes,
         )  # fmt: skip
         changes = stagnation(s, stands, _PATIENCE)
         changes.update(population=genes, values=values, violations=violations)
-        changes.update(archive=archive, successes=successes)
+        changes.update(archive=archive, successes=successes, constraint_calls=calls)
         if collapsed(genes, genes, self.bounds.limits, True):
             changes["status"] = CONVERGED
         return changes

@@ -49,20 +49,20 @@ class GaussianMethod(EvolutionMethod[E]):
         """Whether the next step evaluates only the scout."""
         return snapshot.iteration >= snapshot.scout_at and not self.bounds.box.bounded
 
-    def scout(self, s: E) -> tuple[Array, None]:
-        """The best, moved on by as much again as it has come from the landmark."""
+    def scout(self, s: E) -> tuple[Array, int]:
+        """The best, moved on as far again as it is from the landmark; and its repair's calls."""
         box, best = self.box, self._best(s)
         genes = box.snapped(best + np.where(self.bounds.endless, best - self._landmark(s), 0.0))
         genes = genes.clip(*box.walls)[None]
-        return (self.repair(genes, best) if self.repair else genes), None
+        return self.repair(genes, best) if self.repair else (genes, 0)
 
     def advance(
         self, snapshot: E, genes: Array, extra: Any, values: Floats, violations: Floats
     ) -> E:
         """The next snapshot, which ends the run only once the checks agree."""
         s = snapshot
-        if extra is None and self.is_scouting(s):
-            return self._scouted(s, Population(genes, values, violations, s.run.maximize))
+        if type(extra) is int:
+            return self._scouted(s, Population(genes, values, violations, s.run.maximize), extra)
         changes = self.select(s, genes, extra, values, violations)
         changes["iteration"] = s.iteration + 1
         after = self.recorded(s, genes, values, violations, changes)
@@ -92,11 +92,12 @@ class GaussianMethod(EvolutionMethod[E]):
             return s.changed(status=RUNNING, scout_at=s.iteration, settled=True)
         return s
 
-    def _scouted(self, s: E, scout: Population) -> E:
+    def _scouted(self, s: E, scout: Population, calls: int) -> E:
         cost, violation = s.cost_of(scout.values.item()), scout.violations.item()
         gains = outranks(cost + _SAME_VALUE * abs(cost), violation, s.best_cost, s.violation)
         now, distance = s.iteration + 1, self._distance(s)
         changes = {"iteration": now, "scout_at": 2 * now, "settled": False, "doublings": 0}
+        changes["constraint_calls"] = calls
         after = self.recorded(s, scout.genes, scout.values, scout.violations, changes)
         beyond = s.doublings >= _DOUBLINGS or distance * self.bounds.sigma > self.bounds.runaway
         if (s.settled or beyond) and (gains or cost == -math.inf) and not violation:

@@ -9,8 +9,8 @@ from streamopt.core.population import PopulationMethod
 from streamopt.core.search import SearchSnapshot
 from streamopt.evolution.bounds import Bounds
 from streamopt.evolution.convergence import EvolutionSnapshot
-from streamopt.evolution.repair import Repair
 from streamopt.evolution.start import SigmaLike, Start, StartLike
+from streamopt.objectives.repair import Repair
 from streamopt.spaces.box import Box
 from streamopt.support import checks
 
@@ -55,5 +55,5 @@ class EvolutionMethod(PopulationMethod[E]):
 
     def _set_up(self, sigma: SigmaLike, repairs_inequalities: bool = False) -> None:
         origin = Start(self.box, self.x0, sigma)
-        repair = Repair.of(self.problem, self.box, origin.deviations, repairs_inequalities)
+        repair = Repair.of(self.problem, origin.deviations, repairs_inequalities)
         vars(self).update(origin=origin, bounds=Bounds(self.box, origin.deviations), repair=repair)

@@ -63,7 +63,9 @@ class OnePlusOne(EvolutionStrategy):
         value: Any = values.item(), s.values.item()
         violation: Any = violations.item(), s.violations.item()
         success = not outranks(sign * value[1], violation[1], sign * value[0], violation[0])
-        changes: dict[str, Any] = {"sigma": s.sigma}
+        changes: dict[str, Any] = {"sigma": s.sigma, "constraint_calls": extra[-1]}
+        if violation[0]:
+            changes["walled"] = True
         if success:
             changes.update(population=genes, values=values, violations=violations)
         order: Any = (0, 1) if success else (1, 0)

@@ -60,16 +60,16 @@ class SurrogateCMAES(CMAES):
         return SurrogateSnapshot(**plain, quota=self.offspring, archive=archive)
 
     def propose(self, snapshot: Any) -> tuple[Array, Any]:
-        genes, draws = super().propose(snapshot)
-        if draws is None:
-            return genes, None
-        model = snapshot.model
+        genes, extra = super().propose(snapshot)
+        if not isinstance(extra, tuple):  # The members that `x0` gave, or a scout.
+            return genes, extra
+        (draws, calls), model = extra, snapshot.model
         if model is not None:
             if len(model.optimum):
                 self._inject(snapshot, genes[0], draws[0])
             order = model.predict(self._free(genes)).argsort(kind="stable")
             genes, draws = genes[order], draws[order]
-        return genes[: snapshot.quota], (genes, draws)
+        return genes[: snapshot.quota], (genes, (draws, calls))
 
     def select(
         self, snapshot: Any, genes: Array, extra: Any, values: Floats, violations: Floats
@@ -79,7 +79,7 @@ class SurrogateCMAES(CMAES):
         learned = self._learned(snapshot, genes, costs)
         if extra is None:  # The members that `x0` gave.
             return super().select(snapshot, genes, None, values, violations) | learned
-        everyone, draws = extra
+        everyone, drawn = extra
         model, archive = learned["model"], learned["archive"]
         agreement, ranking = 0.0, np.full(len(everyone), math.inf)
         if model is not None:
@@ -96,7 +96,7 @@ class SurrogateCMAES(CMAES):
             ranking[:told] = costs
         broken = np.zeros(len(everyone))
         broken[:told] = violations
-        changes = super().select(snapshot, everyone, draws, sign * ranking, broken)
+        changes = super().select(snapshot, everyone, drawn, sign * ranking, broken)
         quota = max(1, told // 2) if trusted else min(len(everyone), 2 * told + 1)
         changes.update(
             learned, population=genes, values=values, violations=violations,

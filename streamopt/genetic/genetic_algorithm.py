@@ -20,6 +20,7 @@ from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import CONVERGED, Run
 from streamopt.genetic.catalogue import Operator, resolved
 from streamopt.genetic.genes import gene_radii, gene_type, mean_distance, widened
+from streamopt.objectives.repair import Repair
 from streamopt.pipeline.stopping import max_iterations, stalled
 from streamopt.spaces.box import Box
 from streamopt.support import checks
@@ -33,6 +34,10 @@ if TYPE_CHECKING:
 
 BARREN_MUTANTS, BARREN_GENERATIONS = 5000, 10_000
 """After either with nobody new, a run has converged. Else `max_evaluations` could never fire."""
+
+_EDGE_PERIOD = 10
+"""Children are always moved onto equalities, but onto the inequalities that they break only in one
+generation of so many: that finds the edges, and adds little to the calls of the constraints."""
 
 
 @attrs.frozen(slots=False, kw_only=True, init=False)
@@ -102,11 +107,13 @@ class Pool(NamedTuple):
         genes: A row for each member, then for each child.
         new: The children's rows that equal no earlier row, and so need a value.
         firsts: For each row, the first that equals it.
+        constraint_calls: What repairing the children took.
     """
 
     genes: Array
     new: Ints
     firsts: Ints
+    constraint_calls: int
 
 
 @attrs.frozen(slots=False, eq=False, kw_only=True)
@@ -137,6 +144,7 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
     gene_rate: float | None = checks.field(checks.number, None, low=0, high=1)
     x0: object = attrs.field(default=None, repr=False)
     _operators: list[Operator] = attrs.field(init=False, repr=False)
+    _repairs: list[Repair | None] = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         """Fit the settings to the space, and keep them in the form that the steps use."""
@@ -147,6 +155,8 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
         checks.fits_in_memory(f"a population of {count:,}", count * bytes_each, "use a smaller one")
         kinds = "selection", "crossover", "mutation"
         settings["_operators"] = [resolved(kind, settings[kind], space) for kind in kinds]
+        repairs = [Repair.of(self.problem, gene_radii(space), edges) for edges in (False, True)]
+        settings["_repairs"] = repairs if any(repairs) else []
         if self.gene_rate is None:
             settings["gene_rate"] = min(0.5, 1 / space.size)
         settings["x0"] = space.decode(space.genes_of(() if self.x0 is None else self.x0))
@@ -182,12 +192,31 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
 
     def propose(self, snapshot: G) -> tuple[Array, Pool]:
         with drawing(snapshot.run.seed, snapshot.iteration) as rng:
-            if len(snapshot.genes) == 0:
-                genes = self._founders(rng)
-                return genes, Pool(genes, np.arange(len(genes)), np.arange(len(genes)))
-            genes = self._variation(snapshot, rng)
-        new, firsts = distinct_rows(genes, start=len(snapshot.genes))
-        return genes.take(new, axis=0), Pool(genes, new, firsts)
+            count = len(snapshot.genes)
+            genes = self._variation(snapshot, rng) if count else self._founders(rng)
+        pool = self._pool(genes, count)
+        if self._repairs:
+            pool = self._repaired(snapshot, pool)
+        return genes.take(pool.new, axis=0), pool
+
+    def _pool(self, genes: Array, members: int, calls: int = 0) -> Pool:
+        if members:
+            # Children that differ only in inactive genes are the same candidate.
+            space: Any = self.problem.space
+            seen = space.canonical(genes) if getattr(space, "conditions", None) else genes
+            return Pool(genes, *distinct_rows(seen, start=members), calls)
+        return Pool(genes, np.arange(len(genes)), np.arange(len(genes)), calls)
+
+    def _repaired(self, s: G, pool: Pool) -> Pool:
+        """`pool`, with its new rows moved onto the constraints. Those of `x0` stay as given."""
+        genes, members = pool.genes, len(s.genes)
+        rows = pool.new if members else pool.new[len(self.x0) :]  # type: ignore[arg-type]
+        repair = self._repairs[s.iteration % _EDGE_PERIOD == _EDGE_PERIOD - 1]
+        if repair is None or not len(rows):
+            return pool
+        genes[rows], calls = repair(genes[rows], genes[0], scattered=True)
+        genes[members:] = genes[pool.firsts[members:]]
+        return self._pool(genes, members, calls)
 
     def _variation(self, snapshot: G, rng: "Generator") -> Array:
         """The genes of the members, followed by those of their offspring."""
@@ -218,6 +247,7 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
     ) -> dict[str, Any]:
         offspring = Population(genes, values, violations, self.problem.maximize)
         changes = self.survive(snapshot, *self.contenders(snapshot, offspring, extra))
+        changes["constraint_calls"] = extra.constraint_calls
         barren = changes["barren"] = 0 if len(genes) else snapshot.barren + 1
         mutants = barren * self.offspring_count * snapshot.mutation_rate
         if mutants >= BARREN_MUTANTS or barren >= BARREN_GENERATIONS:

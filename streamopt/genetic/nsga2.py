@@ -4,15 +4,18 @@ Deb, Pratap, Agarwal and Meyarivan (2002), "A fast and elitist multiobjective ge
 NSGA-II". Variation is the genetic algorithm's, and `pareto.py` keeps the front.
 """
 
+import warnings
 from typing import ClassVar
 
 import attrs
 import numpy as np
 
 from streamopt.core.constructor import optimiser
-from streamopt.genetic.pareto import ParetoMethod, ParetoSnapshot, posed_with_directions
+from streamopt.genetic.pareto import ParetoMethod, ParetoSnapshot, Survival, posed_with_directions
 from streamopt.support.arrays import Floats, Ints
 from streamopt.support.compilation import jitable, kernel
+
+_MANY = 4  # From so many objectives on, nearly all members are on the front.
 
 
 @attrs.frozen(slots=False, eq=False, kw_only=True)
@@ -20,7 +23,7 @@ class NSGA2(ParetoMethod):
     """NSGA-II, which finds a front of trade-offs for an objective that returns several values.
 
     Members rank by violation, then by front, then by crowding distance. The best of the members
-    and their children survive.
+    and their children survive. From four objectives on, use `nsga3`.
 
     >>> import streamopt as so
     >>> trade_off = so.nsga2(lambda x: (x[0], (x[0] - 3) ** 2), [so.Integer(0, 9)], seed=1)
@@ -30,12 +33,16 @@ class NSGA2(ParetoMethod):
 
     name: ClassVar[str] = "nsga2"
 
-    def survivors(self, snapshot: ParetoSnapshot, costs: Floats) -> tuple[Ints, Ints]:
+    def survivors(self, snapshot: ParetoSnapshot, costs: Floats) -> Survival:
+        if snapshot.iteration < 0 and costs.shape[1] >= _MANY:
+            warnings.warn(
+                f"with {_MANY} or more objectives, nsga3 finds better fronts", stacklevel=1
+            )
         fronts = non_dominated_sort(costs)
         distances = crowding_distance(costs, fronts)
         # The crowded comparison, as one key: a distance is worth less than a whole front.
         places = fronts - distances / (2 * costs.shape[1] + 2)
-        return places.argsort(kind="stable")[: self.population], fronts
+        return places.argsort(kind="stable")[: self.population], fronts, {}
 
 
 nsga2 = optimiser(NSGA2, pose=posed_with_directions)

@@ -4,10 +4,11 @@ import functools
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamopt.core.population import Population
 from streamopt.core.search import record_best
@@ -21,15 +22,21 @@ from streamopt.spaces.reading import SpaceLike
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Bools, Floats, Ints
 from streamopt.support.distinct import distinct_rows
+from streamopt.support.inputs import as_array
 from streamopt.support.values import FrozenDict
+
+Survival: TypeAlias = tuple[Ints, Ints, dict[str, Any]]
 
 _ROUNDING = 1e-13
 """Volumes this close, relative to their size, may differ only by rounding."""
 
+_BULGE = 0.05
+"""A knee saves at least this share of one objective's range, over the best end of the front."""
+
 
 @attrs.frozen(slots=False, kw_only=True, init=False)
 class ParetoSnapshot(GeneticSnapshot):
-    """A generation of `nsga2`. `values` has a column for each objective.
+    """A generation of `nsga2` or `nsga3`. `values` has a column for each objective.
 
     `best` is the `front` with the greatest hypervolume so far, and `best_value` that volume, so
     `run.maximize` is always true. Until a member is feasible, `best` holds the least violating.
@@ -41,12 +48,22 @@ class ParetoSnapshot(GeneticSnapshot):
         best_front_values: The values of `best` once it is feasible, likewise.
         hypervolume: The volume that `front` dominates, up to `reference`.
         reference: The worst value of each objective that counts. It never changes once set.
+        signs: For each objective, -1 if it is maximised and otherwise 1.
+        scales: For `nsga3`, the relative extent that it takes the front to have in each objective.
     """
 
     saved_as: ClassVar[str] = "pareto"
     readouts: ClassVar[tuple[str, ...]] = (
         *GeneticSnapshot.readouts,
-        *("front", "front_values", "best_front_values", "hypervolume", "reference"),
+        *(
+            "front",
+            "front_values",
+            "best_front_values",
+            "hypervolume",
+            "reference",
+            "signs",
+            "scales",
+        ),
     )
 
     front: Any = ()
@@ -54,6 +71,35 @@ class ParetoSnapshot(GeneticSnapshot):
     best_front_values: Floats = attrs.field(factory=lambda: np.empty((0, 0)), repr=False)
     hypervolume: float = 0.0
     reference: Floats | None = None
+    signs: Floats | None = attrs.field(default=None, repr=False)
+    scales: Floats | None = attrs.field(default=None, repr=False)
+
+    def choose(self, weights: ArrayLike | None = None) -> Any:
+        """One member of `front`. Each objective is measured as a share of its range on the front.
+
+        Args:
+            weights: How much each objective matters. The choice has the least weighted shortfall
+                in its worst objective, so it may lie on a concave part too. By default it is the
+                knee, where the front bulges most; a front with no bulge gets equal weights.
+
+        Returns:
+            The candidate.
+        """
+        if not len(self.front):
+            raise ValueError("there is no front to choose from: no member is feasible")
+        signs = self.signs
+        if signs is None:  # As in a checkpoint from before they were kept.
+            signs = np.where(
+                np.median(self.front_values, axis=0) > np.asarray(self.reference), -1.0, 1.0
+            )
+        shares = _shares(signs * self.front_values)
+        totals = shares.sum(axis=1)
+        if weights is None and totals.min() < totals[shares.argmin(axis=0)].min() - _BULGE:
+            return self.front[totals.argmin()]
+        given = np.ones(len(signs)) if weights is None else as_array("weights", weights)
+        if given.shape != signs.shape or not (given.min() >= 0 and 0 < given.sum() < math.inf):
+            raise ValueError(f"weights must be {len(signs)} numbers from 0 up, not {weights!r}")
+        return self.front[np.lexsort([totals, (given * shares).max(axis=1)])[0]]
 
 
 def _checked_directions(maximize: bool | Sequence[bool] | None) -> tuple[bool, ...] | bool | None:
@@ -83,12 +129,12 @@ class ParetoMethod(GeneticMethod[ParetoSnapshot]):
     )
 
     @abstractmethod
-    def survivors(self, snapshot: ParetoSnapshot, costs: Floats) -> tuple[Ints, Ints]:
+    def survivors(self, snapshot: ParetoSnapshot, costs: Floats) -> Survival:
         """Choose among the feasible contenders, whose costs are in lexicographic order.
 
         Returns:
-            The rows of up to `population` survivors, from the best to the worst; and for every
-            row the number of its front, which is 0 if no other dominates it.
+            The rows of up to `population` survivors, from the best to the worst; for every row
+            the number of its front, which is 0 if no other dominates it; and any fields to set.
         """
 
     @property
@@ -127,30 +173,34 @@ class ParetoMethod(GeneticMethod[ParetoSnapshot]):
         contenders = offspring.merge(members)
         valid = _valid(contenders.values)
         costs = self.signs * contenders.values.reshape(len(contenders), -1)
-        rows, front = self._ranked(snapshot, costs, np.where(valid, contenders.violations, np.nan))
+        rows, front, changes = self._ranked(
+            snapshot, costs, np.where(valid, contenders.violations, np.nan)
+        )
         kept = contenders[rows]
-        changes = {"genes": kept.genes, "values": kept.values, "violations": kept.violations}
+        changes |= {"genes": kept.genes, "values": kept.values, "violations": kept.violations}
         if len(front) == 0:
             return changes | {"front": (), "front_values": np.empty((0, 0)), "hypervolume": 0.0}
         reference = snapshot.reference if self.reference is None else self.reference
         if reference is None:
             reference = self.signs * _default_reference(costs[valid], costs[front])
+        if snapshot.signs is None:
+            changes["signs"] = self.signs * np.ones(len(reference))
         return changes | self._front_fields(contenders, front, reference)
 
-    def _ranked(self, s: ParetoSnapshot, costs: Floats, violations: Floats) -> tuple[Ints, Ints]:
-        """The rows that survive; and those of them on the first front, by their first cost.
+    def _ranked(self, s: ParetoSnapshot, costs: Floats, violations: Floats) -> Survival:
+        """The rows that survive; those of them on the first front, by their first cost; and fields.
 
         The infeasible take any places left, by least violation. A NaN violation comes last.
         """
         feasible, others = np.lexsort(costs.T[::-1]), violations.nonzero()[0]
         if len(others):
             feasible = feasible[violations[feasible] == 0]
-        chosen, fronts = self.survivors(s, costs.take(feasible, axis=0))
+        chosen, fronts, changes = self.survivors(s, costs.take(feasible, axis=0))
         rows, leading = feasible[chosen], np.zeros(len(feasible), bool)
         leading[chosen] = fronts[chosen] == 0
         if (left := self.population - len(rows)) > 0:
             rows = np.concatenate([rows, others[violations[others].argsort(kind="stable")[:left]]])
-        return rows, feasible[leading]
+        return rows, feasible[leading], changes
 
     def _front_fields(self, everyone: Population, rows: Ints, reference: Floats) -> dict[str, Any]:
         # The first generation may hold an individual twice, and then both may live on.
@@ -174,9 +224,8 @@ class ParetoMethod(GeneticMethod[ParetoSnapshot]):
         changes: dict[str, Any],
     ) -> ParetoSnapshot:
         failures = len(values) - int(np.count_nonzero(_valid(values)))
-        if self.problem.constraints:
-            calls = changes.get("constraint_calls", 0) + len(values)
-            changes["constraint_calls"] = snapshot.constraint_calls + calls
+        calls = changes.get("constraint_calls", 0) + len(values) * bool(self.problem.constraints)
+        changes["constraint_calls"] = snapshot.constraint_calls + calls
         return self.scored(snapshot.changed(**changes), len(values), failures)
 
     def scored(self, s: ParetoSnapshot, evaluations: int = 0, failures: int = 0) -> ParetoSnapshot:
@@ -239,12 +288,16 @@ def _valid(values: Floats) -> Bools:
     return finite if finite.ndim == 1 else functools.reduce(np.logical_and, finite.T)
 
 
+def _shares(costs: Floats) -> Floats:
+    """Each cost as a share of its objective's range. Halves keep the differences finite."""
+    extent = np.ptp(halves := costs / 2, axis=0)
+    shares: Floats = (halves - halves.min(axis=0)) / np.where(extent, extent, 1.0)
+    return shares
+
+
 def _is_larger(front: Floats, other: Floats) -> bool:
     """Whether one front of costs has more hypervolume, up to a reference just beyond both."""
-    both = np.concatenate([front, other]) / 2
-    extent = np.ptp(both, axis=0)
-    shares = (both - both.min(axis=0)) / np.where(extent, extent, 1.0)
-    reference = np.full(len(extent), 1.1)
+    shares, reference = _shares(np.concatenate([front, other])), np.full(front.shape[1], 1.1)
     one, another = (dominated_volume(part, reference) for part in np.split(shares, [len(front)]))
     return one > another * (1 + _ROUNDING)
 

@@ -1,5 +1,7 @@
 """The hypervolume (Zitzler and Thiele 1998): the size of the region that a front dominates."""
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -7,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamopt.support import checks
-from streamopt.support.arrays import Floats, read_only
+from streamopt.support.arrays import Array, Floats, read_only
 from streamopt.support.compilation import kernel
 from streamopt.support.draws import new_source, uniform
 from streamopt.support.inputs import as_array
@@ -18,11 +20,10 @@ _ALWAYS_EXACT = 12
 """By objectives, and for any number: the most points whose exact volume suits a generation, and
 the most for `hypervolume`, which may take a second or so."""
 
-_RAYS, _FINE_RAYS = 2048, 2**17
+_RAYS, _FINE_RAYS = 2048, 2**16
 """Likewise, the rays of an estimate. Four samples cost as much as a ray, and tell as much."""
 
 _MOST_OBJECTIVES = 31  # moocore's limit.
-_RAY_OBJECTIVES = 10  # With more, a few long rays hold most of the volume.
 
 
 def checked_reference(reference: ArrayLike | None) -> Floats | None:
@@ -91,15 +92,12 @@ def dominated_volume(costs: Floats, reference: Floats, thorough: bool = False) -
         sides /= hull
         logs = np.log(sides).sum(axis=1)
         largest = logs.max()
-        if objectives <= _RAY_OBJECTIVES and np.exp(logs).sum() >= 2:
-            # Boxes that fill much of their hull are measured best along evenly spread rays.
-            origin = np.zeros(objectives)
-            share = moocore.hv_approx(-sides, ref=origin, nsamples=rays, method="Rphi-FWE+")
-            union = share / np.exp(largest)
-        else:
-            union = _sampled_union(
-                sides.T.copy(), np.exp(logs - largest), np.exp(-largest), 4 * rays
+        if np.exp(logs).sum() >= 1:  # Then rays are the more precise.
+            union = _cast(sides.T.astype(np.float32, order="C"), _rays(objectives, rays)) / np.exp(
+                largest
             )
+        else:
+            union = _sampled_union(sides.T.copy(), np.exp(logs - largest), 4 * rays)
         return float(
             np.exp(
                 np.log(max(union, 1.0)) + largest + np.log(hull).sum() + objectives * math.log(2)
@@ -107,30 +105,58 @@ def dominated_volume(costs: Floats, reference: Floats, thorough: bool = False) -
         )
 
 
-@kernel
-def _sampled_union(sides: Floats, volumes: Floats, cube: float, samples: int) -> float:
+@functools.lru_cache(maxsize=4)
+def _rays(objectives: int, count: int) -> Array:
+    """The reciprocals of evenly spread points on the far faces of the unit cube, one to a row."""
+    primes = (n for n in itertools.count(2) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+    points = np.outer(np.arange(1, count + 1), np.sqrt(np.fromiter(primes, float, objectives))) % 1
+    return read_only((points.max(axis=1, keepdims=True) / points).astype(np.float32))
+
+
+@kernel(fastmath=True)
+def _cast(sides: Array, rays: Array) -> float:
     """The volume of a union of boxes in the unit cube, whose `sides` have a column for each box.
 
-    As in Karp and Luby (1983), each box is sampled by its volume, and a sample counts less the more
-    boxes hold it, so thin boxes are as easy as any. Boxes that overlap much leave up to half of
-    the samples to the whole cube. Volumes, the `cube`'s too, are in any one unit.
+    A ray that is covered for a share r of its length stands for a cone that is r^m covered.
     """
-    (objectives, count), total = sides.shape, volumes.sum()
-    source = new_source(0, 0, 0)
-    extra = total * min(1.0, total / cube)
-    stride, inside = (total + extra) / samples, np.empty(count, np.bool_)
+    (objectives, count), total = sides.shape, 0.0
+    reaches = np.empty(count, np.float32)
+    # Floats that are not negative are in the order of their bits, and integer maxima vectorise.
+    as_bits = reaches.view(np.int32)
+    for k in range(len(rays)):
+        reaches[:] = 1.0
+        for j in range(objectives):
+            stretch = rays[k, j]
+            for i in range(count):
+                reaches[i] = min(reaches[i], sides[j, i] * stretch)
+        farthest = as_bits[0]
+        for i in range(count):
+            farthest = max(farthest, as_bits[i])
+        as_bits[0] = farthest
+        total += float(reaches[0]) ** objectives
+    return total / len(rays)
+
+
+@kernel
+def _sampled_union(sides: Floats, volumes: Floats, samples: int) -> float:
+    """The same for thin boxes, which rays would miss, in the unit of their `volumes`.
+
+    As in Karp and Luby (1983), each box is sampled by its volume, and a sample counts less the more
+    boxes hold it.
+    """
+    (objectives, count), source = sides.shape, new_source(0, 0, 0)
+    stride, inside = volumes.sum() / samples, np.empty(count, np.bool_)
     box, passed, union = 0, 0.0, 0.0
     for k in range(samples):
-        while box < count and passed + volumes[box] < (k + 0.5) * stride:
+        while box < count - 1 and passed + volumes[box] < (k + 0.5) * stride:
             box, passed = box + 1, passed + volumes[box]
         inside[:] = True
         for j in range(objectives):
-            x = uniform(source) * (sides[j, box] if box < count else 1.0)
+            x = uniform(source) * sides[j, box]
             for i in range(count):
                 inside[i] &= x <= sides[j, i]
         holders = 0
         for i in range(count):
             holders += inside[i]
-        if holders:
-            union += stride / (holders + extra / cube)
+        union += stride / holders
     return union

@@ -34,7 +34,7 @@ from streamopt.support.distinct import distinct_rows
 def _pooled(name: str) -> Any:
     def read(snapshot: "IslandsSnapshot") -> Any:
         if snapshot.pooled is None:
-            raise AttributeError(f"only islands of nsga2 have {name}")
+            raise AttributeError(f"only islands of nsga2 or nsga3 have {name}")
         return getattr(snapshot.pooled, name)
 
     return property(read)
@@ -46,8 +46,8 @@ class IslandsSnapshot(SearchSnapshot):
 
     Attributes:
         islands: The snapshot of each island.
-        pooled: For `nsga2` islands, the best members that any has shown, as one generation.
-            `front`, `front_values` and `hypervolume` are its own.
+        pooled: With several objectives, the best members that any has shown, as one generation.
+            `front`, `front_values`, `hypervolume` and `choose` are its own.
     """
 
     saved_as: ClassVar[str] = "islands"
@@ -60,6 +60,7 @@ class IslandsSnapshot(SearchSnapshot):
     front_values = _pooled("front_values")
     best_front_values = _pooled("best_front_values")
     hypervolume = _pooled("hypervolume")
+    choose = _pooled("choose")
 
     @property
     def population(self) -> Array:

@@ -24,7 +24,7 @@ def pareto(
     """Draw the front among the other members; beyond two objectives, as parallel coordinates.
 
     Args:
-        snapshot: Of `nsga2`, or of its `islands`.
+        snapshot: Of `nsga2` or `nsga3`, or of their `islands`.
         ax: Where to draw.
         objectives: Two positions or `names`, to draw those alone against each other.
         names: A name for each objective.
@@ -35,7 +35,7 @@ def pareto(
     """
     generation = getattr(snapshot, "pooled", None) or snapshot
     if not isinstance(generation, ParetoSnapshot):
-        raise refusal("pareto", "a snapshot of nsga2", snapshot)
+        raise refusal("pareto", "a snapshot of nsga3 or nsga2", snapshot)
     count = generation.values.shape[1]
     front = generation.front_values.reshape(-1, count)
     names = [f"objective {i}" for i in range(count)] if names is None else list(names)
@@ -44,7 +44,7 @@ def pareto(
     shown = pair("objectives", objectives, count, names)
     ax, key = axes(ax), None if label is None else entry(label)
     if objectives is None and count != 2:
-        _parallel_coordinates(ax, front[some(len(front), 500)], names, key)
+        _parallel_coordinates(ax, front, names, key)
     else:
         members = generation.values[some(len(generation.values))]
         ax.plot(*members.T[shown], ".", color="0.75", markersize=4, zorder=1)
@@ -57,14 +57,17 @@ def pareto(
 def _parallel_coordinates(ax: Axes, front: Floats, names: list[Any], label: str | None) -> None:
     """A line for each member, across a scale for each objective."""
     places = np.arange(len(names))
-    ax.set_xticks(places, list(map(literal, names)))
-    ax.set(yticks=[], xlim=(-0.3, len(names) - 0.7), ylim=(-0.1, 1.1))
+    # Many labels would run into each other.
+    style: dict[str, Any] = {"rotation": 90, "size": "small"} if len(names) > 6 else {}
+    ax.set_xticks(places, list(map(literal, names)), **style)
+    margin = 0.25 if style else 0.1
+    ax.set(yticks=[], xlim=(-0.3, len(names) - 0.7), ylim=(-margin, 1 + margin))
     ax.vlines(places, 0, 1, color="0.3", linewidth=1, zorder=3)
     if len(front):
         low, high = front.min(axis=0), front.max(axis=0)
-        shares = (front - low) / np.where(high > low, high - low, 1)
+        shares = (front[some(len(front), 500)] - low) / np.where(high > low, high - low, 1)
         lines = [np.column_stack([places, row]) for row in shares]
         ax.add_collection(LineCollection(lines, array=shares[:, 0], linewidths=0.8, label=label))
         for place in places.tolist():
-            ax.text(place, -0.02, f"{low[place]:.3g}", ha="center", va="top")
-            ax.text(place, 1.02, f"{high[place]:.3g}", ha="center", va="bottom")
+            ax.text(place, -0.02, f"{low[place]:.3g}", ha="center", va="top", **style)
+            ax.text(place, 1.02, f"{high[place]:.3g}", ha="center", va="bottom", **style)

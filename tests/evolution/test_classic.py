@@ -85,7 +85,7 @@ def children(recombination, of_strategies=False):
     start = settings.start(0)
     parents = np.repeat([[1.0], [10.0], [100.0]], 6, axis=1)
     snapshot = attrs.evolve(start, iteration=0, population=parents, strategies=parents[:, :1])
-    genes, (strategies, _) = settings.propose(snapshot)
+    genes, (strategies, *_) = settings.propose(snapshot)
     return (strategies if of_strategies else genes).round(3)
 
 

@@ -93,7 +93,16 @@ def test_an_equality_over_hundreds_of_coordinates():
         lambda stream: so.race(stream, stream),
     ],
 )
-@pytest.mark.parametrize("method", [so.cma_es, so.differential_evolution])
+@pytest.mark.parametrize(
+    "method",
+    [
+        so.cma_es,
+        so.differential_evolution,
+        so.one_plus_one,
+        so.evolution_strategy,
+        so.genetic_algorithm,
+    ],
+)
 def test_constraint_calls_are_counted(method, join):
     calls = []
 
@@ -101,5 +110,5 @@ def test_constraint_calls_are_counted(method, join):
         calls.append(x)
         return 1 - x[0]
 
-    for snapshot in islice(join(method(squares, [(-5, 5)] * 2, constraints=wall, seed=0)), 8):
+    for snapshot in islice(join(method(squares, [(-5, 5)] * 2, constraints=wall, seed=0)), 12):
         assert snapshot.constraint_calls == len(calls)

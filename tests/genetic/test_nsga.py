@@ -51,6 +51,7 @@ def peeled(costs):
 
 
 @given(grids(4), st.integers(2, 30))
+@pytest.mark.filterwarnings("ignore:with 4 or more")
 def test_points_are_ordered_by_front(costs, count):
     order, front = survivors(costs, np.zeros(len(costs)), count)
     numbers = peeled(costs)
@@ -213,6 +214,7 @@ def test_bits_and_permutations():
     assert final.front.tolist() == [[0, 1, 2], [1, 0, 2]]
 
 
+@pytest.mark.filterwarnings("ignore:with 4 or more")
 def test_four_objectives():
     final = solved(dtlz2(4, 6), population=100, reference=[1.1] * 4)
     whole = 1.1**4 - math.pi**2 / 32
@@ -300,7 +302,7 @@ def test_the_estimated_hypervolume_of_a_thin_front(objectives):
     points = np.tile(0.9 - 0.9 * np.eye(objectives), (8, 1))
     exact = 0.1**objectives * (1 + 9 * objectives)
     assert so.hypervolume(points, [1] * objectives) / exact == pytest.approx(1, rel=0.005)
-    method = so.NSGA2(
+    method = so.NSGA3(
         so.Problem(None, [(0, 1)]), population=len(points), reference=[1] * objectives
     )
     assert method.tell(method.start(0), points).hypervolume / exact == pytest.approx(1, rel=0.02)

@@ -48,13 +48,13 @@ def trade_off(x):
     return np.array([x[0] ** 2 + x[1], (x[0] - 2) ** 2 + x[1]])
 
 
-def on_two_objectives(join, **options):
+def on_two_objectives(join, method=so.nsga2, **options):
     def build(trial):
         scale = trial.x_scale
         objective = trial.spy(lambda x: trial.f_scale * trade_off(x / scale))
         space = [(-5 * scale, 5 * scale), (0, scale)]
         scaled = {name: trial.f_scale * np.array(point) for name, point in options.items()}
-        stream = so.nsga2(objective, space, population=11, seed=trial.seed, **scaled)
+        stream = method(objective, space, population=11, seed=trial.seed, **scaled)
         return join(stream, trial.seed)
 
     def volume(front):
@@ -71,6 +71,7 @@ def on_two_objectives(join, **options):
 SUBJECTS |= {
     "nsga2": on_two_objectives(lambda stream, seed: stream),
     "nsga2, with a reference": on_two_objectives(lambda stream, seed: stream, reference=[9, 9]),
+    "nsga3": on_two_objectives(lambda stream, seed: stream, so.nsga3, reference=[9, 9]),
     "islands": on_a_box(archipelago, constrained=True, steps=5),
     "islands of nsga2": on_two_objectives(
         lambda stream, seed: so.islands([stream] * 2, every=1, seed=seed), reference=[9, 9]

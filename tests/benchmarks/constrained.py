@@ -1,0 +1,185 @@
+"""The 24 constrained problems of CEC2006, and fronts in many objectives, against pymoo."""
+
+import statistics
+import time
+
+import numpy as np
+from scipy.optimize import NonlinearConstraint
+
+import streamopt as so
+from tests.benchmarks.harness import main
+
+BUDGET, SEEDS = 200_000, (1, 2, 3)
+TOLERANCE = 1e-4  # The competition's, for equalities and for success.
+
+
+def cec2006_problems():
+    from pymoo.problems import get_problem
+
+    return {f"g{number}": get_problem(f"g{number}") for number in range(1, 25)}
+
+
+def outputs(theirs, x):
+    """The objective, inequalities and equalities, without the cost of pymoo's wrapper."""
+    out = {"G": [], "H": []}
+    with np.errstate(all="ignore"):
+        theirs._evaluate(x, out)
+    stacked = {k: np.column_stack(v) if isinstance(v, list) and v else v for k, v in out.items()}
+    return [np.reshape(stacked[key], (len(x), -1)) for key in "FGH"]
+
+
+def posed(theirs):
+    """Equalities are given as such, so we do not gain from the tolerance as pymoo does."""
+    both = so.vectorized(lambda x: np.hstack(outputs(theirs, x)[1:]))
+    lower = [-np.inf] * theirs.n_ieq_constr + [0] * theirs.n_eq_constr
+    return so.Problem(
+        so.vectorized(lambda x: outputs(theirs, x)[0]),
+        list(zip(theirs.xl, theirs.xu, strict=True)),
+        constraints=NonlinearConstraint(both, lower, 0),
+    )
+
+
+def gap(theirs, x):
+    """How far `x` is above the best known value, relatively; infinite if it is infeasible."""
+    if x is None:
+        return np.inf
+    value, above, off = outputs(theirs, np.array([x], float))
+    best = theirs.pareto_front().item()
+    feasible = (above <= 0).all() and (abs(off) <= TOLERANCE).all()
+    return (value.item() - best) / max(abs(best), 1) if feasible else np.inf
+
+
+def best_of(run, *arguments, **options):
+    try:
+        return run(*arguments, **options)
+    except so.Failed as failure:
+        return failure.snapshot
+
+
+def our_ga(theirs, seed):
+    stream = so.genetic_algorithm(posed(theirs), seed=seed)
+    return best_of(so.solve, stream, so.max_evaluations(BUDGET))
+
+
+def pymoo_ga(theirs, seed):
+    from pymoo.algorithms.soo.nonconvex.ga import GA
+    from pymoo.optimize import minimize
+
+    return minimize(theirs, GA(100), ("n_eval", BUDGET), seed=seed).X
+
+
+def cec2006(options):
+    print(f"CEC2006 through the GA: the median gap to the best known value, {BUDGET:,} evaluations")
+    level = 0
+    for name, theirs in cec2006_problems().items():
+        finals = [our_ga(theirs, seed) for seed in SEEDS]
+        ours = statistics.median(gap(theirs, final.best) for final in finals)
+        peer = np.nan  # It is slow, and cannot beat a success.
+        if ours > TOLERANCE:
+            peer = statistics.median(gap(theirs, pymoo_ga(theirs, seed)) for seed in SEEDS)
+        level += ours <= np.fmax(peer, 0) + TOLERANCE
+        calls = finals[0].constraint_calls / finals[0].evaluations
+        print(f"  {name:<4} ours {ours:9.2g}  pymoo {peer:9.2g}  {calls:.1f} constraint calls each")
+    print(f"  at least as good on {level} of 24 (target 20)")
+
+
+def cec2006_minimize(options):
+    print(f"CEC2006 through minimize: the gap to the best known value, {BUDGET:,} evaluations")
+    solved = 0
+    for name, theirs in cec2006_problems().items():
+        found = gap(theirs, best_of(so.minimize, posed(theirs), budget=BUDGET, seed=1).best)
+        solved += found <= TOLERANCE
+        print(f"  {name:<4} {found:9.2g}", flush=True)
+    print(f"  solved {solved} of 24 (target 22)")
+
+
+def equality(options):
+    def bowl(x):
+        return x @ x
+
+    for kind, function in {"linear": np.sum, "curved": lambda x: np.sum((x - 0.2) ** 2)}.items():
+        for method, target in [(so.cma_es, 30), (so.one_plus_one, 100)]:
+            on_it, costs = NonlinearConstraint(function, 1, 1), []
+            for _ in range(7):
+                began = time.process_time()
+                stream = method(bowl, [(-5, 5)] * 10, constraints=on_it, seed=1)
+                final = so.solve(stream, so.max_evaluations(1000))
+                costs.append((time.process_time() - began) / final.evaluations)
+            print(
+                f"A {kind} equality in {method.__name__}, n=10: {min(costs) * 1e6:.0f} µs and "
+                f"{final.constraint_calls / final.evaluations:.1f} constraint calls for each "
+                f"evaluation, both functions included (target {target} µs)"
+            )
+
+
+TUNED_ON = ("dtlz1", "dtlz2", "dtlz3", "wfg1", "wfg4", "wfg6")
+HELD_OUT = ("dtlz4", "dtlz7", "wfg2", "wfg5", "wfg7", "wfg8", "wfg9")
+SHAPES = {3: (12, 400), 5: (6, 600), 8: (3, 750)}
+"""By objectives: the partitions of the simplex, which set the population, and the generations."""
+
+
+def tradeoff(name, objectives):
+    """The problem, and the worst values on its true front."""
+    from pymoo.problems import get_problem
+
+    if name.startswith("wfg"):
+        theirs = get_problem(
+            name, n_var=2 * (objectives - 1) + 20, n_obj=objectives, k=2 * (objectives - 1)
+        )
+        return theirs, 2.0 * np.arange(1, objectives + 1)
+    size = objectives - 1 + {"dtlz1": 5, "dtlz7": 20}.get(name, 10)
+    nadir = np.full(objectives, 0.5 if name == "dtlz1" else 1.0)
+    nadir[-1] *= 2 * objectives if name == "dtlz7" else 1
+    return get_problem(name, n_var=size, n_obj=objectives), nadir
+
+
+def directions(objectives):
+    from pymoo.util.ref_dirs import get_reference_directions
+
+    return get_reference_directions("das-dennis", objectives, n_partitions=SHAPES[objectives][0])
+
+
+def our_front(theirs, seed):
+    objective = so.vectorized(lambda x: outputs(theirs, x)[0])
+    space, size = list(zip(theirs.xl, theirs.xu, strict=True)), len(directions(theirs.n_obj))
+    stream = so.nsga3(objective, space, population=size, seed=seed)
+    final = so.solve(stream, so.max_evaluations(size * SHAPES[theirs.n_obj][1] // 2))
+    return final.front_values, final.iteration + 1
+
+
+def pymoo_front(theirs, seed):
+    from pymoo.algorithms.moo.nsga3 import NSGA3
+    from pymoo.optimize import minimize
+
+    generations, algorithm = SHAPES[theirs.n_obj][1], NSGA3(directions(theirs.n_obj))
+    return minimize(theirs, algorithm, ("n_gen", generations), seed=seed).pop.get("F"), generations
+
+
+def measured(side, name, objectives, seeds=SEEDS):
+    """The median hypervolume, up to 1.1 times the nadir, and the least time for a generation."""
+    import moocore
+
+    (theirs, nadir), volumes, times = tradeoff(name, objectives), [], []
+    for seed in seeds:
+        began = time.process_time()
+        values, generations = side(theirs, seed)
+        times.append((time.process_time() - began) / generations)
+        volumes.append(moocore.hypervolume(values / (1.1 * nadir), ref=1))
+    return statistics.median(volumes), min(times)
+
+
+def many_objectives(options):
+    print("nsga3 on half the evaluations of pymoo's (targets: 98% of its hypervolume; 10x)")
+    for name in TUNED_ON + HELD_OUT:
+        for objectives in SHAPES:
+            ours, our_time = measured(our_front, name, objectives)
+            peer, peer_time = measured(pymoo_front, name, objectives)
+            print(
+                f"  {name:<6}{objectives} objectives: {ours:.3f} against {peer:.3f}, "
+                f"{peer_time / our_time:.1f}x for a generation with its objective",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main(cec2006, cec2006_minimize, equality, many_objectives)

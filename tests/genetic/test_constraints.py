@@ -1,0 +1,93 @@
+"""The genetic methods on the edges of constraints, against closed forms."""
+
+from itertools import combinations, islice
+
+import numpy as np
+import pytest
+from scipy.optimize import LinearConstraint, NonlinearConstraint
+
+import streamopt as so
+
+VARIANCES = np.array([0.01, 0.02, 0.04, 0.09, 0.16])
+RETURNS = np.array([0.02, 0.05, 0.07, 0.1, 0.14])
+
+
+def efficient_frontier():
+    """The least variance for each return, by Lagrange multipliers on every subset of assets."""
+    points, targets = [], np.vstack([np.ones(400), np.linspace(0.04, 0.14, 400)])
+    for held in (list(each) for k in range(2, 6) for each in combinations(range(5), k)):
+        rows = np.array([np.ones(len(held)), RETURNS[held]])
+        scaled = rows / VARIANCES[held]
+        weights = (scaled.T @ np.linalg.solve(scaled @ rows.T, targets)).T
+        weights = weights[(weights > -1e-12).all(axis=1)]
+        points += zip(weights**2 @ VARIANCES[held], weights @ RETURNS[held], strict=True)
+    return points
+
+
+@pytest.mark.parametrize(("method", "margin"), [(so.nsga2, 0.002), (so.nsga3, 0.008)])
+def test_a_front_on_an_equality(method, margin):
+    stream = method(
+        so.vectorized(lambda w: (w**2 @ VARIANCES, w @ RETURNS)),
+        [(0, 1)] * 5,
+        maximize=[False, True],
+        constraints=LinearConstraint(np.ones(5), 1, 1),
+        seed=1,
+    )
+    final = so.solve(stream, so.max_iterations(200))
+    np.testing.assert_allclose(final.front.sum(axis=1), 1, atol=1e-6)
+    assert final.front_values[[0, -1], 1] == pytest.approx([0.045, 0.14], abs=margin)
+    found, whole = (
+        so.hypervolume(each, [0.16, 0.04], [False, True])
+        for each in (final.front_values, efficient_frontier())
+    )
+    assert 0.97 < found / whole < 1.005
+
+
+def test_a_front_on_a_curved_equality():
+    circle = NonlinearConstraint(so.vectorized(lambda x: (x**2).sum(axis=1)), 1, 1)
+    stream = so.nsga2(so.vectorized(lambda x: x), [(-2, 2)] * 2, constraints=circle, seed=1)
+    values = so.solve(stream, so.max_iterations(50)).front_values
+    assert so.hypervolume(values, [0, 0]) == pytest.approx(np.pi / 4, rel=0.01)
+
+
+@pytest.mark.parametrize("options", [{}, {"elite": 2}])
+@pytest.mark.parametrize("upper", [3, np.inf])
+def test_an_optimum_on_an_edge(options, upper):
+    squares, weights = so.vectorized(lambda x: (x**2).sum(axis=1)), np.arange(1, 6)
+    edge = NonlinearConstraint(so.vectorized(lambda x: x @ weights), 3, upper)
+    stream = so.genetic_algorithm(squares, [(-5, 5)] * 5, constraints=edge, seed=1, **options)
+    final = so.solve(stream, so.max_iterations(300))
+    assert final.best_value == pytest.approx(9 / 55, rel=0.01)
+    np.testing.assert_allclose(final.values, squares(final.population))
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        so.genetic_algorithm,
+        so.cma_es,
+        so.differential_evolution,
+        so.evolution_strategy,
+        so.one_plus_one,
+    ],
+)
+def test_a_result_with_constraints_in_a_conditional_space(method):
+    space = {
+        "kind": so.Choice(["plain", "tuned"]),
+        "size": so.Real(0, 4),
+        "gain": so.Real(0, 1, when={"kind": ["tuned"]}),
+    }
+
+    def simulate(p):
+        return so.Result(p["size"] + (p.get("gain", 2) - 0.5) ** 2, [1 - p["size"]])
+
+    final = so.solve(method(simulate, space, seed=1), so.reached(1.01))
+    assert (final.best["kind"], final.best_value) == ("tuned", pytest.approx(1.005, abs=0.005))
+
+
+def test_children_that_differ_only_in_inactive_genes_cost_nothing():
+    space = {"on": so.Choice([False, True]), "level": so.Real(0, 1, when={"on": [True]})}
+    calls = []
+    stream = so.genetic_algorithm(lambda p: calls.append(p) or len(p), space, seed=1)
+    first, *_ = islice(stream, 5)
+    assert all(p["on"] for p in calls[first.evaluations :])

@@ -1,0 +1,71 @@
+"""NSGA-III and `choose`, against fronts that are known in closed form."""
+
+import numpy as np
+import pytest
+
+import streamopt as so
+from streamopt.problems import dtlz2, zdt
+
+
+def dtlz1(x):
+    """Five objectives, whose front sums to 0.5 behind thousands of false ones."""
+    rest = x[:, 4:] - 0.5
+    distance = 100 * (1 + rest**2 - np.cos(20 * np.pi * rest)).sum(axis=1)
+    values = np.cumprod(np.column_stack([0.5 + distance / 2, x[:, :4]]), axis=1)
+    values[:, :-1] *= 1 - x[:, :4]
+    return values
+
+
+def test_a_front_behind_false_ones_is_found_whole_in_any_units():
+    units = 1000.0 ** np.arange(5)
+    stream = so.nsga3(so.vectorized(lambda x: dtlz1(x) * units), [(0, 1)] * 9, seed=1)
+    values = so.solve(stream, so.max_iterations(500)).front_values / units
+    assert np.median(values.sum(axis=1)) == pytest.approx(0.5, abs=0.01)
+    assert so.hypervolume(values / 0.55, [1] * 5) > 0.95
+
+
+@pytest.mark.parametrize(("objectives", "population"), [(2, 7), (3, 50), (8, 33), (15, 60)])
+def test_any_population_spreads_over_the_sphere(objectives, population):
+    stream = so.nsga3(dtlz2(objectives), population=population, seed=1)
+    values = so.solve(stream, so.max_iterations(300)).front_values
+    assert len(np.unique(values.round(1), axis=0)) >= 0.8 * population
+    assert np.median(np.linalg.norm(values, axis=1)) == pytest.approx(1, abs=0.1)
+
+
+def test_ask_and_tell_with_constraints_and_directions():
+    method = so.NSGA3(so.Problem(None, [(0, 1)] * 2), population=20, maximize=[True, False, False])
+    state = method.start(1)
+    for _ in range(40):
+        asked = method.ask(state)
+        state = method.tell(state, [so.Result([a, b, a - b], [0.3 - b]) for a, b in asked])
+    assert 0.3 <= state.front[:, 1].min() < 0.35
+    assert state.front[:, 1].max() > 0.9
+    assert state.choose([1, 0, 0])[0] > 0.9
+
+
+def test_nsga2_points_to_nsga3():
+    with pytest.warns(UserWarning, match="nsga3"):
+        next(so.nsga2(dtlz2(4)))
+
+
+@pytest.mark.parametrize("method", [so.nsga2, so.nsga3])
+@pytest.mark.parametrize(
+    "join", [lambda stream: stream, lambda stream: so.islands([stream] * 2, every=1)]
+)
+def test_the_knee_and_the_weighted_choice(method, join):
+    def bent(p):
+        return 1000 * p["x"], -max(1 - 4 * p["x"], 0.25 - 0.25 * p["x"])
+
+    stream = method(bent, {"x": (0, 1)}, maximize=[False, True], seed=1)
+    final = so.solve(join(stream), so.max_iterations(30))
+    assert final.choose()["x"] == pytest.approx(0.2, abs=0.02)
+    assert final.choose([0, 1])["x"] == pytest.approx(1, abs=0.02)
+    assert final.choose([1, 6])["x"] == pytest.approx(0.6, abs=0.02)
+
+
+def test_a_concave_front_has_no_knee():
+    final = so.solve(so.nsga2(zdt(2, 2), seed=1), so.max_iterations(50))
+    assert final.choose()[0] == pytest.approx((5**0.5 - 1) / 2, abs=0.02)  # x = 1 - x^2
+    for weights in ([1], [0, 0], [-1, 2], [np.nan, 1]):
+        with pytest.raises(ValueError, match="weights must be 2 numbers"):
+            final.choose(weights)

@@ -45,8 +45,10 @@ NOISE = 2.0**-23
 """The largest share of f's height that passes for rounding error: that of single precision."""
 BESIDE = 2.0**-16
 """A share of x that is small, yet clears the rounding errors of single precision."""
-COARSE, FINE = 2.0**-10, 2.0**-33
-"""Shares of x. Rounding makes no stair wider than the one, and a jump counts above the other."""
+COARSE, NARROW = 2.0**-10, 2.0**-18
+"""Shares of x: the widest stairs that rounding makes, with cancellation and without."""
+STRAIGHT = 2.0**-10
+"""The greatest `bend` of a side that counts as a line."""
 
 
 def bracketing_method(name: str, begin: Callable[..., None], formula: Formula) -> Method:
@@ -84,7 +86,8 @@ def enclose(
         s.doubtful, x = True, b + math.copysign(BESIDE * abs(b) + NORMAL, b - a)
     s.x, s.best, s.f_best = x, b, fb
     s.other, s.f_other, s.moved = a, fa, NAN
-    s.height, s.level, s.hole, s.slope = height, height, NAN, INF
+    s.height, s.level, s.hole = height, height, NAN
+    s.slope, s.bend = INF, 0.0
 
 
 @jitable(forceinline=True)
@@ -123,11 +126,14 @@ def narrow(s: Bracket, fa: float, slopes: Slopes, formula: Formula, tolerances: 
         s.level = s.height  # Over so few floats a root or noise can fall, but no pole or jump.
     if run > wide:
         s.slope = (abs(fc) - size_a) / run
-        if fa == fc and run > COARSE * size + WIDE:  # So wide a stair is f's own, and sets a scale.
+        if fa == fc and _is_own_stair(run, width, size_a + size_b, size):
             s.height = min(s.height, size_a + size_b)
-    elif run > FINE / 64.0 * size:
+    elif 64.0 * run > TIGHT * size and (run > TIGHT * size or 64.0 * run * s.slope > size_a):
         slope = (abs(fc) - size_a) / run
-        s.slope = slope if s.slope == INF or abs(slope - s.slope) < COARSE * slope else NAN
+        if 0.0 < s.slope < INF:  # Less what the rounding of x explains.
+            bend = abs(slope / s.slope - 1.0) - 4.0 * EPS * size / run
+            s.bend = bend if bend > s.bend else s.bend
+        s.slope = slope
 
     x, tolerance = NAN, xtol + rtol * size
     if width <= tolerance:
@@ -166,13 +172,29 @@ def _accept(s: Bracket) -> None:
 
 
 @jitable
+def _is_own_stair(run: float, width: float, rise: float, size: float) -> bool:
+    """Whether f is flat over too long a run for rounding, so that its stairs set its scale."""
+    return run > (COARSE if width > 4.0 * run or _is_last_bits(rise) else NARROW) * size + WIDE
+
+
+@jitable
+def _is_last_bits(rise: float) -> bool:
+    """Whether a rise is what cancellation leaves: a small multiple of a small power of two."""
+    return rise < 2.0**-8 and math.frexp(rise)[0] * 1024.0 % 1.0 == 0.0
+
+
+@jitable
 def _judge(s: Bracket, points: Points) -> int:
     """What a bracket within the tolerance holds. In doubt it runs on, to adjacent floats."""
     a, fa, b, fb, c, fc = points
     rise, width = abs(fa - fb), abs(a - b)
     tight = width <= TIGHT * abs(a)
-    # Rounding errors would have bent the sides, which run straight up to a true jump.
-    breaks_a_line = 0.0 < FINE * abs(a) * s.slope < rise and FAR_ABOVE * abs(fa - fc) < rise
+    # The sides run straight up to a true jump. A rounded term bends them by its share in f.
+    breaks_a_line = (
+        FAR_ABOVE * abs(fa - fc) < rise
+        and s.bend < STRAIGHT
+        and 0.0 < (TIGHT + 2.0 * NOISE * s.bend) * abs(a) * s.slope < rise
+    )
     # Rounding errors near a pole can pass for anything, but f never comes down there.
     if rise < INF and (rise <= s.height or FAR_ABOVE * rise <= s.level):
         if tight and 2.0 * rise <= s.level and not breaks_a_line:
@@ -186,7 +208,8 @@ def _judge(s: Bracket, points: Points) -> int:
         return POLE
     # Rounding errors in f make stairs or noise, while the sides of a true jump slope smoothly.
     smooth = 0.0 < abs(rise - s.level) < rise / 64.0
-    if tight and not (smooth or breaks_a_line) and rise <= NOISE * s.height:
+    noise = NOISE * s.height * (16.0 if fa == fc and _is_last_bits(rise) else 1.0)
+    if tight and not (smooth or breaks_a_line) and rise <= noise:
         return CONVERGED
     return POLE if rise > FAR_ABOVE * s.height or abs(fa) > 1.001 * abs(fc) else JUMP
 

@@ -64,7 +64,7 @@ def start(s: OpenState, starts: Starts, fa: Number, fb: Number, tolerances: Tole
     s.x, s.other, s.anchor = x0, x1, x0
     s.best = s.f_best = s.f_other = s.moved = s.height = s.level = s.hole = NAN
     s.outward, s.setbacks, s.enclosed = 0.0, 0, False
-    s.slope, s.doubtful = INF, False
+    s.slope, s.bend, s.doubtful = INF, 0.0, False
 
 
 @jitable(forceinline=True)

@@ -90,7 +90,8 @@ class Bracket(State):
     height: float  # The size of f away from the root, from its values at the start.
     level: float  # The rise of f across the last bracket that was wide beside the root's size.
     hole: float  # A point inside at which f was NaN.
-    slope: float  # That of f beside the bracket: infinite until it is seen, NaN if it has varied.
+    slope: float  # That of f beside the bracket: infinite until it is seen.
+    bend: float  # The greatest share by which that slope has changed close to the root.
     doubtful: bool  # Whether the ends prove nothing yet: f is 0 at one, or they are adjacent.
 
     def copy(self) -> Self:
@@ -100,7 +101,7 @@ class Bracket(State):
         s.other, s.f_other, s.moved = self.other, self.f_other, self.moved
         s.code, s.count, s.improved = self.code, self.count, self.improved
         s.height, s.level, s.hole = self.height, self.level, self.hole
-        s.slope, s.doubtful = self.slope, self.doubtful
+        s.slope, s.bend, s.doubtful = self.slope, self.bend, self.doubtful
         return s
 
 

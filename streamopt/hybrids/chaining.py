@@ -119,7 +119,7 @@ class Chain(Algorithm[ChainSnapshot]):
     def remeasured(self, saved: ChainSnapshot, nudge: float) -> Measures:
         stream = self._stream(saved.phase, saved.handed, saved.run.seed)
         algorithm: Algorithm[Any] = stream.algorithm
-        if self.problem is None or self.several_objectives:
+        if self.problem is None or self.several_objectives or not saved.keeps_best:
             return algorithm.remeasured(saved.current, nudge)
         return super().remeasured(saved, nudge)
 

@@ -6,12 +6,14 @@ Each of those is a policy for which inner run takes the next step. `absorb` then
 from typing import Any, ClassVar
 
 import attrs
+import numpy as np
 
 from streamopt.core.search import SearchSnapshot, record_best
 from streamopt.core.snapshot import COMPLETE, S, Snapshot, Status
 from streamopt.core.stream import Stream
 from streamopt.pipeline.rules import Predicate, Rule
 from streamopt.pipeline.stopping import DefaultRule
+from streamopt.support.inputs import index_of
 
 SHARED = ("iteration", "evaluations", "best", "best_value", "violation", "best_iteration")
 """The fields that cover the whole."""
@@ -63,6 +65,13 @@ class NestedSnapshot(SearchSnapshot):
         if name.startswith("_") or name == "lead" or not vars(self):
             raise AttributeError(name)
         return getattr(self.lead, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Like a batch of roots, a whole that holds its estimates is saved with no labels."""
+        fields = super().__getstate__()
+        if index_of(self.best_value) is None:
+            return fields
+        return fields | {name: np.asarray(fields[name]) for name in ("best", "best_value")}
 
     @property
     def keeps_best(self) -> bool:  # type: ignore[override]

@@ -8,13 +8,18 @@ from streamopt.core.record import assembled
 from streamopt.roots.state import INF, NAN, Bracket, Growth, OpenState, State, record_type
 
 _SHARED = ("code", "x", "best", "f_best", "other", "f_other", "moved", "count", "improved")
-_STATES = {"newton": OpenState, "secant": OpenState, "grow_bracket": Growth}
+_STATES: dict[str, type[State]] = {
+    **dict.fromkeys(("bisection", "brent", "chandrupatla", "newton in a bracket"), Bracket),
+    **dict.fromkeys(("newton", "secant"), OpenState),
+    "grow_bracket": Growth,
+}
 
 
 def named_state(algorithm: str, saved: Any) -> Any:
     """Today's `state`, from a tuple for one equation or a table with a row for each."""
+    if (kind := _STATES.get(algorithm)) is None or not len(saved):
+        return saved  # A user's own, or that of a batch which has ended.
     table = np.atleast_2d(saved)
-    kind = _STATES.get(algorithm, Bracket)
     states = np.zeros(len(table), record_type(kind, table.dtype))
     for name, column in _columns(kind, table).items():
         states[name] = column if states[name].dtype.kind == "c" else np.real(column)

@@ -124,11 +124,9 @@ class RootSnapshot(Snapshot, _Unstored):
 
     @classmethod
     def migrated(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
-        state = fields["state"]
-        is_named = isinstance(state, State) or getattr(state, "dtype", None) == np.uint8
-        if is_named or not len(state):
+        if version > 1:
             return fields
-        return fields | {"state": named_state(fields["run"].algorithm, state)}
+        return fields | {"state": named_state(fields["run"].algorithm, fields["state"])}
 
 
 _CAUSES = {

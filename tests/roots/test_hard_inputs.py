@@ -72,6 +72,12 @@ def test_underflow_at_a_start_is_no_root():
         (lambda x: 2.0 ** math.floor(x) - 1000, 0, 40),
         (lambda x: math.sinh(math.floor(x)) - 1000, -90, 90),
         (lambda x: math.floor(x) - 2.5, 0, 1e9),
+        (lambda x: math.floor(x) - 5000.5, 0, 1e8),
+        (lambda x: 1.01 ** math.floor(x) - 1e6, 0, 5000),
+        (lambda x: 1.01 ** math.floor(5000 - x) - 1e6, 0, 5000),
+        (lambda x: round(x, 2) - 123.455, 0, 1e9),
+        (lambda x: x - 1.7e12 + math.copysign(50, x - 1.7e12), 0, 4e12),
+        (lambda x: 0.37 * x - 6.29e11 + math.copysign(5, x - 1.7e12), 1.6e12, 1.9e12),
         (lambda x: x - 1.7e9 + math.copysign(300, x - 1.7e9), 0, 4e9),
         (lambda x: x - 1.7e9 + math.copysign(300, x - 1.7e9), 1.6e9, 1.9e9),
         (lambda x: x - 1.7e9 + math.copysign(0.5, x - 1.7e9), 1.7e9 - 99, 1.7e9 + 500),
@@ -90,6 +96,18 @@ def test_a_term_in_single_precision_is_no_jump(method):
             return share * float(np.float32(x)) + x - (1 + share) * root
 
         assert so.solve(method(f, 0, 7)).best == pytest.approx(root, rel=1e-6)
+
+
+@pytest.mark.parametrize("method", BRACKETING)
+def test_wide_stairs_of_cancellation_are_no_jump(method):
+    for root in np.random.default_rng(0).uniform(1, 8, 30).tolist():
+        logistic = method(
+            lambda x: float(1 / (1 + np.exp(-np.float32(x)))),
+            0,
+            20,
+            target=1 / (1 + math.exp(-root)),
+        )
+        assert so.solve(logistic).best == pytest.approx(root, rel=1e-3)
 
 
 def test_adjacent_ends_are_judged_too():
@@ -175,6 +193,30 @@ def test_series_are_matched_by_label_and_results_keep_it():
     pd.testing.assert_frame_equal(so.find_root(np.square, 0, 9, target=frame).best, frame**0.5)
     with pytest.raises(ValueError, match="row labels"):
         so.find_root(np.multiply, 0, 99, (slope,), target=target.reset_index(drop=True))
+
+
+@pytest.mark.parametrize("iteration", [1, 4])
+@pytest.mark.parametrize("is_race", [False, True])
+def test_a_chain_or_race_of_series_is_saved_with_no_pickle(is_race, iteration):
+    target = pd.Series({"p": 2.0, "q": 5})
+
+    def whole():
+        first = so.bisection(np.square, 0, 9, target=target)
+        if is_race:
+            return so.race(first, so.brent(np.square, 0, 9, target=target))
+        polish = so.then(
+            lambda s: so.secant(np.square, s.best, target=target), so.max_iterations(2)
+        )
+        return polish(first)
+
+    saved = through_a_file(so.last(so.until(so.max_iterations(iteration))(whole())))
+    pd.testing.assert_series_equal(so.solve(so.resume(saved)(whole())).best, target**0.5)
+
+
+def test_the_state_of_a_users_own_method_is_not_migrated():
+    saved = so.RootSnapshot(best=1.0, best_value=0.5, state=(1.0, 2.0))
+    assert through_a_file(saved) == saved
+    assert so.RootSnapshot.migrated(saved.__getstate__(), 1)["state"] == (1.0, 2.0)
 
 
 def test_resume_refuses_any_other_args_or_function():

@@ -197,9 +197,7 @@ def test_a_global_search_hands_over(method):
 
     run = list(so.until()(chain()))
     assert so.solve(chain()).best == pytest.approx([4, 3], rel=1e-10)
-    # A chain checks its best against the first objective, which is not the norm of a system.
-    verify = method is so.levenberg_marquardt
-    assert ending(so.resume(through_a_file(run[-3]), verify=verify)(chain())) == run[-1]
+    assert ending(so.resume(through_a_file(run[-3]))(chain())) == run[-1]
 
 
 def test_named_parameters_have_errors_in_their_own_units():

@@ -247,7 +247,8 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
     ) -> dict[str, Any]:
         offspring = Population(genes, values, violations, self.problem.maximize)
         changes = self.survive(snapshot, *self.contenders(snapshot, offspring, extra))
-        changes["constraint_calls"] = extra.constraint_calls
+        if extra.constraint_calls:
+            changes["constraint_calls"] = extra.constraint_calls
         barren = changes["barren"] = 0 if len(genes) else snapshot.barren + 1
         mutants = barren * self.offspring_count * snapshot.mutation_rate
         if mutants >= BARREN_MUTANTS or barren >= BARREN_GENERATIONS:

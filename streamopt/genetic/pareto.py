@@ -21,6 +21,7 @@ from streamopt.objectives.problem import ObjectiveLike, as_problem
 from streamopt.spaces.reading import SpaceLike
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Bools, Floats, Ints
+from streamopt.support.compilation import kernel
 from streamopt.support.distinct import distinct_rows
 from streamopt.support.inputs import as_array
 from streamopt.support.values import FrozenDict
@@ -192,7 +193,7 @@ class ParetoMethod(GeneticMethod[ParetoSnapshot]):
 
         The infeasible take any places left, by least violation. A NaN violation comes last.
         """
-        feasible, others = np.lexsort(costs.T[::-1]), violations.nonzero()[0]
+        feasible, others = _lexicographic(costs), violations.nonzero()[0]
         if len(others):
             feasible = feasible[violations[feasible] == 0]
         chosen, fronts, changes = self.survivors(s, costs.take(feasible, axis=0))
@@ -280,6 +281,32 @@ def posed_with_directions(
     """The `pose` of a `ParetoMethod`: a `Problem` holds one direction, and the settings several."""
     one, each = (maximize, None) if np.ndim(maximize) == 0 else (None, maximize)
     return settings(as_problem(objective, space, one, constraints), maximize=each, **options)
+
+
+def _lexicographic(costs: Floats) -> Ints:
+    """`lexsort` by the columns from the first, which is quicker if few rows tie in that one."""
+    order = costs[:, 0].argsort()
+    return order if _ties_broken(costs, order) else np.lexsort(costs.T[::-1])
+
+
+@kernel
+def _ties_broken(costs: Floats, order: Ints) -> bool:
+    """Finish the sort by insertion. Equal rows keep their order. False at a NaN, or if slow."""
+    moves_left, last = 8 * len(order), costs.shape[1] - 1
+    for k in range(1, len(order)):
+        while k > 0:
+            before, row, j = order[k - 1], order[k], 0
+            while j < last and costs[before, j] == costs[row, j]:
+                j += 1
+            one, other = costs[before, j], costs[row, j]
+            if math.isnan(one) or math.isnan(other):
+                return False
+            if one < other or (one == other and before < row):
+                break
+            order[k - 1], order[k], k, moves_left = row, before, k - 1, moves_left - 1
+        if moves_left < 0:
+            return False
+    return True
 
 
 def _valid(values: Floats) -> Bools:

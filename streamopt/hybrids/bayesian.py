@@ -34,9 +34,9 @@ _MOST_POINTS = 80
 _APART = 0.01
 """The least distance in the cube from a pending point, or from one on a step."""
 
-_PARENTS = 4
+_PARENTS = 8
 _COARSE, _RANDOM, _FINE = 250, 50, 150  # Candidates of each kind.
-_COARSE_STEP, _FINE_STEP, _STEP_RANGE = 0.3, 0.1, 30  # The widest steps, and widest over least.
+_COARSE_STEP, _FINE_STEP, _STEP_RANGE = 0.3, 0.1, 15  # The widest steps, and widest over least.
 _REDRAW_CHANCE = 0.3  # That a choice moves, where a number would.
 _OPTION_DISTANCE = 0.5  # Of each of two options from the middle, in a cube of side 1.
 _GOOD_SHARE = 0.15  # Of the points, whose heights the warp leaves nearly linear.

@@ -12,12 +12,16 @@ import numpy as np
 
 from streamopt.support.arrays import Floats, Ints
 
-_LENGTH, _LENGTH_SPREAD = 0.135, 1.0
+_LENGTH, _LENGTH_SPREAD = 0.25, 1.0
 """The prior's median length, over the root of the coordinates, and the deviation of its log.
 Distances in a cube grow as that root. Tuned on four scikit-learn tasks."""
 
 _NUGGET, _NUGGET_SPREAD = 0.02, 2.0
 """The same for the nugget. Even a seeded training run is rough on a fine scale."""
+
+_DOUBT, _FEW = 1.4, 30
+"""A fit to few points is too sure of itself, so its deviations are widened. Tuned likewise.
+With more points they narrow in proportion, so that the search closes in."""
 
 _JITTER = 1e-8
 """The least nugget, which keeps the correlations positive definite."""
@@ -66,7 +70,7 @@ class GaussianProcess(NamedTuple):
 
         means, deviations = self.predict(np.vstack([self.points, points]))
         count = len(self.points)
-        deviations = deviations[count:]
+        deviations = _DOUBT * min(1.0, _FEW / count) * deviations[count:]
         z = np.maximum((means[:count].min() - means[count:]) / deviations, -30.0)
         gains: Floats = deviations * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
         return gains

@@ -10,7 +10,7 @@ from streamopt.hybrids.bayesian import can_model, latin_hypercube, most_promisin
 from streamopt.hybrids.turns import PortfolioSnapshot, Task
 from streamopt.support.arrays import Array
 
-_DESIGN = 13
+_DESIGN = 10
 """The points to have before the first model. Tuned on four scikit-learn tasks."""
 
 _DRAWS = 4096

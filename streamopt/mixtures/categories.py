@@ -1,10 +1,13 @@
 """Columns of categories, and labels that are text: from the user's values to codes, and back.
 
 The categories of all columns are numbered in one sequence, and the number after the last stands
-for a missing value. So a component's probabilities are one row, which a code indexes.
+for a missing value. So a component's probabilities are one row, which a code indexes. A table
+holds one packed code for several columns at once, so that a pass makes fewer look-ups.
 """
 
+import functools
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -20,6 +23,9 @@ from streamopt.support.values import FrozenDict, brief
 
 Categorical: TypeAlias = str | int | Iterable[str | int] | None
 
+_PACKED = (
+    256  # Combinations that one packed code may stand for. Their table must stay in the cache.
+)
 _FEW = 20  # So many categories pass for categories in a table of any length.
 
 
@@ -47,7 +53,7 @@ class Layout(Record):
         ends = itertools.accumulate(map(len, self.categories.values()), initial=0)
         return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         """The number of categories in all, and so the code of a missing value."""
         return sum(map(len, self.categories.values()))
@@ -58,13 +64,38 @@ class Layout(Record):
         grown = {name: own + levels(set(values[name]) - set(own)) for name, own in known.items()}
         return self if grown == self.categories else self.changed(categories=FrozenDict(grown))
 
+    @functools.cached_property
+    def packs(self) -> list[dict[str, list[int]]]:
+        """Runs of columns that share a packed code, with the codes of each. Missing comes last."""
+        packs: list[dict[str, list[int]]] = []
+        for name, span in zip(self.categories, self.spans, strict=True):
+            own = [*range(span.start, span.stop), self.size]
+            if not packs or math.prod(map(len, packs[-1].values())) * len(own) > _PACKED:
+                packs.append({})
+            packs[-1][name] = own
+        return packs
+
+    @functools.cached_property
+    def unpacking(self) -> Array:
+        """The codes that each packed code stands for, padded with that of a missing value."""
+        rows = [each for pack in self.packs for each in itertools.product(*pack.values())]
+        columns = itertools.zip_longest(*rows, fillvalue=self.size)
+        return read_only(np.array(list(columns), np.uint32).T.copy())
+
     def codes(self, values: Mapping[str, Sequence[Any]]) -> Array:
-        """The codes by row and column. An unknown value is missing."""
-        columns = []
-        for (name, own), span in zip(self.categories.items(), self.spans, strict=True):
-            code = dict(zip(own, itertools.count(span.start))).get
-            found = map(code, values[name], itertools.repeat(self.size))
-            columns.append(np.fromiter(found, np.uint32, len(values[name])))
+        """The packed codes of each row. An unknown value is missing."""
+        columns, first = [], 0
+        for pack in self.packs:
+            places = []
+            for name in pack:
+                own = self.categories[name]
+                found = map(
+                    dict(zip(own, itertools.count())).get, values[name], itertools.repeat(len(own))
+                )
+                places.append(np.fromiter(found, np.intp, len(values[name])))
+            shape = [len(each) for each in pack.values()]
+            columns.append((first + np.ravel_multi_index(places, shape)).astype(np.uint32))
+            first += math.prod(shape)
         return read_only(np.column_stack(columns)) if columns else ABSENT
 
     def shares(self, counts: Floats, otherwise: Floats) -> Floats:

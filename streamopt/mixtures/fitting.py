@@ -19,6 +19,7 @@ from streamopt.mixtures.collapse import blurred
 from streamopt.mixtures.em import DEFAULT_LIMIT
 from streamopt.mixtures.gaussian import GaussianEM, MixtureSnapshot, methods_for
 from streamopt.mixtures.inputs import Data
+from streamopt.mixtures.kernels import mismatch, stacked
 from streamopt.mixtures.kmeans import CHAIN, Guess
 from streamopt.mixtures.mixture import Mixture
 from streamopt.mixtures.options import COLLAPSE, Options, keywords_of
@@ -43,6 +44,7 @@ _DISTINCT, _CONFIRMING = 10 * _TIE, 100 * _TIE  # Finalists differ by more, and 
 # A run is judged as if its last gain would repeat so many times. One that crawls past a saddle may
 # yet win, which is likeliest while no other start has confirmed the leader's score.
 _HORIZON, _DOUBTFUL_HORIZON = 4, 64
+_SAME_BASIN = 0.3  # Deviations between matching components.
 _PLAIN_STEPS = 5  # Until EM has found its direction, there is nothing to extrapolate.
 
 
@@ -101,6 +103,7 @@ class Entrant(NamedTuple):
         score: The log-likelihood at the data's resolution.
         gain: How much its last step changed the score.
         is_sound: Whether it has a likelihood, and no spurious component.
+        is_following: Whether it was paused on its way to a leader's maximum.
     """
 
     method: GaussianEM
@@ -109,6 +112,15 @@ class Entrant(NamedTuple):
     gain: float = math.inf
     is_sound: bool = False
     has_ended: bool = False
+    is_following: bool = False
+
+    def follows(self, leader: "Entrant") -> bool:
+        """Whether it is behind, and so near that it would only reach the leader's maximum."""
+        own, other = self.snapshot.current, leader.snapshot.current
+        if self.score > leader.score or own.frequencies.size:
+            return False
+        parts = own.means, stacked(own), other.means, stacked(other)
+        return max(mismatch(*parts), mismatch(*parts[2:], *parts[:2])) < _SAME_BASIN
 
     def may_pass(self, score: float, horizon: float) -> bool:
         return not self.has_ended and self.score + horizon * self.gain > score
@@ -120,10 +132,10 @@ def _standings(entrants: list[Entrant], to_the_end: bool) -> tuple[int, list[int
     tie = _TIE * weight
     field = {i: each for i, each in enumerate(entrants) if each.is_sound}
     field = field or dict(enumerate(entrants))
-    scores = [each.score for each in field.values()]
-    top = max(scores)
+    top = max([each.score for each in field.values()])
     leader = next(i for i, each in field.items() if each.score >= top - tie)
-    level = len([score for score in scores if score > top - _CONFIRMING * weight])
+    near = top - _CONFIRMING * weight  # A run that only heads for the leader half confirms it.
+    level = sum([1 if each.score > near else each.is_following / 2 for each in field.values()])
     horizon = max(_HORIZON, _DOUBTFUL_HORIZON / max(level, 1) ** 2)
     going = [i for i, each in field.items() if i != leader and each.may_pass(top + tie, horizon)]
     if field[leader].may_pass(top + tie, _HORIZON) or (to_the_end and not field[leader].has_ended):
@@ -193,7 +205,10 @@ class Race:
         while going:
             # The best goes first, since each rise of the leader spares the others' passes.
             i = max(going, key=lambda i: entrants[i].score)
-            entrants[i] = self._stepped(entrants[i])
+            if i != leader and entrants[i].follows(entrants[leader]):
+                entrants[i] = entrants[i]._replace(gain=0.0, is_following=True)
+            else:
+                entrants[i] = self._stepped(entrants[i])
             leader, going = _standings(entrants, to_the_end)
         first = entrants.pop(leader)
         others = (each for each in entrants if each.is_sound == first.is_sound)
@@ -246,17 +261,22 @@ class Race:
             length = min(CHAIN, count - CHAIN * lane)
             if lane % 4 == 3:  # Rough guesses can lead where k-means would not.
                 return kmeans.tries("random", self.seed, length, lane, steps=1)
-            return kmeans.tries(start, self.seed, length, lane, turned=lane % 4 == 2)
+            return kmeans.tries(start, self.seed, length, lane)
 
         tightest, *others = sorted(chain(0), key=lambda guess: guess.looseness)
         first = opening = self._entered(method, method.partitioned(tightest))
         if self.starts is None and any(map(tightest.resembles, others)):
             (first,) = self._ranked([opening], to_the_end=False)
             if _is_clear_cut(opening, first):
-                return [first], first.snapshot.distance < _CLEAR_DISTANCE
+                s = (
+                    first.snapshot
+                )  # After one step, there is no rate from which to tell the distance.
+                return [first], (s.distance if s.iteration > 1 else s.movement) < _CLEAR_DISTANCE
         lanes = range(1, math.ceil(count / CHAIN))
         is_small = method.summary.sample.rows.size * method.k < _THREADED
         chains = map(chain, lanes) if is_small else map_blocks(chain, lanes)
+        turned = kmeans.tries(start, self.seed, CHAIN, lanes.stop, turned=True) if lanes else []
+        others += sorted(turned, key=lambda guess: guess.looseness)[:1]
         distinct = [tightest]
         for guess in toolz.concatv(others, *chains):
             if not any(map(guess.resembles, distinct)):

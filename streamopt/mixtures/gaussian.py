@@ -426,6 +426,4 @@ def maximised(mixture: Mixture, moments: Floats, counts: Any, fixed: Bools) -> M
     kernels.maximise(*new, moments, *old, fixed)
     if not mixture.frequencies.size:
         return remade(mixture, *new)
-    return remade(
-        mixture, *new, mixture.layout.shares(counts[:-1, : len(old[0])].T, mixture.frequencies)
-    )
+    return remade(mixture, *new, mixture.layout.shares(counts[:, :-1], mixture.frequencies))

@@ -18,6 +18,7 @@ from typing import Any, Protocol, TypeAlias
 import attrs
 import numpy as np
 
+from streamopt.mixtures.categories import Layout
 from streamopt.mixtures.tables import ABSENT, RowBlock
 from streamopt.support.arrays import Array, Bools, Floats, Ints, read_only
 from streamopt.support.compilation import jitable, kernel
@@ -76,6 +77,8 @@ class Gaussians(Protocol):
     def covariance_type(self) -> str: ...
     @property
     def frequencies(self) -> Floats: ...
+    @property
+    def layout(self) -> Layout: ...
 
 
 def stacked(mixture: Gaussians) -> Floats:
@@ -92,7 +95,8 @@ def factorised(mixture: Gaussians, units: Floats, missing: bool) -> tuple["Densi
     """
     kind, means, logs = mixture.covariance_type, mixture.means, None
     if mixture.frequencies.size:
-        logs = _logs_by_code(mixture.frequencies)
+        unpacking = mixture.layout.unpacking
+        logs = _logs_by_code(mixture.frequencies, unpacking), unpacking
     if kind not in CORRELATED:
         factors, peaks, tightness = _factorise_independent(mixture.weights, stacked(mixture), units)
         return Independent(means, factors, peaks, logs, missing or None), tightness
@@ -113,7 +117,7 @@ class Densities:
     means: Floats
     factors: Floats
     peaks: Floats
-    logs: Floats | None = None  # The log-probabilities of any categories.
+    logs: tuple[Floats, Array] | None = None  # Of any packed categories, with their unpacking.
     missing: Any = None  # None if no value is, since Numba compiles away what a None rules out.
 
     def joint(self, rows: Floats) -> Floats:
@@ -127,7 +131,7 @@ class Densities:
         """`joint` for all columns. Within a component, each categorical one is independent."""
         joint = self.joint(block.rows)
         if self.logs is not None:
-            _add_categories(joint, block.codes, self.logs)
+            _add_categories(joint, block.codes, self.logs[0])
         return joint
 
     def statistics(self, hard: bool, block: RowBlock) -> Statistics:
@@ -137,7 +141,7 @@ class Densities:
         value = normalise(responsibilities, np.empty(len(rows)), weights, labels, hard, NEGLIGIBLE)
         counts: Any = 0
         if self.logs is not None:
-            counts = _count_categories(codes, responsibilities, len(self.logs))
+            counts = _count_categories(codes, responsibilities, self.logs[1])
         return value, self.moments(rows, responsibilities), counts
 
     def posterior(self, block: RowBlock) -> tuple[Floats, Floats]:
@@ -369,6 +373,28 @@ def separation(
     return math.sqrt(total)
 
 
+@kernel(allocates=False)
+def mismatch(means: Floats, stacked: Floats, other_means: Floats, other_stacked: Floats) -> float:
+    """How far the worst matched component is from its nearest in another mixture, in deviations."""
+    (k, d), (layers, height, width) = means.shape, stacked.shape
+    worst = 0.0
+    for a in range(k):
+        nearest = math.inf
+        for b in range(k):
+            total = 0.0
+            for j in range(d):
+                i, column = min(j, height - 1), min(j, width - 1)
+                own, other = stacked[a % layers, i, column], other_stacked[b % layers, i, column]
+                shift = means[a, j] - other_means[b, j]
+                total += (
+                    shift / min(own, other) * shift
+                    + (own - other) / own * (own - other) / other / 4
+                )
+            nearest = min(nearest, total)
+        worst = max(worst, nearest)
+    return math.sqrt(worst)
+
+
 @kernel
 def exceed(stacked: Floats, variances: Floats) -> bool:
     """Whether every covariance is greater, in every direction, than a diagonal of `variances`."""
@@ -388,14 +414,17 @@ def exceed(stacked: Floats, variances: Floats) -> bool:
 
 
 @kernel
-def _logs_by_code(frequencies: Floats) -> Floats:
-    """Log-probabilities by code and component. The last code is a missing value, which adds 0."""
+def _logs_by_code(frequencies: Floats, unpacking: Array) -> Floats:
+    """Log-probabilities by packed code and component. A missing value adds 0."""
     k, size = frequencies.shape
-    logs = np.zeros((size + 1, _padded(k)))
+    logs, packed = np.zeros((size + 1, k)), np.zeros((len(unpacking), _padded(k)))
     for c in range(k):
         for code in range(size):
             logs[code, c] = math.log(max(frequencies[c, code], _LEAST_PROBABILITY))
-    return logs
+        for code in range(len(unpacking)):
+            for j in range(unpacking.shape[1]):
+                packed[code, c] += logs[unpacking[code, j], c]
+    return packed
 
 
 @kernel(allocates=False)
@@ -418,12 +447,12 @@ def _add_categories(joint: Floats, codes: Array, logs: Floats) -> None:
 
 
 @kernel
-def _count_categories(codes: Array, responsibilities: Floats, size: int) -> Floats:
-    """The sums of the responsibilities, by code and component."""
+def _count_categories(codes: Array, responsibilities: Floats, unpacking: Array) -> Floats:
+    """The sums of the responsibilities, by component and code. The last is for missing values."""
     k = len(responsibilities)
-    counts = np.zeros((size, _padded(k)))
+    packed = np.zeros((len(unpacking), _padded(k)))
     for c in range(0, k, 4):
-        own = counts[:, c:]
+        own = packed[:, c:]
         r0, r1 = responsibilities[c], responsibilities[min(c + 1, k - 1)]
         r2, r3 = responsibilities[min(c + 2, k - 1)], responsibilities[min(c + 3, k - 1)]
         for r in range(len(codes)):
@@ -434,6 +463,11 @@ def _count_categories(codes: Array, responsibilities: Floats, size: int) -> Floa
                 own[code, 1] += a1
                 own[code, 2] += a2
                 own[code, 3] += a3
+    counts = np.zeros((k, unpacking[-1, 0] + 1))
+    for code in range(len(unpacking)):
+        for j in range(unpacking.shape[1]):
+            for c in range(k):
+                counts[c, unpacking[code, j]] += packed[code, c]
     return counts
 
 

@@ -96,7 +96,7 @@ class KMeans:
     ) -> list[Guess]:
         """A chain of `count` guesses, each refined by up to `steps` of Lloyd's algorithm.
 
-        With `turned`, and a covariance that can follow, principal axes stand in for the columns.
+        With `turned`, principal axes stand in for the columns. If those cannot help, it is empty.
         """
         k, d, guesses = self._k, len(self._spread), []
         trials = 1 if start == "random" else 2 + int(math.log(k))
@@ -104,9 +104,10 @@ class KMeans:
             all_draws = rng.random((count, k, trials))
             # Further chains begin with the columns weighed at random, for variety.
             metric = rng.lognormal(0, 0 if self._alike or lane == 0 else 1, len(self._columns))
-        columns, counted, axes = self._columns, self._counted, None
-        if turned and self._may_turn and counted[:d].sum() > 1:
-            columns, axes = self._turned()
+        columns, axes = self._turned() if turned else (self._columns, None)
+        if turned and axes is None:
+            return []
+        counted = self._counted
         metric *= counted
         seeds = np.zeros((k, len(columns)))
         for place in range(self._known):
@@ -139,6 +140,8 @@ class KMeans:
         """The sample along its principal axes, in their deviations, and those axes if they help."""
         columns, axes = self._columns.copy(), np.diag(self._spread)
         own = np.flatnonzero(self._counted[: len(axes)])
+        if len(own) < 2 or not self._may_turn:
+            return columns, None
         filled = np.nan_to_num(columns[own])
         variances, vectors = np.linalg.eigh(filled * self._weights @ filled.T)
         if variances[0] > _SLANTED:
@@ -162,6 +165,8 @@ class KMeans:
 
 def _indicators(codes: Array, layout: Layout) -> tuple[Array, Floats]:
     """The codes of each column's commonest categories, and whether each row has them, or NaN."""
+    unpacked = layout.unpacking[codes]
+    codes = np.hstack([unpacked[:, j, : len(pack)] for j, pack in enumerate(layout.packs)])
     counts = np.bincount(codes.ravel(), minlength=layout.size)
     common = [
         span.start + np.argsort(-counts[span], stable=True)[:_COMMON] for span in layout.spans

@@ -202,7 +202,7 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
         moments[:, 0, 0] += past
         moments[:, 2 : 2 + height, :d] += past[:, None, None] * stacked(old)
         if layout.size:
-            counts[:-1, : self.k] += past * old.frequencies.T
+            counts[:, :-1] += past[:, None] * old.frequencies
         free = np.zeros((3, self.k), bool)
         new = maximised(old, moments, counts, free)
         new, is_regular, _ = above_floor(new, s.units, self.options.regularization, free, False)

@@ -16,7 +16,8 @@ from streamopt.objectives.problem import ObjectiveLike, Problem, as_problem
 from streamopt.objectives.recording import recording
 from streamopt.plot.canvas import Pair, axes, ellipse, literal, pair, refusal, some
 from streamopt.spaces.box import Box
-from streamopt.spaces.dimensions import Choice, Real
+from streamopt.spaces.dimensions import Choice, Integer, Real
+from streamopt.spaces.ladders import ladder_of
 from streamopt.spaces.reading import SpaceLike, as_space
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats
@@ -44,7 +45,8 @@ def contours(
         space: The function's box, or the part of it to show.
         ax: Where to draw.
         coordinates: Two names or positions; by default the first two.
-        through: The candidate that sets the other coordinates; by default the box's centre.
+        through: The candidate that sets the other coordinates; by default the box's centre,
+            moved as needed to make the two coordinates active.
         maximize: Whether higher values are better.
         resolution: Evaluations along each axis.
 
@@ -60,7 +62,7 @@ def contours(
             raise ValueError(f"{box.label(i)} is fixed: give other coordinates=")
     resolution = checks.whole("resolution", resolution, least=2)
     checks.fits_in_memory(f"resolution={resolution}", 100 * resolution**2, "use a lower one")
-    origin = box.low / 2 + box.high / 2 if through is None else _genes(box, through, "through")
+    origin = _centre(box, shown) if through is None else _genes(box, through, "through")
     ticks = [np.linspace(box.padded[0][i], box.padded[1][i], resolution) for i in shown]
     values, violations = _evaluated(problem, origin, shown, np.meshgrid(*ticks))
     ax, grid = axes(ax), _as_values(box, shown, ticks)
@@ -111,12 +113,14 @@ def population(
 ) -> Axes:
     """Draw a population in two coordinates, with a colour for each island.
 
-    CMA-ES also gets the ellipses, at one and two deviations, of its next generation.
+    CMA-ES also gets the ellipses, at one and two deviations, of its next generation. A member is
+    left out if either coordinate is inactive in it.
 
     Args:
         snapshot: Of an evolution strategy, a genetic algorithm or `islands`.
         objective: A function or a `Problem`, to draw its `contours` through `best`.
-        space: The box. With it `best` gets a star; without it the axes show raw genes.
+        space: The box. With it `best` gets a star; without it the axes show raw genes. A close-up
+            must keep each coordinate that has a step, or is an integer on a log scale, as it is.
         ax: Where to draw.
         coordinates: Two names or positions; by default the first two.
         resolution: As for `contours`.
@@ -134,13 +138,17 @@ def population(
     shown = pair("coordinates", coordinates, size, box.names)
     one_objective = np.ndim(members[0].values) == 1
     best = snapshot.best if one_objective else None
+    if box.names and best is not None and any(box.names[i] not in best for i in shown):
+        best = None
     if objective is not None and one_objective:
         options: dict[str, Any] = {"coordinates": coordinates, "maximize": snapshot.run.maximize}
         ax = contours(objective, space, ax, through=best, resolution=resolution, **options)
     ax = axes(ax)
 
     def placed(genes: Array, values: Any) -> list[Any]:
-        place = _as_values(box, shown, genes.T[shown])
+        place = _as_values(box, shown, genes.T[shown], rounded=True)
+        if box.conditions:
+            place = list(np.where(box.active(genes)[:, shown].all(axis=1), place, np.nan))
         return place if len(shown) == 2 else [*place, values if one_objective else values[:, 0]]
 
     for number, each in enumerate(members):
@@ -176,15 +184,38 @@ def _box(plot: str, space: Any) -> Box:
 
 def _genes(box: Box, candidate: Any, name: str) -> Floats:
     """As `box.encode`, but the candidate may lie outside, since `box` may be a close-up."""
+    parents = {each.parent for each in box.conditions}
     unbounded = [
-        each if isinstance(each, Choice) else Real(5e-324 if log else -math.inf, math.inf, log)
-        for each, log in zip(box.dimensions, box.log.tolist(), strict=True)
+        each
+        if isinstance(each, Choice) or ladder_of(each) or i in parents
+        else Real(5e-324 if each.log else -math.inf, math.inf, each.log, when=each.when)
+        for i, each in enumerate(box.dimensions)
     ]
-    return Box(unbounded, box.names).encode(candidate, name)
+    wide = Box(unbounded, box.names)
+    genes = wide.encode(candidate, name)
+    return np.where(wide.active(genes[None])[0], genes, _centre(box, [])) if parents else genes
 
 
-def _as_values(box: Box, shown: list[int], genes: Any) -> list[Any]:
-    return [np.exp(row) if box.log[i] else row for i, row in zip(shown, genes, strict=True)]
+def _centre(box: Box, shown: list[int]) -> Floats:
+    """The middle of the box, but with values that make the `shown` coordinates active."""
+    low, high = box.walls
+    genes: Floats = low / 2 + high / 2
+    needed = {i: set[int]() for i in shown}
+    for child, parent, allowed in reversed(box.conditions):
+        if child in needed:
+            needed[parent] = values = needed.get(parent, set()) & set(allowed) or set(allowed)
+            ladder, value = ladder_of(box.dimensions[parent]), np.array([min(values)], float)
+            genes[parent] = (ladder.genes(value) if ladder else value)[0]
+    return genes
+
+
+def _as_values(box: Box, shown: list[int], genes: Any, rounded: bool = False) -> list[Any]:
+    def values(i: int, row: Floats) -> Any:
+        if (ladder := ladder_of(box.dimensions[i])) is not None:
+            return ladder.values(np.rint(row)) if rounded else ladder.unrounded(row)
+        return np.exp(row) if box.log[i] else row
+
+    return list(map(values, shown, genes))
 
 
 def _label(ax: Axes, box: Box, shown: list[int]) -> None:
@@ -193,9 +224,9 @@ def _label(ax: Axes, box: Box, shown: list[int]) -> None:
         shown, [ax.xaxis, ax.yaxis], [ax.set_xscale, ax.set_yscale], strict=False
     ):
         axis.set_label_text(f"x[{i}]" if box.names is None else literal(box.names[i]))
-        if box.log[i]:
+        if isinstance(each := box.dimensions[i], Choice):
+            axis.set_ticks(range(len(each.options)), list(map(literal, each.options)))
+        elif each.log:
             set_scale("log")
-        elif isinstance(choice := box.dimensions[i], Choice):
-            axis.set_ticks(range(len(choice.options)), list(map(literal, choice.options)))
-        elif box.discrete[i]:
+        elif isinstance(each, Integer):
             axis.set_major_locator(MaxNLocator(integer=True))

@@ -25,8 +25,11 @@ class Steps:
         # Rounding gives 0.3 for three steps of 0.1, if the numbers are short decimals.
         self.places = places if places < 15 - math.log10(max(-low, high, 1)) else None
 
+    def unrounded(self, genes: Floats) -> Floats:
+        return self.low + self.step * genes
+
     def values(self, genes: Floats) -> Floats:
-        values = self.low + self.step * genes
+        values = self.unrounded(genes)
         if self.places is not None:
             values = values.round(self.places) + 0.0
         return np.minimum(values, self.high)
@@ -47,8 +50,11 @@ class LogIntegers:
         # From half below to half above, so that the end integers get their full share.
         self.top = math.floor(self.density * math.log((high + 0.5) / (low - 0.5))) * (low < high)
 
+    def unrounded(self, genes: Floats) -> Floats:
+        return (self.low - 0.5) * np.exp(genes / self.density)
+
     def values(self, genes: Floats) -> Floats:
-        return np.rint((self.low - 0.5) * np.exp(genes / self.density)).clip(self.low, self.high)
+        return np.rint(self.unrounded(genes)).clip(self.low, self.high)
 
     def genes(self, values: Floats) -> Floats:
         return np.rint(self.density * np.log(values / (self.low - 0.5))).clip(0, self.top)

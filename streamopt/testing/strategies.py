@@ -14,6 +14,7 @@ from streamopt.mixtures.mixture import COVARIANCE_TYPES
 from streamopt.pipeline.schedules import Schedule, cauchy, geometric, linear, logarithmic
 from streamopt.spaces.box import Bits, Box
 from streamopt.spaces.dimensions import Choice, Dimension, Integer, Real
+from streamopt.spaces.ladders import ladder_of
 from streamopt.spaces.permutation import Permutation
 from streamopt.spaces.reading import SpaceLike, as_space
 from streamopt.spaces.space import Space
@@ -120,13 +121,21 @@ def points(space: SpaceLike) -> st.SearchStrategy[Any]:
         return st.permutations(range(space.size)).map(np.array)
     coordinates = st.tuples(*map(_coordinates, space.dimensions))
     if (names := space.names) is not None:
-        return coordinates.map(lambda values: dict(zip(names, values, strict=True)))
-    return coordinates.map(lambda values: np.array(values, int if space.discrete.all() else float))
+        named = coordinates.map(lambda values: dict(zip(names, values, strict=True)))
+        return named.map(
+            lambda each: {key: each[key] for key in space.solution(space.encode(each))}
+        )
+    kind = int if all(isinstance(each, Integer) for each in space.dimensions) else float
+    return coordinates.map(lambda values: np.array(values, kind))
 
 
 def _coordinates(dimension: Dimension) -> st.SearchStrategy[Any]:
     if isinstance(dimension, Choice):
         return st.sampled_from(dimension.options)
+    if (ladder := ladder_of(dimension)) is not None:
+        rungs = st.one_of(st.integers(0, ladder.top), st.sampled_from([0, ladder.top]))
+        kind = int if isinstance(dimension, Integer) else float
+        return rungs.map(lambda rung: kind(ladder.values(np.array([rung], float))[0]))
     if isinstance(dimension, Integer):
         return st.integers(dimension.low, dimension.high)
     low, high = dimension.low + 0.0, dimension.high + 0.0

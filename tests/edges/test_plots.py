@@ -311,3 +311,24 @@ def test_the_readme_picture(tmp_path, monkeypatch, capsys):
     runpy.run_module("examples.picture", run_name="__main__")
     assert capsys.readouterr().out == f"wrote {path}\n"
     assert 50_000 < path.stat().st_size < 250_000
+
+
+def test_steps_log_integers_and_conditions_are_drawn_as_values(ax):
+    space = {
+        "n": so.Integer(1, 1000, log=True),
+        "share": so.Real(2, 3, step=0.25, when={"kind": "c"}),
+        "kind": so.Choice(["a", "b", "c"]),
+        "rate": so.Real(5, 9, when={"kind": "a"}),
+    }
+    problem = so.Problem(lambda p: p.get("share", 9) + 1 / p["n"], space)
+    plot.contours(problem, ax=ax, coordinates=["share", "n"], resolution=20)
+    assert ax.get_xlim() == (1.875, 3.125) and ax.get_yscale() == "log"
+    assert ax.get_ylim() == pytest.approx((0.5, 1000.5), 1e-3)
+    assert ax.collections[0].levels.max() <= 4
+    ax.clear()
+    first = next(so.genetic_algorithm(problem, seed=0))
+    plot.population(first, problem, ax=ax, resolution=5)
+    members = problem.space.decode(first.population)
+    expected = [[each["n"], each["share"]] for each in members if "share" in each]
+    assert np.ma.compress_rows(ax.collections[-1].get_offsets()).tolist() == expected
+    assert drawn(ax).tolist() == [[first.best["n"], first.best["share"]]]

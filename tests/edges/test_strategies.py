@@ -67,3 +67,18 @@ def test_plain_schedules_never_rise(schedule):
 def test_an_unknown_kind_is_named():
     with pytest.raises(ValueError, match="not 'reals'"):
         strategies.spaces("reals")
+
+
+LADDERS = {
+    "n": so.Integer(1, 10**6, log=True),
+    "even": so.Integer(0, 5, step=2),
+    "share": so.Real(0, 0.35, step=0.1, when={"even": [2]}),
+}
+
+
+@given(strategies.points(LADDERS), strategies.points([so.Real(0, 1, step=0.5)]))
+def test_points_keep_to_steps_and_conditions(point, halves):
+    assert type(point["n"]) is int and 1 <= point["n"] <= 10**6
+    assert point["even"] in (0, 2, 4) and ("share" in point) == (point["even"] == 2)
+    assert point.get("share", 0) in (0, 0.1, 0.2, 0.3)
+    assert halves.dtype == float and halves[0] in (0, 0.5, 1)

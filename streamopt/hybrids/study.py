@@ -18,12 +18,13 @@ from streamopt.core.randomness import Seed, child_seed
 from streamopt.core.search import record_best
 from streamopt.core.snapshot import RUNNING, Run
 from streamopt.hybrids.nesting import NestedSnapshot
-from streamopt.objectives.results import Evaluation, Told
+from streamopt.objectives.results import Evaluation, Result, Told
 from streamopt.pipeline.rules import Rule
 from streamopt.pipeline.stopping import DefaultRule
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, Ints, read_only
 from streamopt.support.distinct import distinct_rows
+from streamopt.support.inputs import aligned, as_frame, index_of
 from streamopt.support.values import same
 
 _SAME_POINT = 1e-12
@@ -156,7 +157,7 @@ class Study:
 
         Args:
             snapshot: The latest snapshot.
-            candidates: Any points of the space, in any order, suggested or not.
+            candidates: One point, several or a data frame: in any order, suggested or not.
             values: A number or a `Result` for each. NaN marks a failure, or a lost result.
             violations: As for `tell`.
 
@@ -165,6 +166,7 @@ class Study:
         """
         s = self.resumed(snapshot, "observe")
         genes, answered = self._matched(s, self.space.genes_of(candidates, "candidates"))
+        values, violations = _by_position(candidates, values=values, violations=violations)
         found = self.method.problem.told(genes, values, violations, self.method.several_objectives)
         return self.observed(s, genes, found, answered)
 
@@ -227,7 +229,7 @@ class Study:
         first, fruitless = len(taken), 0
         while s.current.status == RUNNING and fruitless < _FRUITLESS_DRAWS:
             pool = np.concatenate([taken, self._generation(s.current, s.draws)[0]])
-            new = pool[distinct_rows(pool, len(taken))[0]]
+            new = pool[distinct_rows(self.space.canonical(pool), len(taken))[0]]
             taken = np.concatenate([taken, new[: first + n - len(taken)]])
             if len(taken) == first + n:
                 break
@@ -269,7 +271,8 @@ class Study:
         """The method's next snapshot. Members with no result rank last."""
         method, (genes, extra) = self.method, self._generation(run, 0)
         count = len(arrived)
-        rows = distinct_rows(np.concatenate([arrived.genes, genes], dtype=float))[1][count:]
+        pool = np.concatenate([arrived.genes, genes], dtype=float)
+        rows = distinct_rows(self.space.canonical(pool))[1][count:]
         is_own = len(rows) == count and (rows < count).all()
         if not is_own and (stand_in := method.as_proposal(run, arrived.genes)):
             return method.advance(run, *stand_in, arrived.values.copy(), arrived.violations.copy())
@@ -278,3 +281,14 @@ class Study:
         run = method.advance(run, genes, extra, members.values, members.violations)
         migrants = arrived[np.setdiff1d(np.arange(count), rows)]
         return method.admit(run, migrants) if len(migrants) else run
+
+
+def _by_position(candidates: Any, **columns: Any) -> list[Any]:
+    """The columns in the order of the candidates. A lone number or `Result` is a column of one."""
+    if as_frame(candidates) is not None and index_of(candidates) is not None:
+        matched = aligned(candidates=candidates, **columns)[1:]
+        return [each if index_of(each) is None else each.reset_index(drop=True) for each in matched]
+    return [
+        [each] if np.isscalar(each.value if isinstance(each, Result) else each) else each
+        for each in columns.values()
+    ]

@@ -153,7 +153,6 @@ class Box(Space):
         return self._active(self._values(genes))
 
     def canonical(self, genes: Array) -> Floats:
-        """Rows of genes that are equal exactly if their candidates are."""
         genes = self.snapped(genes)
         for columns, ladder in self._ladders:
             genes[:, columns] = ladder.genes(ladder.values(genes[:, columns]))

@@ -110,7 +110,8 @@ class Choice(_Dimension):
             for position, option in enumerate(self.options):
                 if (not exact or type(option) is type(value)) and same(option, value):
                     return position
-        return None
+        # A data frame holds None as NaN.
+        return self.index(None) if isinstance(value, float) and math.isnan(value) else None
 
 
 Dimension = Real | Integer | Choice

@@ -47,6 +47,10 @@ class Space(ABC):
         """`decode` for a vectorised function: a dict of columns if the space is named."""
         return self.decode(genes)
 
+    def canonical(self, genes: Array) -> Array:
+        """Rows of genes that are equal exactly if their candidates are."""
+        return genes
+
     def solution(self, genes: Array) -> Any:
         """One row of genes as a frozen candidate, fit to be a snapshot's `best`."""
         candidate = self.decode(genes[None])[0]

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import streamopt as so
@@ -103,3 +104,29 @@ def test_mistakes_are_refused():
     with pytest.raises(TypeError, match="settings"):
         so.Study(so.cma_es(sphere, BOX))
     assert snapshot == study.suggest(study.start(1), 2)[0]
+
+
+SHARED_GENES = {
+    "kind": so.Choice(["a", None]),
+    "rate": so.Real(0, 1, when={"kind": "a"}),
+    "depth": so.Integer(1, 4, log=True),
+}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_suggestions_differ_as_candidates_and_come_back_in_a_frame(method):
+    study = so.Study(method(so.Problem(None, SHARED_GENES)))
+    snapshot, batch = study.suggest(study.start(1), 20)
+    assert len(set(map(str, batch))) == 20
+    frame, values = pd.DataFrame(batch).sample(frac=1, random_state=0), pd.Series(range(20))
+    for column in (values, values[frame.index]):
+        after = study.observe(snapshot, frame, column)
+        assert (after.best, after.pending) == (batch[0], ())
+
+
+@pytest.mark.parametrize(("told", "violation"), [(2.0, 0), (so.Result(2.0, [1, 3]), 4)])
+def test_one_candidate_takes_one_result(told, violation):
+    study = so.Study(so.CMAES(so.Problem(None, BOX)))
+    snapshot, batch = study.suggest(study.start(1))
+    after = study.observe(snapshot, batch[0], told)
+    assert (after.best_value, after.violation, after.pending) == (2, violation, ())

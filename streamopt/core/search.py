@@ -9,7 +9,10 @@ from streamopt.core.snapshot import COMPLETE, RUNNING, S, Snapshot, Status
 from streamopt.support.ranking import outranks
 
 INVALID_LIMIT = 500
-"""A run fails once it has made this many evaluations without one valid value."""
+"""A run with no valid value fails after this many evaluations that do not lower its violation."""
+
+_PATIENCE_OUTSIDE = 20
+"""So many times as long while it is infeasible: a hot or wide search nears its region in leaps."""
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -84,13 +87,17 @@ def record_best(
     else:
         cost, violation = held, s.violation
     if violation or not cost < math.inf:
-        changes["status"] = _verdict(changes.get("status", s.status), cost, total)
+        # While the violation falls, the search may yet reach where the objective is defined.
+        fell_at = changes.get("best_iteration", s.best_iteration)
+        idle = total * (iteration - fell_at) / max(iteration, 1) if violation or fell_at else total
+        idle /= _PATIENCE_OUTSIDE if 0 < violation < math.inf else 1
+        changes["status"] = _verdict(changes.get("status", s.status), cost, idle)
     return s.changed(**changes)
 
 
-def _verdict(status: Status, cost: float, evaluations: int) -> Status:
+def _verdict(status: Status, cost: float, idle_evaluations: float) -> Status:
     """The status of a run whose best is invalid or infeasible."""
     if cost < math.inf:
         return Status.INFEASIBLE if status in COMPLETE else status
-    gives_up = status in COMPLETE or (status == RUNNING and evaluations >= INVALID_LIMIT)
+    gives_up = status in COMPLETE or (status == RUNNING and idle_evaluations >= INVALID_LIMIT)
     return Status.NO_VALID_VALUE if gives_up else status

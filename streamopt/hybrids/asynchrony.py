@@ -31,6 +31,7 @@ class Asynchronous(Algorithm[StudySnapshot]):
 
     name = "asynchronous"
     snapshot_type = StudySnapshot
+    problem: Problem
 
     def __init__(self, study: Study, executor: Executor, workers: int) -> None:
         self.study, self.workers, self.problem = study, workers, study.method.problem
@@ -75,9 +76,12 @@ class Asynchronous(Algorithm[StudySnapshot]):
         return self.study.resumed(super().resumed(saved), "resume")
 
     def remeasured(self, saved: StudySnapshot, nudge: float) -> Measures:
-        return self.study.method.remeasured(
-            saved.current if self.several_objectives else saved, nudge
+        # The objective may run only on the workers.
+        objective = on_executor(self.problem.objective, self._flights.executor)
+        method = attrs.evolve(
+            self.study.method, problem=attrs.evolve(self.problem, objective=objective)
         )
+        return method.remeasured(saved.current if self.several_objectives else saved, nudge)
 
 
 class _Flights:

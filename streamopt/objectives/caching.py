@@ -87,6 +87,7 @@ class _Cache:
         self._owners: tuple[bytes, ...] = ()
         self._glance: fingerprints.Glance | None = None
         self._batches_under_way = 0
+        self._violations: dict[bytes, float] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Cache, (self.kept, self.verify, self.trust)
@@ -97,6 +98,28 @@ class _Cache:
             self.trust, self._glance = _Trust(), None
             if isinstance(self.kept, Store):
                 self.kept.close()  # The file may have been deleted.
+
+    @property
+    def lists_trials(self) -> bool:
+        return isinstance(self.kept, Store)
+
+    @contextlib.contextmanager
+    def knowing(self, candidates: Any, violations: Floats) -> Iterator[None]:
+        """Within this, the entries of these candidates carry these violations."""
+        known = dict(
+            zip(map(fingerprints.of_candidate, candidates), violations.tolist(), strict=True)
+        )
+        self._violations.update(known)
+        try:
+            yield
+        finally:
+            for name in known:
+                self._violations.pop(name, None)
+
+    def _entry(self, candidate: Any, result: Any) -> Entry:
+        known = self._violations
+        violation = known.get(fingerprints.of_candidate(candidate), 0.0) if known else 0.0
+        return Entry.of(candidate, result, self.trust.source, violation)
 
     def outcomes(self, inner: Objective, candidates: Any) -> Generator[Outcome, None, None]:
         with self._watching(inner.function) as owners:
@@ -127,8 +150,8 @@ class _Cache:
                 if isinstance(values, Exception):
                     yield indices, values
                     continue
-                rows, source = list(zip(places, values, strict=True)), self.trust.source
-                self.kept.add(keys, [Entry.of(candidates[at[0]], row, source) for at, row in rows])
+                rows = list(zip(places, values, strict=True))
+                self.kept.add(keys, [self._entry(candidates[at[0]], row) for at, row in rows])
                 yield indices, packed([row for alike, row in rows for _ in alike])
 
     def _recall(
@@ -148,7 +171,7 @@ class _Cache:
             [(_, outcome)] = inner.outcomes(picked(candidates, [index]))
             if isinstance(outcome, Exception):
                 return outcome
-            fresh.append(Entry.of(candidate, outcome[0], trust.source))
+            fresh.append(self._entry(candidate, outcome[0]))
             for each in found:
                 if _agrees(each.numbers, fresh[0].numbers, fresh[-1].numbers):
                     trust.match(each.source, each.value)

@@ -77,12 +77,15 @@ class Objective:
         """`many` for rows of genes."""
         if self._is_plain:
             return self._one_by_one(space.decode(genes), genes, space)
-        if not self.vectorized:
-            return self.many(space.decode(genes))
-        columns = space.columns(genes)
-        if not self.layers:
-            return self._all_at_once(columns, len(genes))
-        return self.many(columns if space.names is None else _as_rows(columns))
+        if self.vectorized and not self.layers:
+            return self._all_at_once(space.columns(genes), len(genes))
+        return self.many(self.candidates(space, genes))
+
+    def candidates(self, space: Space, genes: Array) -> Any:
+        """Rows of genes as the wrappers get them."""
+        if self.vectorized and space.names is not None:
+            return _as_rows(space.columns(genes))
+        return space.decode(genes)
 
     def many(self, candidates: Any) -> Array:
         """Floats of shape (n,) or (n, m), or n objects if any is a `Result`.
@@ -139,6 +142,11 @@ class Objective:
         return columns
 
     @functools.cached_property
+    def row_lengths(self) -> set[int]:
+        """How many values, and how many constraints, a vectorised function has given for a row."""
+        return set()
+
+    @functools.cached_property
     def _widths(self) -> set[int]:
         return set()
 
@@ -187,11 +195,12 @@ class Objective:
             raise BadResult(f"{self.name} returned {error}") from None
 
     def _all_at_once(self, candidates: Any, count: int) -> Floats:
-        # A square batch would hide a function that reads a candidate from each column.
+        # A square batch or result would hide a function that has a candidate in each column.
         is_square = isinstance(candidates, np.ndarray) and 1 < count == candidates.shape[1]
-        if is_square and self.role != "constraint":
-            halves = candidates[: count // 2], candidates[count // 2 :]
-            first, second = (self._all_at_once(half, len(half)) for half in halves)
+        if (is_square or (count > 1 and count in self.row_lengths)) and self.role != "constraint":
+            half = count // 2
+            first = self._all_at_once(_rows(candidates, slice(half)), half)
+            second = self._all_at_once(_rows(candidates, slice(half, None)), count - half)
             alike = first.dtype == second.dtype
             return stacked(first, second) if alike else self._stacked([*first, *second])
         try:
@@ -205,7 +214,7 @@ class Objective:
         is_unsure = is_square or values.shape == (count, count)
         if is_unsure and self.role == "constraint" and not self._widths:
             # A constraint's calls are not counted, so one more can confirm its layout for good.
-            self._all_at_once(_first_row(candidates), 1)
+            self._all_at_once(_rows(candidates, slice(1)), 1)
         return values
 
     def split(self, result: Result, count: int) -> Array:
@@ -237,6 +246,7 @@ class Objective:
                 f"{self.name} is vectorized, so it must return an array with one row for each of "
                 f"the {count} candidates, but it returned {brief(result)} (shape {values.shape})"
             )
+        self.row_lengths.add(values.shape[1])
         return values[:, 0].copy() if values.shape[1] == 1 else values
 
     def _compiled(self, loop: Callable[..., Floats], candidates: Array) -> Floats:
@@ -308,10 +318,10 @@ def _copies(candidates: Any) -> Any:
     return candidates.copy() if isinstance(candidates, np.ndarray) else [*map(dict, candidates)]
 
 
-def _first_row(candidates: Any) -> Any:
+def _rows(candidates: Any, rows: slice) -> Any:
     if isinstance(candidates, np.ndarray):
-        return candidates[:1]
-    return {key: column[:1] for key, column in candidates.items()}
+        return candidates[rows]
+    return {key: column[rows] for key, column in candidates.items()}
 
 
 def _as_rows(columns: dict[str, Array]) -> list[dict[str, Any]]:

@@ -15,8 +15,9 @@ from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import attrs
+import numpy as np
 
-from streamopt.objectives import workers
+from streamopt.objectives import results, workers
 from streamopt.objectives.calling import Objective, Outcome, as_objective, picked
 from streamopt.objectives.recording import ledger, with_trials
 from streamopt.objectives.workers import Late, Pool, Task, WorkerDied
@@ -69,7 +70,7 @@ def parallel(
 
 
 def on_executor(
-    function: Any, executor: Executor, on_submit: Callable[[Future[Any]], None]
+    function: Any, executor: Executor, on_submit: Callable[[Future[Any]], None] | None = None
 ) -> Objective:
     """`parallel`, keeping any retries and timeout already set, and telling of each task."""
     objective = as_objective(function)
@@ -106,14 +107,14 @@ def map_on(
 
 
 def _all_of(executor: Executor, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-    results: list[Any] = [None] * len(tasks)
+    gathered: list[Any] = [None] * len(tasks)
     finished = _completed(lambda index: executor.submit(tasks[index]), len(tasks))
     with contextlib.closing(finished):
         for index, result in finished:
             if isinstance(result, _Raised):
                 raise result.error
-            results[index] = result
-    return results
+            gathered[index] = result
+    return gathered
 
 
 @attrs.frozen
@@ -139,6 +140,7 @@ class _Parallel:
 
     def outcomes(self, inner: Objective, candidates: Any) -> Generator[Outcome, None, None]:
         count = len(candidates)
+        row_lengths = inner.row_lengths
         size = self.batch or (-(-count // _VECTORIZED_TASKS) if inner.vectorized else 1) or 1
         batches = [list(range(begin, min(begin + size, count))) for begin in range(0, count, size)]
 
@@ -155,7 +157,14 @@ class _Parallel:
                 if isinstance(result, _Lost):
                     lost = picked(candidates, indices)
                     inner.blame(result.error, lost[0] if len(lost) == 1 else lost)
+                elif inner.vectorized and not isinstance(result, _Raised):
+                    row_lengths |= _row_lengths(result[0])  # A worker's own note stays there.
                 yield indices, result.error if isinstance(result, _Raised) else result
+
+
+def _row_lengths(result: Any) -> set[int]:
+    parts = (result.value, result.constraints) if isinstance(result, results.Result) else [result]
+    return set(map(np.size, parts))
 
 
 def _completed(

@@ -95,17 +95,25 @@ class Problem:
 
         The values have shape (n,), or perhaps (n, m) if `several`.
         """
-        if ledger() is None:
+        if ledger() is not None:
+            with recording(None):  # The functions may run optimisers of their own.
+                evaluation = self.evaluate(genes, several)
+            self.record(genes, evaluation)
+            return evaluation
+        if not (self.constraints and self.objective and self._store):
             return self.judged(genes, self._results(genes), several)
-        with recording(None):  # The functions may run optimisers of their own.
-            evaluation = self.evaluate(genes, several)
-        self.record(genes, evaluation)
-        return evaluation
+        # The constraints come first, so that a kill leaves no stored trial without its violation.
+        excesses, candidates = self.excesses(genes), self.objective.candidates(self.space, genes)
+        with self._store.knowing(candidates, total_violation(excesses)):
+            return self.judged(genes, self._results(genes), several, excesses)
 
-    def judged(self, genes: Array, results: Array, several: bool = False) -> Evaluation:
+    def judged(
+        self, genes: Array, results: Array, several: bool = False, excesses: Floats | None = None
+    ) -> Evaluation:
         """`evaluate`, given what the objective has returned, as `Objective.many` packs it."""
         if self.constraints:
-            violations = total_violation(excesses := self.excesses(genes))
+            excesses = self.excesses(genes) if excesses is None else excesses
+            violations = total_violation(excesses)
         else:
             violations, excesses = np.zeros(len(genes)), np.empty((len(genes), 0))
         if results.dtype.hasobject:
@@ -179,6 +187,12 @@ class Problem:
         if not self.constraints or len(genes) == 0:
             return np.zeros(len(genes))
         return total_violation(self.excesses(genes))
+
+    @functools.cached_property
+    def _store(self) -> Any:
+        """The objective's `cached` layer, if that keeps a table of trials."""
+        layers = self.objective.layers if self.objective else ()
+        return next((each for each in layers if getattr(each, "lists_trials", False)), None)
 
     def _results(self, genes: Array) -> Array:
         if (objective := self.objective) is None:

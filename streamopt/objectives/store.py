@@ -29,7 +29,8 @@ _SYNC_SECONDS = 1.0  # A value outlives a kill at once, and a power cut after th
 
 _TABLES = (
     "CREATE TABLE trials (position INTEGER PRIMARY KEY, key BLOB NOT NULL,"
-    " source INTEGER NOT NULL, value BLOB NOT NULL, candidate, extras TEXT)",
+    " source INTEGER NOT NULL, value BLOB NOT NULL, candidate, extras TEXT,"
+    " violation REAL NOT NULL DEFAULT 0)",
     "CREATE INDEX trials_by_key ON trials (key)",
     "CREATE TABLE IF NOT EXISTS owners (owner BLOB PRIMARY KEY, latest_state BLOB)",
 )
@@ -49,20 +50,22 @@ class Entry:
         value: What the function returned, as an array of one or more numbers.
         source: Alike for the entries of one run, and of later runs that confirmed its values.
         extras: If the function returned a `Result`, its extras and its `constraints`.
+        violation: How far the candidate broke the problem's own constraints.
     """
 
     candidate: Any
     value: Floats
     source: int
     extras: Mapping[str, Any] = attrs.field(factory=dict)
+    violation: float = 0.0
 
     @classmethod
-    def of(cls, candidate: Any, result: Any, source: int) -> "Entry":
-        """From one checked result: numbers, or a `Result`."""
+    def of(cls, candidate: Any, result: Any, source: int, *context: Any) -> "Entry":
+        """From one checked result: numbers, or a `Result`. `context` fills the last fields."""
         if not isinstance(result, Result):
-            return cls(candidate, np.array(result, ndmin=1), source)
+            return cls(candidate, np.array(result, ndmin=1), source, {}, *context)
         extras = {**result.extras, "constraints": result.constraints}
-        return cls(candidate, np.array(result.value, ndmin=1), source, extras)
+        return cls(candidate, np.array(result.value, ndmin=1), source, extras, *context)
 
     @property
     def result(self) -> Any:
@@ -88,12 +91,12 @@ def read_store(path: str | os.PathLike[str]) -> list[Entry]:
     """Every entry of a store, in the order in which the evaluations ended."""
     file = Path(path).expanduser().resolve(strict=True)
     with _named_in_errors(file), contextlib.closing(_connect(file)) as database:
-        query = "SELECT candidate, value, source, extras FROM trials ORDER BY position"
+        query = "SELECT candidate, value, source, extras, violation FROM trials ORDER BY position"
         if _version(database, file) < VERSION:
             query = "SELECT NULL, value, 0, NULL FROM evaluations ORDER BY rowid"
         return [
-            Entry(_decoded(candidate), _floats(value), source, json.loads(extras or "{}"))
-            for candidate, value, source, extras in database.execute(query)
+            Entry(_decoded(candidate), _floats(value), source, json.loads(extras or "{}"), *rest)
+            for candidate, value, source, extras, *rest in database.execute(query)
         ]
 
 
@@ -158,11 +161,12 @@ class Store:
                 e.source,
                 e.value.astype("<f8").tobytes(),
                 *map(_encoded, (e.candidate, e.extras)),
+                e.violation,
             )
             for key, e in zip(keys, entries, strict=True)
         ]
         with self._transaction() as database:
-            database.executemany("INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?)", rows)
+            database.executemany("INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
             database.execute(
                 "DELETE FROM trials WHERE position <= (SELECT max(position) FROM trials) - ?",
                 (self.size,),

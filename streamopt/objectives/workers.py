@@ -64,6 +64,7 @@ class Pool(Executor):
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
         self._dismiss = weakref.finalize(self, self._jobs.put, None)
+        _pools.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pool, (self.workers,)
@@ -77,6 +78,7 @@ class Pool(Executor):
         with self._lock:
             if not self._dismiss.alive:
                 raise RuntimeError("cannot submit to a pool that was shut down")
+            _end_pools_at_exit(before="any process starts")
             self._unfinished.add(future)
             self._jobs.put((future, task, timeout))
             if len(self._threads) < self.workers:
@@ -96,6 +98,20 @@ class Pool(Executor):
 
 
 _Job = tuple[Future[Any], Task, float | None]
+
+_pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
+
+
+@functools.cache
+def _end_pools_at_exit(before: str) -> None:
+    """Loky waits for every task at exit, earlier than `atexit`. Such hooks run last to first."""
+
+    def end(owner: int = os.getpid()) -> None:
+        for pool in list(_pools) if os.getpid() == owner else ():
+            pool.shutdown(cancel_futures=True)
+
+    with contextlib.suppress(RuntimeError):  # The exit has begun.
+        threading._register_atexit(end)  # type: ignore[attr-defined]
 
 
 def _serve(jobs: "queue.SimpleQueue[_Job | None]") -> None:
@@ -146,6 +162,7 @@ class _Worker:
             self.executor = loky.ProcessPoolExecutor(1, initializer=_watch, initargs=[os.getpid()])
         try:
             running = self.executor.submit(task)
+            _end_pools_at_exit(before="loky's hook, which its first task adds")
             if running in wait([running, cancelled], timeout, FIRST_COMPLETED).done:
                 return running.result()
         except BrokenExecutor:

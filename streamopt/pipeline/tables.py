@@ -25,7 +25,7 @@ def trials(snapshots: Iterable[Snapshot] | str | os.PathLike[str]) -> dict[str, 
     Returns:
         A dict of columns, which pandas and polars accept: each coordinate by name (`x0`, `x1`...
         if unnamed), `value`, `violation`, `iteration` and each `Result`'s extras. What a row lacks
-        is None. A store has no `iteration`, and knows only a `Result`'s constraints.
+        is None. A store has no `iteration`.
 
     >>> import streamopt as so
     >>> table = so.pipe(so.one_plus_one(sum, [(0, 1)]), so.until(so.max_iterations(2)), so.trials)
@@ -61,9 +61,8 @@ def trials(snapshots: Iterable[Snapshot] | str | os.PathLike[str]) -> dict[str, 
 
 def _trial(entry: Entry) -> Trial:
     value = entry.value.item() if entry.value.size == 1 else entry.value
-    return Trial(
-        entry.candidate, value, total_violation(entry.excesses[None]).item(), entry.metrics
-    )
+    violation = entry.violation + total_violation(entry.excesses[None]).item()
+    return Trial(entry.candidate, value, violation, entry.metrics)
 
 
 def _table(rows: Sequence[Trial], more: dict[str, list[Any]]) -> dict[str, list[Any]]:

@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 import threading
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
@@ -116,3 +118,31 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             so.asynchronous(stream, AtOnce(), **options)
+
+
+def test_a_resume_checks_the_saved_best_on_the_workers():
+    def only_on_workers(x):
+        assert threading.current_thread().name.startswith("worker")
+        return sphere(x)
+
+    with ThreadPoolExecutor(2, "worker") as pool:
+        first, second = (so.asynchronous(so.cma_es(only_on_workers, BOX), pool, 2) for _ in "12")
+        saved = so.solve(first, so.max_evaluations(5))
+        assert so.solve(so.resume(saved)(second), so.max_evaluations(9)).evaluations == 9
+
+
+HANGS_AT_EXIT = """
+import pathlib, time
+from streamopt.objectives.workers import Pool
+
+pool = Pool(1)
+pool.submit(lambda: (pathlib.Path({0!r}).touch(), time.sleep(600)))
+while not pathlib.Path({0!r}).exists():
+    time.sleep(0.01)
+"""
+
+
+def test_the_program_exits_while_a_worker_hangs(tmp_path):
+    script = HANGS_AT_EXIT.format(str(tmp_path / "begun"))
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    assert (ended.returncode, ended.stderr) == (0, b"")

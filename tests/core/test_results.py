@@ -6,6 +6,7 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import NonlinearConstraint
 
 import streamopt as so
 from tests.core.test_hard_problems import BOX, OPTIMISERS, ROWS, after, sphere
@@ -151,3 +152,50 @@ def test_an_exception_carries_the_trials():
 def test_trials_refuse_a_run_with_no_whole_candidates():
     with pytest.raises(TypeError, match="whole candidates"):
         table_of(so.simulated_annealing(so.problems.queens(30), seed=1), 10**4)
+
+
+@pytest.mark.parametrize("executor", [None, 1])
+@pytest.mark.parametrize("as_result", [False, True])
+def test_a_transposed_result_is_refused_though_every_batch_makes_it_square(executor, as_result):
+    def table(layout):
+        def two(rows):
+            columns = layout([rows[:, 0], 1 - rows[:, 1]])
+            return so.Result(rows[:, 2], columns) if as_result else columns
+
+        f = (
+            so.vectorized(two)
+            if executor is None
+            else so.parallel(so.vectorized(two), executor, batch=2)
+        )
+        problem, genes = so.Problem(f, [(0, 9)] * 3), np.arange(6.0).reshape(2, 3)
+        found = [problem.evaluate(genes, several=True) for _ in range(2)][-1]
+        return (found.excesses if as_result else found.values).tolist()
+
+    assert table(np.column_stack) == [[0, 0], [3, -3]]
+    with pytest.raises(TypeError, match="one row for each"):
+        table(np.array)
+
+
+@pytest.mark.parametrize("optimiser", [so.evolution_strategy, so.differential_evolution])
+def test_a_run_without_values_goes_on_while_its_violation_falls(optimiser):
+    def run(limit):
+        ball = NonlinearConstraint(limit, -np.inf, 1e-2, keep_feasible=True)
+        return after(20_000, optimiser(np.sum, [(-5, 5)] * 8, constraints=ball, seed=0))
+
+    assert run(sphere).best_value == pytest.approx(8 - 0.1 * 8**0.5, abs=0.1)
+    assert run(lambda x: 1.0).status == "no valid value"
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, so.vectorized])
+def test_a_store_knows_the_violations_of_a_generation_that_never_ended(wrap, tmp_path):
+    calls = iter(range(5))
+
+    def dies(p):
+        return p["x"] + 0 * (1 / (4 - next(calls)))
+
+    with ThreadPoolExecutor(1) as pool:
+        f = so.cached(so.parallel(wrap(dies), pool, batch=1), store=tmp_path / "store")
+        with pytest.raises(ZeroDivisionError):
+            next(so.cma_es(f, {"x": (0, 1)}, constraints=lambda p: 2 - p["x"], population=5))
+    table = so.trials(tmp_path / "store")
+    assert table["violation"] == [2 - x for x in table["x"]] and len(table["x"]) == 4

@@ -89,7 +89,8 @@ def record_best(
     if violation or not cost < math.inf:
         # While the violation falls, the search may yet reach where the objective is defined.
         fell_at = changes.get("best_iteration", s.best_iteration)
-        idle = total * (iteration - fell_at) / max(iteration, 1) if violation or fell_at else total
+        is_constrained = violation or constraint_calls
+        idle = total * (iteration - fell_at) / max(iteration, 1) if is_constrained else total
         idle /= _PATIENCE_OUTSIDE if 0 < violation < math.inf else 1
         changes["status"] = _verdict(changes.get("status", s.status), cost, idle)
     return s.changed(**changes)

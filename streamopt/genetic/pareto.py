@@ -15,7 +15,7 @@ from streamopt.core.search import record_best
 from streamopt.core.snapshot import Run
 from streamopt.core.stream import Measures
 from streamopt.genetic.genetic_algorithm import GeneticMethod, GeneticSnapshot
-from streamopt.genetic.volumes import checked_reference, dominated_volume
+from streamopt.genetic.volumes import by_objective, checked_reference, dominated_volume
 from streamopt.objectives.constraints import Constraints
 from streamopt.objectives.problem import ObjectiveLike, as_problem
 from streamopt.spaces.reading import SpaceLike
@@ -97,6 +97,7 @@ class ParetoSnapshot(GeneticSnapshot):
         totals = shares.sum(axis=1)
         if weights is None and totals.min() < totals[shares.argmin(axis=0)].min() - _BULGE:
             return self.front[totals.argmin()]
+        weights = by_objective("weights", weights)
         given = np.ones(len(signs)) if weights is None else as_array("weights", weights)
         if given.shape != signs.shape or not (given.min() >= 0 and 0 < given.sum() < math.inf):
             raise ValueError(f"weights must be {len(signs)} numbers from 0 up, not {weights!r}")
@@ -106,8 +107,9 @@ class ParetoSnapshot(GeneticSnapshot):
 def _checked_directions(maximize: bool | Sequence[bool] | None) -> tuple[bool, ...] | bool | None:
     if maximize is None:
         return None
-    flags = tuple(checks.flag("maximize", each) for each in np.atleast_1d(maximize).tolist())
-    return flags if np.ndim(maximize) else flags[0]
+    given = by_objective("maximize", maximize)
+    flags = tuple(checks.flag("maximize", each) for each in np.atleast_1d(given).tolist())
+    return flags if np.ndim(given) else flags[0]
 
 
 @attrs.frozen(slots=False, eq=False, kw_only=True)

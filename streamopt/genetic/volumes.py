@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +13,7 @@ from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, read_only
 from streamopt.support.compilation import kernel
 from streamopt.support.draws import new_source, uniform
-from streamopt.support.inputs import as_array
+from streamopt.support.inputs import as_array, as_frame, index_of
 
 _QUICK = {2: math.inf, 3: math.inf, 4: 3000, 5: 250, 6: 50, 7: 35, 8: 20}
 _THOROUGH = _QUICK | {4: 50_000, 5: 5000, 6: 600, 7: 250, 8: 110, 9: 65, 10: 50, 11: 30, 12: 25}
@@ -26,10 +27,23 @@ _RAYS, _FINE_RAYS = 2048, 2**16
 _MOST_OBJECTIVES = 31  # moocore's limit.
 
 
+def by_objective(name: str, given: Any, labels: Sequence[Any] = ()) -> Any:
+    """`given` in the order of the objectives. A series must have their `labels`, or positions."""
+    if (index := index_of(given)) is None:
+        return given
+    for wanted in (list(labels), list(range(len(index)))):
+        if len(wanted) == len(index) == len(set(index)) and set(wanted) == set(index):
+            return given.loc[wanted]
+    raise ValueError(
+        f"{name} has the labels {list(index)}, but the objectives have {list(labels) or 'none'}: "
+        "pass .to_numpy() to match them by position"
+    )
+
+
 def checked_reference(reference: ArrayLike | None) -> Floats | None:
     if reference is None:
         return None
-    point = as_array("reference", reference).astype(float)
+    point = as_array("reference", by_objective("reference", reference)).astype(float)
     if point.ndim != 1 or len(point) < 2 or not np.isfinite(point).all():
         raise ValueError(
             f"reference must be a finite value for each of several objectives, not {point}"
@@ -47,7 +61,8 @@ def hypervolume(
 
     Args:
         values: A row for each point and a column for each objective.
-        reference: The worst value of each objective that counts.
+        reference: The worst value of each objective that counts. A series, here or as
+            `maximize`, is matched by its labels to the columns of a frame.
         maximize: Whether higher is better: one flag, or one for each objective.
 
     Returns:
@@ -56,10 +71,10 @@ def hypervolume(
     >>> hypervolume([[1, 3], [2, 2], [3, 1]], reference=[4, 4])
     6.0
     """
-    values, point = (
-        as_array("values", values),
-        np.asarray(checked_reference(np.asanyarray(reference))),
-    )
+    labels = [] if (frame := as_frame(values)) is None else frame.columns
+    reference = as_array("reference", by_objective("reference", reference, labels))
+    maximize = by_objective("maximize", maximize, labels)
+    values, point = as_array("values", values), np.asarray(checked_reference(reference))
     if values.size == 0:
         return 0.0
     if values.shape[1:] != point.shape:

@@ -69,3 +69,21 @@ def test_a_concave_front_has_no_knee():
     for weights in ([1], [0, 0], [-1, 2], [np.nan, 1]):
         with pytest.raises(ValueError, match="weights must be 2 numbers"):
             final.choose(weights)
+
+
+def test_labelled_objectives_are_aligned_or_refused():
+    pd = pytest.importorskip("pandas")
+    values, reference = pd.DataFrame({"a": [1.0], "b": [10.0]}), pd.Series({"b": 20.0, "a": 2.0})
+    flags = pd.Series({"b": True, "a": False})
+    assert so.hypervolume(values, reference) == so.hypervolume(values, pd.Series([2, 20])) == 10
+    assert so.hypervolume(values, [2, 7], maximize=flags) == 3
+    assert so.hypervolume([[1, 10]], pd.Series({1: 20, 0: 2})) == 10
+    for refused in (
+        lambda: so.hypervolume(values, reference.rename({"a": "c"})),
+        lambda: so.hypervolume(values.to_numpy(), reference),
+        lambda: so.nsga2(zdt(1), reference=reference),
+        lambda: so.nsga3(zdt(1), maximize=flags),
+        lambda: next(so.nsga2(zdt(1))).choose(reference),
+    ):
+        with pytest.raises(ValueError, match="has the labels"):
+            refused()

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamopt.core.randomness import Seed, resolve_seed
-from streamopt.core.search import SearchSnapshot, record_best
+from streamopt.core.search import SearchSnapshot, end_step, record_best
 from streamopt.core.snapshot import RUNNING, Run
 from streamopt.core.stream import Algorithm
 from streamopt.objectives.problem import Problem
@@ -44,7 +44,7 @@ class Population:
         return len(self.genes)
 
     def __getitem__(self, rows: Array | slice) -> "Population":
-        genes, values, violations = self._columns()
+        genes, values, violations = self.genes, self.values, self.violations
         if isinstance(rows, np.ndarray) and rows.dtype.kind == "i":
             # `take` copies short rows several times faster than indexing does.
             genes, values = genes.take(rows, axis=0), values.take(rows, axis=0)
@@ -184,10 +184,8 @@ class PopulationMethod(Algorithm[P], Generic[P]):
         else:
             i = max(i, 0)
             best = self.problem.space.solution(genes[i]), values.item(i), violations.item(i)
-        changes["evaluations"], changes["failures"] = spent, failed
-        if self.problem.constraints:
-            changes["constraint_calls"] = changes.get("constraint_calls", 0) + spent
-        return record_best(s, *best, **changes)
+        calls = changes.pop("constraint_calls", 0) + (spent if self.problem.constraints else 0)
+        return end_step(s, best, (spent, failed, calls), changes)
 
     # Ask and tell
 

@@ -53,17 +53,7 @@ class Record:
 
     def changed(self, **changes: Any) -> Self:
         """A quick `attrs.evolve` for steps: it runs no converter, and locks arrays uncopied."""
-        if self._has_slots:
-            return attrs.evolve(self, **changes)  # type: ignore[misc]
-        fields = self.__dict__ | changes
-        if len(fields) != len(self.__attrs_attrs__):
-            _mend(type(self), fields, changes)
-        for value in changes.values():
-            if type(value) is _ndarray:
-                value.setflags(False)  # type: ignore[call-arg]  # A keyword costs twice as much.
-        copy = _new(type(self))
-        _set(copy, "__dict__", fields)
-        return copy
+        return with_changes(self, changes)
 
     @classmethod
     def migrated(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
@@ -97,6 +87,21 @@ class Record:
 
     def _shown(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in self.__attrs_attrs__ if each.repr}
+
+
+def with_changes(record: R, changes: dict[str, Any]) -> R:
+    """`record.changed(**changes)`, without unpacking and packing the dict."""
+    if record._has_slots:
+        return attrs.evolve(record, **changes)  # type: ignore[misc]
+    fields = record.__dict__ | changes
+    if len(fields) != len(record.__attrs_attrs__):
+        _mend(type(record), fields, changes)
+    for value in changes.values():
+        if type(value) is _ndarray:
+            value.setflags(False)  # type: ignore[call-arg]  # A keyword costs twice as much.
+    copy = _new(type(record))
+    _set(copy, "__dict__", fields)
+    return copy
 
 
 def _mend(kind: Any, fields: dict[str, Any], changes: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import attrs
 
+from streamopt.core.record import with_changes
 from streamopt.core.snapshot import COMPLETE, RUNNING, S, Snapshot, Status
 from streamopt.support.ranking import outranks
 
@@ -73,7 +74,15 @@ def record_best(
     >>> after.best, after.best_iteration, after.evaluations
     ('b', 1, 10)
     """
-    s = snapshot
+    counts = evaluations, failures, constraint_calls
+    return end_step(snapshot, (candidate, value, violation), counts, changes)
+
+
+def end_step(
+    s: S, best: tuple[Any, float, float], counts: tuple[int, int, int], changes: dict[str, Any]
+) -> S:
+    """`record_best` for a step that has its changes in a dict already, which this fills in."""
+    (candidate, value, violation), (evaluations, failures, constraint_calls) = best, counts
     iteration = changes.setdefault("iteration", s.iteration + 1)
     changes["evaluations"] = total = s.evaluations + evaluations
     if failures and isinstance(s, SearchSnapshot):
@@ -82,7 +91,7 @@ def record_best(
         changes["constraint_calls"] = s.constraint_calls + constraint_calls
     cost, held = s.cost_of(value), s.cost_of(s.best_value)
     if outranks(cost, violation, held, s.violation) or (s.best is None and candidate is not None):
-        changes.update(best=candidate, best_value=value, violation=violation)
+        changes["best"], changes["best_value"], changes["violation"] = best
         changes["best_iteration"] = iteration
     else:
         cost, violation = held, s.violation
@@ -93,7 +102,7 @@ def record_best(
         idle = total * (iteration - fell_at) / max(iteration, 1) if is_constrained else total
         idle /= _PATIENCE_OUTSIDE if 0 < violation < math.inf else 1
         changes["status"] = _verdict(changes.get("status", s.status), cost, idle)
-    return s.changed(**changes)
+    return with_changes(s, changes)
 
 
 def _verdict(status: Status, cost: float, idle_evaluations: float) -> Status:

@@ -78,7 +78,6 @@ class Pool(Executor):
         with self._lock:
             if not self._dismiss.alive:
                 raise RuntimeError("cannot submit to a pool that was shut down")
-            _end_pools_at_exit(before="any process starts")
             self._unfinished.add(future)
             self._jobs.put((future, task, timeout))
             if len(self._threads) < self.workers:
@@ -86,6 +85,7 @@ class Pool(Executor):
                     threading.Thread(target=_serve, args=[self._jobs], daemon=True)
                 )
                 self._threads[-1].start()
+                _end_pools_at_exit()
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -102,8 +102,7 @@ _Job = tuple[Future[Any], Task, float | None]
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
 
-@functools.cache
-def _end_pools_at_exit(before: str) -> None:
+def _end_pools_at_exit() -> None:
     """Loky waits for every task at exit, earlier than `atexit`. Such hooks run last to first."""
 
     def end(owner: int = os.getpid()) -> None:
@@ -158,11 +157,12 @@ class _Worker:
     def _call(self, task: Task, timeout: float | None, cancelled: Future[None]) -> Any:
         import loky  # type: ignore[import-untyped]
 
-        if self.executor is None:
+        if is_new := self.executor is None:
             self.executor = loky.ProcessPoolExecutor(1, initializer=_watch, initargs=[os.getpid()])
         try:
             running = self.executor.submit(task)
-            _end_pools_at_exit(before="loky's hook, which its first task adds")
+            if is_new:  # Each executor's first task adds loky's hook again.
+                _end_pools_at_exit()
             if running in wait([running, cancelled], timeout, FIRST_COMPLETED).done:
                 return running.result()
         except BrokenExecutor:

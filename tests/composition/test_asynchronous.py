@@ -135,10 +135,12 @@ HANGS_AT_EXIT = """
 import pathlib, time
 from streamopt.objectives.workers import Pool
 
-pool = Pool(1)
-pool.submit(lambda: (pathlib.Path({0!r}).touch(), time.sleep(600)))
-while not pathlib.Path({0!r}).exists():
-    time.sleep(0.01)
+pool, begun = Pool(2), pathlib.Path({0!r})
+for _ in range(2):
+    pool.submit(lambda: (begun.touch(), time.sleep(600)))
+    while not begun.exists():
+        time.sleep(0.01)
+    begun.unlink()
 """
 
 

@@ -31,14 +31,24 @@ _PEER_CONSTRAINTS = mixture.GaussianMixture._parameter_constraints
 class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
     """`sklearn.mixture.GaussianMixture`, fitted as `so.fit_mixture` fits.
 
-    It also takes NaN and `sample_weight`, and has `partial_fit`. The arguments and fitted
-    attributes are scikit-learn's, except for these:
+    It also takes NaN and `sample_weight`, and has `partial_fit`. It has scikit-learn's fitted
+    attributes, and two more.
 
     Args:
+        n_components: The number of components.
+        covariance_type: "full", "diag", "spherical" or "tied".
         tol: The estimated distance to the limit, in standard deviations, at which to converge.
         reg_covar: A positive number is added to every variance, in place of the unit-free floor.
         max_iter: The most accelerated iterations for each start.
         n_init: How many starts to race. None leaves it to the data.
+        init_params: "kmeans" and "k-means++" seed k-means by k-means++, the others at random.
+        weights_init: The weights to start from.
+        means_init: The means to start from, one row for each component.
+        precisions_init: The inverse covariances to start from, in the shape of `precisions_`.
+        random_state: A seed or a `RandomState`, which fixes the starts and `sample`.
+        warm_start: Whether `fit` starts from the last fit.
+        verbose: If positive, `fit` prints one line at the end.
+        verbose_interval: Accepted as in scikit-learn, and unused.
 
     Attributes:
         mixture_: The fitted `so.Mixture`.

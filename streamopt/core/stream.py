@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
 from types import EllipsisType
 from typing import Any, ClassVar, Generic, Self, TypeAlias
 
@@ -164,6 +163,7 @@ class Stream(Generic[S]):
     stages: "tuple[Steering, ...]" = ()
     saved: "Callable[[Stream[S]], S] | None" = None
     latest: S | None = None
+    _start: Callable[[], S] | None = None  # A steering stage's.
     _idle = 0
 
     def __init__(
@@ -176,7 +176,6 @@ class Stream(Generic[S]):
         self.algorithm = Functions(step, start, problem)
         self.seed = None if isinstance(seed, EllipsisType) else resolve_seed(seed)
         self._step = step
-        self._start: Callable[[], S] = partial(self.algorithm.first, self.seed)
 
     @classmethod
     def of(
@@ -192,12 +191,14 @@ class Stream(Generic[S]):
         if stages:
             stream._step, stream._start = stages[-1].wrap(cls.of(algorithm, seed, stages[:-1]))
         else:
-            stream._step, stream._start = algorithm.step, partial(algorithm.first, seed)
+            stream._step = algorithm.step
         return stream
 
     def first(self) -> S:
         """The snapshot that the stream opens with."""
-        return self._start() if self.saved is None else self.saved(self)
+        if self.saved is not None:
+            return self.saved(self)
+        return self.algorithm.first(self.seed) if self._start is None else self._start()
 
     def step(self, snapshot: S) -> S:
         """The snapshot after `snapshot`. Once a run has ended, only `iteration` advances."""

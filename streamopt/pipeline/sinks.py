@@ -13,7 +13,7 @@ import numpy as np
 
 from streamopt.core.snapshot import RUNNING, Failed, S, Snapshot
 from streamopt.core.stream import Stream, keep_snapshot
-from streamopt.pipeline.flow import Flow, close
+from streamopt.pipeline.flow import Flow
 from streamopt.pipeline.observers import noted, stopped
 from streamopt.pipeline.rules import NEVER, Predicate, any_of
 from streamopt.pipeline.stopping import DefaultRule, default_rule
@@ -73,20 +73,23 @@ def solve(snapshots: Iterable[S], *rules: Predicate) -> S:
         if (snapshot := next(run, None)) is None:
             raise ValueError(_CONSUMED)
         rule = default_rule(snapshot) if given is NEVER else given
-        if given.may_never_fire:
+        if adds_default and given is not NEVER:
             rule |= default_rule(snapshot)
-        # Through an iterator, which lets go of the first snapshot: it may be large.
-        fires, run = rule.holds, chain(iter([snapshot]), run)
-        for snapshot in noted(rule, run):
-            if snapshot.status != RUNNING or fires(snapshot):
-                break
-        else:
-            return _trusted(snapshot, False)
+        if rule.remembers:
+            # Through an iterator, which lets go of the first snapshot: it may be large.
+            snapshot = next(run := noted(rule, chain(iter([snapshot]), run)))
+        fires, following = rule.holds, run.__next__  # Called so, it costs less than in a `for`.
+        while snapshot.status == RUNNING and not fires(snapshot):
+            try:
+                snapshot = following()
+            except StopIteration:
+                return _trusted(snapshot, False)
     except BaseException as error:
         keep_latest(error, flow or Flow(snapshots), snapshot)
         raise
     finally:
-        close(flow)
+        if flow is not None:
+            flow.close()
     by_default = adds_default and snapshot.status == RUNNING and not given.holds(snapshot)
     return _trusted(stopped(snapshot, rule), by_default)
 

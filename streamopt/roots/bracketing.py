@@ -128,7 +128,7 @@ def narrow(s: Bracket, fa: float, slopes: Slopes, formula: Formula, tolerances: 
         s.slope = (abs(fc) - size_a) / run
         if fa == fc and _is_own_stair(run, width, size_a + size_b, size):
             s.height = min(s.height, size_a + size_b)
-    elif 64.0 * run > TIGHT * size and (run > TIGHT * size or 64.0 * run * s.slope > size_a):
+    elif run > TIGHT * size or (run > TIGHT / 64.0 * size and 64.0 * run * s.slope > size_a):
         slope = (abs(fc) - size_a) / run
         if 0.0 < s.slope < INF:  # Less what the rounding of x explains.
             bend = abs(slope / s.slope - 1.0) - 4.0 * EPS * size / run

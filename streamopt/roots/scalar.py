@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from streamopt.core.record import assembled
 from streamopt.core.snapshot import CONVERGED, Failed, Run
 from streamopt.core.stream import Measures
 from streamopt.roots.snapshots import NO_MEMORY, RootSnapshot
@@ -27,13 +26,14 @@ from streamopt.support.values import FrozenDict, brief
 
 Function = Callable[[Any], Any]
 
+_new = object.__new__
 _NO_SLOPES = (0.0, 0.0)
 _UNDEFINED = (ZeroDivisionError, OverflowError)
 _OUTSIDE_DOMAIN = (*_UNDEFINED, ValueError)  # As from math.log, where an open step may land.
 _STOPPED_BY = [(str(status),) for status in STATUSES]
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen
 class ScalarSearch(RootSearch):
     """The settings of a search for one root. `f` has its `args` and `target` bound in."""
 
@@ -56,13 +56,11 @@ class ScalarSearch(RootSearch):
         return self._snapshot(s, 0, evaluations, NO_MEMORY)
 
     def step(self, snapshot: RootSnapshot) -> RootSnapshot:
-        method, fields = self.method, snapshot.__dict__
-        s = fields["state"].copy()
-        fx = _value(self.f, s.x, _OUTSIDE_DOMAIN if method.state is OpenState else _UNDEFINED)
+        method, s = self.method, snapshot.__dict__["state"].copy()
+        fx = _value(self.f, s.x, _OUTSIDE_DOMAIN if type(s) is OpenState else _UNDEFINED)
         slopes = self._slopes(s.x) if self.derivatives and fx == fx else _NO_SLOPES
         method.advance(s, fx, slopes, method.formula, self.tolerances)
-        iteration, evaluations = fields["iteration"] + 1, fields["evaluations"] + 1
-        return self._snapshot(s, iteration, evaluations, fields["memory"])
+        return self._snapshot(s, snapshot.iteration + 1, snapshot.evaluations + 1, snapshot.memory)
 
     def finish(self) -> RootSnapshot:
         """What `solve` gives on the stream of a method with no derivatives, but directly."""
@@ -78,7 +76,7 @@ class ScalarSearch(RootSearch):
         while not s.code:
             advance(s, _value(f, s.x), _NO_SLOPES, formula, tolerances)
         final = self._snapshot(s, s.count, evaluations + s.count, NO_MEMORY)
-        vars(final)["stopped_by"] = _STOPPED_BY[s.code]
+        final.__dict__["stopped_by"] = _STOPPED_BY[s.code]
         return final
 
     def remeasured(self, saved: RootSnapshot, nudge: float) -> Measures:
@@ -111,17 +109,13 @@ class ScalarSearch(RootSearch):
     def _snapshot(
         self, s: State, iteration: int, evaluations: int, memory: FrozenDict
     ) -> RootSnapshot:
-        """The snapshot reads its `REPORTED` fields from the state."""
-        fields = {
-            "iteration": iteration,
-            "evaluations": evaluations,
-            "best_iteration": s.improved,
-            "status": STATUSES[s.code],
-            "run": self.run,
-            "memory": memory,
-            "state": s,
-        }
-        return assembled(RootSnapshot, fields)
+        """The snapshot reads its other fields from the state."""
+        snapshot = _new(RootSnapshot)
+        fields = snapshot.__dict__  # Filling this is quicker than `assembled`.
+        fields["iteration"], fields["evaluations"] = iteration, evaluations
+        fields["status"], fields["state"] = STATUSES[s.code], s
+        fields["run"], fields["memory"] = self.run, memory
+        return snapshot
 
 
 def _value(f: Function, x: Any, undefined: tuple[type[Exception], ...] = _UNDEFINED) -> Any:

@@ -31,7 +31,8 @@ class _Reported:
         stored = snapshot.__dict__
         if "pieces" in stored:
             return stored["pieces"].fields[self.name]
-        return stored["state"].report()[self.index]
+        s = stored["state"]
+        return s.improved if self.index is None else s.report()[self.index]
 
 
 class _Unstored:

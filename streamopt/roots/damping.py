@@ -92,6 +92,18 @@ class DampedSnapshot(Snapshot):
             sizes, np.fmin(0.01 * norm(self.scales * sizes) / self.scales, self.largest)
         )
 
+    @property
+    def widths(self) -> Floats:
+        """Steps for differences. Near zero they stay wide, lest a constant in F swallow them."""
+        sizes = self.sizes
+        least = np.minimum(self.width * FLOOR * self.largest, WIDEST * sizes)
+        return np.where(sizes > 0, np.maximum(self.width * sizes, least), self.width)
+
+    @property
+    def precision(self) -> float:
+        """The relative error of a column of differences."""
+        return WIDTH
+
     def default_rule(self) -> Callable[[Self], bool]:
         return _LIMIT
 
@@ -216,7 +228,7 @@ class Damped(Algorithm[D]):
 
     def refreshed(self, s: D) -> D:
         """`s` with its Jacobian found afresh. A radius of NaN is chosen anew."""
-        jacobian, spent = self.function.jacobian(s.genes, s.residuals, _widths(s))
+        jacobian, spent = self.function.jacobian(s.genes, s.residuals, s.widths)
         s = self.rescaled(
             s.changed(jacobian=jacobian, evaluations=s.evaluations + spent, updates=0)
         )
@@ -281,7 +293,7 @@ class Damped(Algorithm[D]):
         self.require_shape(len(r), function.count)
         s = self.refreshed(s)
         if checks_jacobian and function.derivatives and s.status is RUNNING:
-            spent = function.verify(x, r, s.jacobian, _widths(s))
+            spent = function.verify(x, r, s.jacobian, s.widths)
             s = s.changed(evaluations=s.evaluations + spent)
         return self.planned(s)
 
@@ -295,7 +307,7 @@ class Damped(Algorithm[D]):
             matrix, units, unknowns = matrix * ~is_held, units * ~is_held, unknowns - is_held.sum()
         if not math.isfinite(matrix.sum()):
             raise FloatingPointError
-        u, sigma, vt = decomposed(matrix, function.precision)
+        u, sigma, vt = decomposed(matrix, 64 * EPS if function.derivatives else s.precision / 16)
         size = norm(r) or 1.0
         along = r @ u / size
         damping = _damping(sigma.tolist(), along.tolist(), s.radius / size)
@@ -332,13 +344,6 @@ def decomposed(matrix: Floats, precision: float) -> tuple[Floats, Floats, Floats
     errors = precision * np.sqrt((vt * vt) @ (matrix * matrix).sum(axis=0))
     kept = sigma > errors + EPS * sigma[0] + _FAINTEST
     return u[:, kept], sigma[kept], vt[kept]
-
-
-def _widths(s: DampedSnapshot) -> Floats:
-    """Steps for differences. Near zero they stay wide, lest a constant in F swallow them."""
-    sizes = s.sizes
-    least = np.minimum(s.width * FLOOR * s.largest, WIDEST * sizes)
-    return np.where(sizes > 0, np.maximum(s.width * sizes, least), s.width)
 
 
 def _gain_ratio(s: DampedSnapshot, p: Floats, r: Floats) -> float:

@@ -4,6 +4,7 @@ A short step proves little, since a slow map takes short steps far from its limi
 by a steady rate, so the rest of the way is about step / (1 - rate), and that is what is judged.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -17,10 +18,11 @@ from streamopt.core.stream import Algorithm, Measures, Stream
 from streamopt.pipeline.squarem import FixedPointMap
 from streamopt.pipeline.stopping import max_evaluations
 from streamopt.roots.damping import norm
+from streamopt.roots.snapshots import labelled
 from streamopt.roots.state import EPS
 from streamopt.support import checks
 from streamopt.support.arrays import Floats, read_only
-from streamopt.support.inputs import as_array
+from streamopt.support.inputs import as_array, index_of
 from streamopt.support.values import brief, same
 
 ROUNDING = 1e-6
@@ -185,6 +187,12 @@ def _point(name: str, value: Any) -> Any:
     return read_only(array.astype(float)) if array.ndim else float(array)
 
 
+def _by_label(g: Callable[[Any], Any], like: Any, x: Floats) -> Any:
+    """g on a series or a frame with the labels of `like`, and its result in their order."""
+    image = g(labelled(x, like))
+    return image.reindex_like(like) if hasattr(image, "reindex_like") else image
+
+
 def _length(vector: Floats, units: Floats, measure: Callable[[Floats], Any] = norm) -> float:
     return float(measure(np.where(units > 0, abs(vector) / units, 0.0)))
 
@@ -196,7 +204,7 @@ def fixed_point(
 
     Args:
         g: From a point to another of its shape.
-        x0: The start: a number, or an array of any shape.
+        x0: The start: a number, or an array of any shape. If it has labels, g gets them too.
         tol: The run ends once the distance to the limit is estimated at this share of x.
 
     Returns:
@@ -206,4 +214,7 @@ def fixed_point(
     >>> round(solve(fixed_point(math.cos, 1)).best, 9)
     0.739085133
     """
-    return FixedPoint(checks.function("g", g), _point("x0", x0), tol).stream(None)
+    g = checks.function("g", g)
+    if index_of(x0) is not None:
+        g = functools.partial(_by_label, g, x0)
+    return FixedPoint(g, _point("x0", x0), tol).stream(None)

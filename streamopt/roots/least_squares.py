@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from streamopt.core.snapshot import CONVERGED, Status
+from streamopt.core.snapshot import CONVERGED, RUNNING, Status
 from streamopt.core.stream import Stream
 from streamopt.objectives.calling import Function
 from streamopt.roots.damping import (
     FLOOR,
     RUNAWAY,
+    WIDEST,
     Damped,
     DampedSnapshot,
     Model,
@@ -22,6 +23,7 @@ from streamopt.roots.damping import (
     norm,
 )
 from streamopt.roots.residuals import WIDTH, Residuals
+from streamopt.roots.state import EPS
 from streamopt.spaces.reading import SpaceLike
 from streamopt.support.arrays import Floats, read_only
 
@@ -31,6 +33,8 @@ FLAT, NOISY = 1e-6, 1e-2
 """Slopes at which stalled steps are at a minimum: at once, and after the widest differences."""
 ROUGH = 1e-5
 """So they are if the step that they cannot take is within this share of x."""
+OFFSET = 2.0**12
+"""How far one parameter's difference may outweigh the usual, and the most that it is narrowed."""
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -49,6 +53,21 @@ class FitSnapshot(DampedSnapshot):
 
     stretch: Floats = attrs.field(factory=lambda: np.zeros(0), repr=False)
 
+    @property
+    def widths(self) -> Floats:
+        """A parameter that dwarfs the rest, as a date does, is an offset, so its size misleads."""
+        widths = super().widths
+        effects = sorted((self.scales * widths).tolist())
+        usual = max(effects[(len(effects) - 1) // 2], self.width * math.sqrt(self.best_value))
+        if not effects[-1] > OFFSET * usual:
+            return widths
+        narrow = np.maximum(OFFSET * usual / self.scales, widths / OFFSET)
+        return np.where(narrow < widths, narrow * (WIDTH / self.width), widths)  # Never widened.
+
+    @property
+    def precision(self) -> float:
+        return min(WIDTH, 64 * EPS / self.width)
+
     @functools.cached_property
     def covariance(self) -> Floats:
         """That of the parameters, if the residuals' errors are independent and of one variance.
@@ -57,7 +76,7 @@ class FitSnapshot(DampedSnapshot):
         """
         columns = column_norms(self.jacobian)
         columns[columns == 0] = 1.0
-        _, sigma, vt = decomposed(self.jacobian / columns, WIDTH)
+        _, sigma, vt = decomposed(self.jacobian / columns, self.precision)
         freedom = len(self.residuals) - len(sigma)
         root = vt / sigma[:, None] * (self.stretch / columns)
         covariance = root.T @ root * (self.best_value / freedom if freedom else math.nan)
@@ -102,6 +121,20 @@ class LevenbergMarquardt(Damped[FitSnapshot]):
         return stayed.changed(evaluations=s.evaluations, radius=radius, setbacks=setbacks)
 
     def judged(self, s: FitSnapshot, model: Model) -> FitSnapshot:
+        judged = self._verdict(s, model)
+        is_sure = model.regularity > FLAT or s.width >= WIDEST or self.function.derivatives
+        if judged.status is RUNNING or is_sure:
+            return judged
+        # Rounding errors may hide a long valley, as between a slope in time and its intercept.
+        wide = self.refreshed(s.changed(width=WIDEST, radius=math.nan, setbacks=0))
+        if wide.status is RUNNING:
+            x = self.function.clipped(s.genes + self._model(wide).step)
+            wide = wide.changed(evaluations=wide.evaluations + 1)
+            if self.value_of(self.function.at(x, s.residuals)) < (1 - NEGLIGIBLE) * s.best_value:
+                return wide
+        return judged.changed(evaluations=wide.evaluations)
+
+    def _verdict(self, s: FitSnapshot, model: Model) -> FitSnapshot:
         sizes = np.maximum(s.sizes, FLOOR * s.largest)
         gain, step = (NEGLIGIBLE, NEGLIGIBLE) if s.setbacks else (0.0, self.tol / 100)
         if model.gain > max(self.tol, gain) and (abs(model.step) > step * sizes).any():

@@ -62,11 +62,6 @@ class Residuals:
         """How many unknowns are free."""
         return int(self.free.sum())
 
-    @property
-    def precision(self) -> float:
-        """The least relative error of a Jacobian's column."""
-        return 64 * EPS if self.derivatives else WIDTH / 16
-
     @functools.cached_property
     def is_confined(self) -> bool:
         space = self.space
@@ -159,7 +154,7 @@ class Residuals:
         """x + widths, or x - widths where a bound leaves more room on that side."""
         if not self.is_confined:
             return x + widths
-        ahead, behind = self.clipped(x + widths), self.clipped(x - widths)
+        ahead, behind = self.clipped(x + widths * self.free), self.clipped(x - widths * self.free)
         return np.where(2 * abs(ahead - x) >= abs(behind - x), ahead, behind)
 
 

@@ -38,6 +38,8 @@ PROBE = 2.0**-20
 FLAT = 1e-6
 """A gain or a regularity that the errors of differences could explain."""
 
+_SAMPLED = np.sqrt(np.arange(1, 13) / 12)  # Uneven shares of a probe, to keep no step with stairs.
+
 
 @attrs.frozen(slots=False, kw_only=True)
 class SystemSnapshot(DampedSnapshot):
@@ -150,7 +152,9 @@ class NewtonSystem(Damped[SystemSnapshot]):
             if wider := self.widened(s.changed(waited=0)):
                 return wider
             if model.regularity and is_within(PROBE, 16 * PROBE):
-                return ended(s, CONVERGED)
+                s = s.changed(evaluations=s.evaluations + len(_SAMPLED))
+                if self._is_noise(s, sizes, terms):
+                    return ended(s, CONVERGED)
         if s.leaps < MOST_LEAPS and s.outward < 4 * RUNAWAY:
             p = model.step if model.gain > FLAT else _irregular(sizes, s.leaps)
             return s.changed(
@@ -164,6 +168,16 @@ class NewtonSystem(Damped[SystemSnapshot]):
         change = self.function.at(self.function.moved(s.genes, step), s.residuals) - s.residuals
         is_slight = abs(s.residuals) < 16 * tol / PROBE * abs(change)
         return bool((is_slight | (np.isnan(change) & (s.residuals == 0))).all())
+
+    def _is_noise(self, s: SystemSnapshot, sizes: Floats, terms: Floats) -> bool:
+        """Whether F scatters about a cubic, just beside x, by as much as the residuals."""
+        step = self.function.moved(s.genes, PROBE * _irregular(sizes, 0)) - s.genes
+        values = self.function(s.genes + _SAMPLED[:, None] * step, len(s.residuals))
+        changes = (values - values[0]) / terms
+        powers = np.vander(_SAMPLED, 4)
+        scatter = abs(changes - powers @ np.linalg.pinv(powers) @ changes).max(axis=0)
+        noise = np.where(changes.any(axis=0), scatter, PROBE)  # Or all lie on one stair.
+        return norm(s.residuals / terms) <= 16 * norm(noise)
 
 
 def _irregular(sizes: Floats, turn: int) -> Floats:

@@ -2,6 +2,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize
 
@@ -248,10 +249,67 @@ def test_a_failed_iteration_names_its_cause(g, cause):
         so.solve(so.fixed_point(g, 1))
 
 
+@pytest.mark.parametrize(
+    ("first", "high"),
+    [
+        (lambda t: t - 300, 1.7e9),
+        (lambda t: abs(t) + 300, None),
+        (lambda t: t + np.copysign(300, t), None),
+    ],
+)
+def test_a_residual_that_is_small_beside_x_is_no_root_unless_it_is_noise(first, high):
+    system = so.newton_system(
+        lambda x: [first(x[0] - 1.7e9), x[1] - 1], [1.6e9, 3], bounds=[(0, high), (0, 9)]
+    )
+    assert ending(system).status == "no progress"
+
+
+def test_circles_far_from_the_origin_that_miss_have_no_root():
+    centres = np.array([[5e6, 4e6], [5e6 + 21, 4e6]])
+    system = so.newton_system(lambda x: np.hypot(*(x - centres).T) - 10, centres[0] + 5)
+    assert ending(system).status == "no progress"
+
+
+def test_a_leap_leaves_an_integer_alone():
+    seen = set()
+    space = {"n": so.Integer(1, 99), "x": so.Real(-9, 9)}
+    system = so.newton_system(
+        lambda p: seen.add(p["n"]) or [p["x"] ** 2 + 1], {"n": 50, "x": 0}, bounds=space
+    )
+    assert (ending(system).status != "converged", seen) == (True, {50})
+
+
+@pytest.mark.parametrize("x0", [[0, 0], [1, 1]])
+@pytest.mark.parametrize("span", [3, 30, 100])
+def test_a_line_is_fitted_to_timestamps(span, x0):
+    t = np.linspace(0, span, 60)
+    y = np.random.default_rng(0).normal(2 + 10 * t / span, 0.1)
+    fit = so.solve(so.levenberg_marquardt(lambda p: p[0] + p[1] * (t + 1.7e9) - y, x0))
+    assert fit.best[1] == pytest.approx(np.polyfit(t, y, 1)[0], rel=1e-4)
+
+
+def test_a_peak_is_fitted_to_timestamps():
+    def peak(t, height, centre, width):
+        return height * np.exp(-(((t - centre) / width) ** 2))
+
+    t = np.arange(100.0)
+    y = np.random.default_rng(0).normal(peak(t, 5, 40, 7), 0.05)
+    best, covariance = optimize.curve_fit(peak, t, y, [1, 45, 10])
+    fit = so.solve(so.levenberg_marquardt(lambda p: peak(t + 1.7e9, *p) - y, [1, 1.7e9 + 45, 10]))
+    assert (abs(fit.best - [0, 1.7e9, 0] - best) < fit.standard_errors / 50).all()
+    np.testing.assert_allclose(fit.standard_errors, np.diag(covariance) ** 0.5, rtol=5e-3)
+
+
+def test_a_fixed_point_of_a_series_is_matched_by_label():
+    demand, x0 = pd.Series({"b": 1.0, "a": 2}), pd.Series({"a": 0.0, "b": 0})
+    final = so.solve(so.fixed_point(lambda x: (x / 2 + demand)[["b", "a"]], x0))
+    assert final.best == pytest.approx([4, 2])
+
+
 def test_anderson_fits_em_too():
     data = np.random.default_rng(0).normal(np.repeat([0, 2], 200))
     plain, fast = (
-        so.solve(so.pipe(so.gaussian_mixture(data, 2, seed=1), *stages))
+        so.solve(so.pipe(so.gaussian_mixture(data, 2, seed=1, tol=1e-8), *stages))
         for stages in ([], [so.accelerated("anderson")])
     )
     assert fast.best_value == pytest.approx(plain.best_value)

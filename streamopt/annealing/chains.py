@@ -59,6 +59,8 @@ class Chain(Record):
         trail: In a box, the genes at the end of recent sweeps.
         peak: With delta moves, the largest size of an earlier energy, for the audit.
         penalty: The cost that the chain puts on a unit of violation; infinite until it is known.
+        excesses: With several constraints, the value of each, which is at most 0 where it holds.
+        weights: What each of those counts for under the penalty.
     """
 
     saved_as: ClassVar[str] = "chain"
@@ -71,10 +73,14 @@ class Chain(Record):
     trail: Any = attrs.field(default=None, repr=False)
     peak: float = attrs.field(default=0.0, repr=False)
     penalty: float = attrs.field(default=math.inf, repr=False)
+    excesses: Any = attrs.field(default=None, repr=False)
+    weights: Any = attrs.field(default=None, repr=False)
 
     def moved(self, to: "Chain") -> "Chain":
         """This chain in another's state. Its step sizes and penalty suit its temperature."""
-        return to.changed(steps=self.steps, trail=self.trail, penalty=self.penalty)
+        return to.changed(
+            steps=self.steps, trail=self.trail, penalty=self.penalty, weights=self.weights
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -258,7 +264,7 @@ def swept(snapshot: A, proposal: Proposal, moves: int, starts: Sequence[Any] = (
         best.violation,
         evaluations=moves * lanes,
         failures=failures,
-        # CC constraint_calls=constraint_calls,
+        constraint_calls=constraint_calls,
         acceptance=accepted / (moves * lanes),
         chains=chains,
         changes=changes,

@@ -91,7 +91,8 @@ def _back_to_best(
     is_there = math.isclose(s.energy, s.best_value, rel_tol=_STILL) and not first.violation
     if is_there or not all(is_better(best, chain, s.run.sign) for chain in s.chains):
         return s, None
-    best = best.changed(genes=proposal.points([s.best], "best")[0], trail=first.trail[:0])
+    (genes,) = proposal.points([s.best], "best")
+    best = best.changed(genes=genes, trail=first.trail[:0], excesses=None)
     return s.changed(chains=(best, *others)), Cycle(0, s.iteration, (0.0, 0.0))  # All quench.
 
 

@@ -21,6 +21,7 @@ from streamopt.annealing.chains import (
     swept,
 )
 from streamopt.annealing.stopping import stale
+from streamopt.annealing.strain import strain_of
 from streamopt.core.randomness import drawing
 from streamopt.core.stream import Steering
 from streamopt.pipeline.rules import Rule
@@ -131,8 +132,8 @@ def _exchanges(
     if not sign * cold.energy < math.inf:
         return is_better(hot, cold, sign)
     (t_cold, t_hot), gap = temperatures, sign * (hot.energy - cold.energy)
-    if hot.violation != cold.violation:
-        gap += cold.penalty * (hot.violation - cold.violation)
+    if (of_hot := strain_of(hot, cold.weights)) != (of_cold := strain_of(cold, cold.weights)):
+        gap += cold.penalty * (of_hot - of_cold)
     return gap < 0 or (t_hot > 0 and gap * (1 - t_cold / t_hot) <= t_cold * draw)
 
 

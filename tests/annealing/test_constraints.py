@@ -39,6 +39,44 @@ def test_a_knapsack_with_five_limits_is_within_a_hundredth_of_branch_and_bound()
     assert profits @ final.best > 0.99 * optimum
 
 
+def test_limits_in_unlike_units_count_alike():
+    rng = np.random.default_rng(5)
+    weights, profits = rng.integers(1, 100, (3, 40)), rng.integers(1, 100, 40)
+    limits, units = weights.sum(axis=1) / 4, np.array([1, 1e5, 1e-4])
+    within = {"constraints": LinearConstraint(weights, ub=limits), "bounds": Bounds(0, 1)}
+    optimum = -milp(-profits, integrality=1, **within).fun
+
+    def excesses(x):
+        return units * (weights @ x - limits)
+
+    stream = so.simulated_annealing(
+        profits.dot, so.Bits(40), maximize=True, constraints=excesses, seed=1
+    )
+    run = take(stream, 40)
+    assert run[-1].best_value > 0.99 * optimum
+    for each in run:
+        assert each.violation == pytest.approx(excesses(each.best).clip(0).sum())
+        assert each.chains[0].violation == pytest.approx(excesses(each.state).clip(0).sum())
+
+
+RISKS = np.array([0.01, 0.02, 0.04, 0.09, 0.16])
+
+
+@pytest.mark.parametrize(
+    ("function", "equality", "space", "optimum"),
+    [
+        (lambda x: RISKS @ x**2, lambda x: x.sum() - 1e3, [(0, 1e3)] * 5, 1e6 / sum(1 / RISKS)),
+        (np.sum, lambda x: x @ x - 1, [(-2, 2)] * 3, -(3**0.5)),
+        (lambda x: x @ x, lambda x: x.sum() - 7, [so.Integer(0, 9), (0.0, 9.0), (0.0, 9.0)], 16.5),
+    ],
+    ids=["plane", "sphere", "mixed"],
+)
+def test_real_numbers_move_along_an_equality(function, equality, space, optimum):
+    final = solved(function, space, constraints={"type": "eq", "fun": equality}, budget=2500)
+    assert final.best_value == pytest.approx(optimum, rel=1e-4)
+    assert abs(equality(final.best)) < 1e-3
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("dense", [False, True])
 def test_an_assignment_as_a_one_hot_qubo(sign, dense):
@@ -65,7 +103,7 @@ def test_best_is_the_best_feasible_point_met(space, annealer):
 
     final = solved(value, space, constraints=limit, annealer=annealer, budget=3000)
     assert final.best_value == min(value for passes, value in met if passes)
-    # CC assert final.constraint_calls == len(calls)
+    assert final.constraint_calls == len(calls)
 
 
 def total(x):

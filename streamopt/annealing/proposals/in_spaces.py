@@ -8,15 +8,17 @@ and the edges of constraints, and long jumps leave a basin at any temperature.
 import math
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from streamopt.annealing.chains import Chain, Proposal, Sweep, Swept
 from streamopt.annealing.metropolis import AcceptanceRange, Function, full_sweep, generator, inverse
+from streamopt.annealing.strain import Gauge, fields_of, strain_of
 from streamopt.objectives.problem import Problem
 from streamopt.objectives.recording import ledger
-from streamopt.objectives.results import packed
+from streamopt.objectives.repair import Repair
+from streamopt.objectives.results import packed, total_violation
 from streamopt.spaces.box import Bits, Box
 from streamopt.spaces.permutation import Permutation
 from streamopt.spaces.space import Space
@@ -136,6 +138,7 @@ class ObjectiveProposal(SpaceProposal):
 
     start_evaluations = 1
     neighbour: Function
+    repair: Repair | None = None
 
     def __init__(self, problem: Problem) -> None:
         if problem.objective is None:
@@ -154,8 +157,8 @@ class ObjectiveProposal(SpaceProposal):
         return self._is_compiled and ledger() is None
 
     def chain_at(self, point: Array) -> Chain:
-        value, violation = self._evaluator()(point)
-        return Chain(self.space.solution(point), value, violation, point)
+        value, strain = self._evaluator(Gauge())(point)
+        return Chain(self.space.solution(point), value, genes=point, **fields_of(strain))
 
     def context(self, chain: Chain, compiled: bool) -> Any:
         """What `neighbour` needs besides the genes."""
@@ -179,11 +182,22 @@ class ObjectiveProposal(SpaceProposal):
         key, count, beta, sign, _, halt = sweep
         kinds = _COORDINATE + self.space.size
         tried, taken = np.zeros((2, kinds), np.int64) if compiled else ([0] * kinds, [0] * kinds)
+        gauge, calls = Gauge(chain.weights), count * self.constrained
+
+        def repaired(genes: Array, context: Any, rng: Any) -> tuple[Array, int]:
+            """No move would meet an equality of real numbers by chance."""
+            nonlocal calls
+            moved, kind = self.neighbour(genes, context, rng)
+            (moved,), spent = cast(Repair, self.repair)(moved[None], genes)
+            calls += spent
+            return moved, kind
+
         if compiled:
             run = _compiled_sweep(self.neighbour, self.objective.function, self.dtype)
         else:
-            run = full_sweep(self.neighbour, self._evaluator(), compiled=False)
-        start = chain.genes.copy(), sign * chain.energy, chain.violation
+            neighbour = repaired if self.repair else self.neighbour
+            run = full_sweep(neighbour, self._evaluator(gauge), compiled=False)
+        start = chain.genes.copy(), sign * chain.energy, strain_of(chain, chain.weights)
         context = self.context(chain, compiled)
         penalty = chain.penalty if beta < inverse(0) else math.inf  # A descent ends feasible.
         with generator(key) as rng:
@@ -194,18 +208,26 @@ class ObjectiveProposal(SpaceProposal):
             )
         end, best = (
             chain.changed(
-                state=self.space.solution(genes), energy=sign * cost, violation=excess, genes=genes
+                state=self.space.solution(genes),
+                energy=sign * cost,
+                genes=genes,
+                **fields_of(strain),
             )
-            for genes, cost, excess in points
+            for genes, cost, strain in points
         )
         end = self.adapted(end, np.asarray(tried), np.asarray(taken))
         if any(crossings) and penalty == chain.penalty:
             share = _OUTSIDE_AMONG_REALS if self.polishes else _OUTSIDE
-            end = end.changed(penalty=crossings.adapted(penalty, count, share))
-        return Swept(end, best, int(sum(taken)), changes, failures, count * self.constrained)
+            weights = gauge.adapted()
+            if chain.weights is None and weights is not None:
+                # The first weights change the units, in which no penalty has been learnt.
+                end = end.changed(penalty=math.inf, weights=weights)
+            else:
+                end = end.changed(penalty=crossings.adapted(penalty, count, share), weights=weights)
+        return Swept(end, best, int(sum(taken)), changes, failures, calls)
 
-    def _evaluator(self) -> Function:
-        """The function from genes to a value and a violation, for the run under way."""
+    def _evaluator(self, gauge: Gauge) -> Function:
+        """The function from genes to a value and a strain, for the run under way."""
         problem, objective, dtype = self.problem, self.objective, self.dtype
         function, is_free, is_real = (
             objective.function,
@@ -218,7 +240,7 @@ class ObjectiveProposal(SpaceProposal):
 
         def in_general(genes: Array) -> tuple[float, float]:
             found = problem.evaluate(genes[None])
-            return found.values.item(), found.violations.item()
+            return found.values.item(), gauge(found.violations.item(), found.excesses[0])
 
         def directly(genes: Array) -> tuple[float, float]:
             try:
@@ -230,9 +252,12 @@ class ObjectiveProposal(SpaceProposal):
                 objective.blame(error, candidate(genes))
                 raise
             if type(result) is float:
-                return result, 0.0 if is_free else problem.violations(genes[None]).item()
+                if is_free:
+                    return result, 0.0
+                excesses = problem.excesses(genes[None])
+                return result, gauge(total_violation(excesses).item(), excesses[0])
             found = problem.judged(genes[None], packed([result]))
-            return found.values.item(), found.violations.item()
+            return found.values.item(), gauge(found.violations.item(), found.excesses[0])
 
         return directly if self.direct and ledger() is None else in_general
 
@@ -265,6 +290,7 @@ class BoxProposal(ObjectiveProposal):
         self._free = free if len(free) else np.zeros(1, np.int64)
         self._tables = self._free, limits.T.copy()
         self._lists = [each.tolist() for each in self._tables]
+        self.repair = Repair.of(problem, np.where(self._bounded, self._widths, 1.0))
         self._smooth = 1.0 * ~box.discrete
         self.polishes = bool(self._smooth[self._free].any())
         self._leaves_trail = self._smooth[self._free].sum() > 1

@@ -40,6 +40,8 @@ _ROUNDING = 1e-12
 """A gain this small beside the edges removed may be none."""
 
 inlined = jitable(forceinline=True, allocates=False)
+_called = jitable(forceinline=False, allocates=False)
+"""Unless told not to, Numba also inlines all that an inlined rule calls: seconds of compiling."""
 
 
 class Route(NamedTuple):
@@ -90,20 +92,27 @@ def at(array: Array, index: Any) -> Any:
 
 
 @inlined
+def index_at(array: Array, index: Any) -> Any:
+    """`at` for cities and places. With one type for them all, each rule is compiled once."""
+    return np.int64(array.flat[np.uint64(index)])
+
+
+@inlined
 def distance(table: Floats, form: int, a: Any, b: Any) -> Any:
     if form == PLANE:
         x, y = at(table, 2 * a) - at(table, 2 * b), at(table, 2 * a + 1) - at(table, 2 * b + 1)
         return math.sqrt(x * x + y * y)
-    return _distance_in_general(table, form, a, b)
+    if form == POINTS:
+        return _distance_in_space(table, a, b)
+    return at(table, a * len(table) + b)
 
 
-@jitable(allocates=False)
-def _distance_in_general(table: Floats, form: int, a: Any, b: Any) -> Any:
-    if form > POINTS:
-        return table[a, b]
-    total = 0.0
-    for axis in range(table.shape[1]):
-        total += (table[a, axis] - table[b, axis]) ** 2
+@_called
+def _distance_in_space(table: Floats, a: Any, b: Any) -> Any:
+    total, axis, width = 0.0, 0, table.shape[1]
+    while axis < width and total < math.inf:  # A plain loop would be unrolled at every use.
+        gap = at(table, a * width + axis) - at(table, b * width + axis)
+        total, axis = total + gap * gap, axis + 1
     return math.sqrt(total)
 
 
@@ -115,18 +124,18 @@ def wrapped(place: Any, n: int) -> Any:
 
 @inlined
 def _beside(route: Route, city: Any, way: int) -> Any:
-    place = np.int64(at(route.places, city)) + way
-    return np.int64(at(route.order, wrapped(place, len(route.order))))
+    place = index_at(route.places, city) + way
+    return index_at(route.order, wrapped(place, len(route.order)))
 
 
 @inlined
 def _ahead(route: Route, start: Any, city: Any, way: int) -> Any:
     """How many steps it takes from `start` to `city`."""
-    steps = way * (np.int64(at(route.places, city)) - np.int64(at(route.places, start)))
+    steps = way * (index_at(route.places, city) - index_at(route.places, start))
     return steps + len(route.order) * (steps < 0)
 
 
-@jitable(allocates=False)
+@_called
 def _flip(order: Array, places: Array, left: Any, length: Any) -> None:
     """Reverse `length` places from `left` on, round the end."""
     n, right, swaps = len(order), left + length - 1, length // 2
@@ -141,7 +150,7 @@ def _flip(order: Array, places: Array, left: Any, length: Any) -> None:
         left, right, swaps = left + run, right - run, swaps - run
 
 
-@jitable(allocates=False)
+@_called
 def _reverse(route: Route, before: Any, first: Any, last: Any) -> None:
     """Reverse the path from `first` to `last`, which is entered from `before`."""
     n, counters = len(route.order), route.counters
@@ -159,7 +168,7 @@ def _reverse(route: Route, before: Any, first: Any, last: Any) -> None:
         counters[ENTRIES] += 1
 
 
-@inlined
+@_called
 def rejoin(route: Route, move: Any) -> None:
     t1, t2, t3, t4, t5, t6, style = move
     if style == SEGMENT_SWAP:
@@ -175,7 +184,7 @@ def rejoin(route: Route, move: Any) -> None:
             _reverse(route, t1, t4, t6)
 
 
-@jitable(allocates=False)
+@_called
 def _undo(route: Route, kept: int) -> None:
     """Take back all reversals but the first `kept`."""
     for entry in range(route.counters[ENTRIES] - 1, kept - 1, -1):
@@ -205,7 +214,7 @@ def _best_link(route: Route, t1: Any, t2: Any, gained: float, chain: int, limit:
         g1 = gained - at(route.lengths, i)
         if g1 <= 0:
             break
-        t3 = np.int64(at(route.near, i))
+        t3 = index_at(route.near, i)
         to3 = _ahead(route, t2, t3, way)
         if to3 <= 1 or to3 == n - 1 or reach < to3 < n - reach:
             continue
@@ -223,7 +232,7 @@ def _best_link(route: Route, t1: Any, t2: Any, gained: float, chain: int, limit:
                 g3 = g2 - at(route.lengths, j)
                 if g3 <= 0:
                     break
-                t5 = np.int64(at(route.near, j))
+                t5 = index_at(route.near, j)
                 to5 = _ahead(route, t2, t5, way)
                 is_inside = to5 < to3
                 if abs(to5 - to4) <= 1 or to5 == n - 1 or reach < to5 < n - reach:
@@ -276,7 +285,7 @@ def _chain(route: Route, t1: Any, t2: Any, limit: int) -> float:
     return 0.0
 
 
-@jitable(allocates=False)
+@_called
 def _longest_after(route: Route, city: Any, span: int) -> Any:
     """The start of the longest of the `span` edges that follow `city`."""
     found, longest = city, -math.inf
@@ -289,7 +298,7 @@ def _longest_after(route: Route, city: Any, span: int) -> Any:
     return found
 
 
-@inlined
+@_called
 def _kick(route: Route, source: Array) -> float:
     """Cut four edges near each other, and put the paths between them in the opposite order."""
     table, form, n, reach = route.table, route.form, len(route.order), _reach(route)
@@ -323,7 +332,7 @@ def _kick(route: Route, source: Array) -> float:
     return change
 
 
-@inlined
+@_called
 def _large_step(route: Route, source: Array, sign: float, limit: int) -> float:
     """Kick the tour, mend it until no chain gains, and return the change in its length."""
     counters = route.counters

@@ -25,9 +25,9 @@ from streamopt.problems.lin_kernighan import (
     SYMMETRIC,
     TWO_REVERSALS,
     Route,
-    at,
     deep_sweep,
     distance,
+    index_at,
     inlined,
     rejoin,
     route_of,
@@ -80,29 +80,29 @@ def _propose(route: Route, source: Array) -> Any:
     style = SEGMENT_SWAP if form == DIRECTED else _STYLES[(route.counters[PRICED] >> 7) & 7]
     way = -1 if form == DIRECTED else 2 * (draw & 1) - 1
     at2 = ((draw >> 32) * n) >> 31
-    t1, t2 = at(order, wrapped(at2 - way, n)), at(order, at2)
+    t1, t2 = index_at(order, wrapped(at2 - way, n)), index_at(order, at2)
     entry = _WIDTH * t2 + _RANKS[(draw >> 4) & 63]
-    following = at(order, wrapped(at2 + way, n))
+    following = index_at(order, wrapped(at2 + way, n))
     for _ in range(2):  # Pass over the two cities that are joined to t2 already.
-        entry += (at(near, entry) == t1) | (at(near, entry) == following)
-    t3 = at(near, entry)
+        entry += (index_at(near, entry) == t1) | (index_at(near, entry) == following)
+    t3 = index_at(near, entry)
     if (draw >> 10) & 255 == 0:
-        t3 = np.uint32(below(source, n))  # So that no edge is out of reach.
+        t3 = below(source, n)  # So that no edge is out of reach.
     if (t3 == t1) | (t3 == t2):
         return t1, t2, t3, t3, t3, t3, NO_MOVE
-    at3 = np.int64(at(places, t3))
-    t4 = at(order, wrapped(at3 + (way if style == SEGMENT_SWAP else -way), n))
+    at3 = index_at(places, t3)
+    t4 = index_at(order, wrapped(at3 + (way if style == SEGMENT_SWAP else -way), n))
     if style == REVERSAL:
         return t1, t2, t3, t4, t4, t4, style
-    t5 = at(near, _WIDTH * t4 + _RANKS[(draw >> 18) & 63])
-    at5 = np.int64(at(places, t5))
+    t5 = index_at(near, _WIDTH * t4 + _RANKS[(draw >> 18) & 63])
+    at5 = index_at(places, t5)
     inside = np.uint64(way * (at5 - at2)) < np.uint64(way * (at3 - at2))
     if style == SEGMENT_SWAP:
         at5 = _either(inside, at5, at2)  # Where t5 would not close a tour, move t2 alone.
-        return t1, t2, t3, t4, at(order, at5), at(order, wrapped(at5 + way, n)), style
-    t6 = at(order, wrapped(at5 + _either(inside, way, -way), n))
+        return t1, t2, t3, t4, index_at(order, at5), index_at(order, wrapped(at5 + way, n)), style
+    t6 = index_at(order, wrapped(at5 + _either(inside, way, -way), n))
     closes = (t5 != t1) & (t5 != t3) & (t5 != t4)
-    t5, t6 = np.uint32(_either(closes, t5, t4)), np.uint32(_either(closes, t6, t4))
+    t5, t6 = _either(closes, t5, t4), _either(closes, t6, t4)
     return t1, t2, t3, t4, t5, t6, style
 
 
@@ -160,7 +160,7 @@ def _choose(city: int, pools: Ints, table: Floats, form: int, near: Array, lengt
                     break
                 length, is_new, is_hidden = distance(table, form, city, other), other != city, False
                 for k in range(count):
-                    between = distance(table, form, near[city, k], other)
+                    between = distance(table, form, np.int64(near[city, k]), other)
                     is_new &= near[city, k] != other
                     is_hidden |= between < length or between == 0
                 if is_new and (is_filling or count < _NEAREST or not is_hidden):
@@ -230,7 +230,7 @@ class _TourMoves(BuiltInProposal):
         single = super().sweep(chain, sweep._replace(moves=SAMPLE, beta=inverse(0)))
         rest = sweep._replace(moves=sweep.moves - SAMPLE)
         journal = np.empty((4 * rest.moves, 2), np.int32)  # No move reverses more often.
-        order = self._visits(single.chain.state)
+        order = self._visits(single.chain.state).copy()  # A read-only one would compile anew.
         route = route_of(order, journal, self._with_ports(order, sweep))
         deep = self.compounded(single.chain, rest, deep_sweep, route)
         accepted = round(sweep.moves * acceptance_at(sweep.beta, single.changes))

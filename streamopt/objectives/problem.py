@@ -211,7 +211,8 @@ class Problem:
     def _too_many(self, values: Floats) -> TypeError:
         return TypeError(
             f"{self.objective.name if self.objective else 'the objective'} must return one number, "
-            f"but it returned {values[0].tolist()}: for several objectives use nsga2"
+            f"but it returned {values[0].tolist()}: for residuals use levenberg_marquardt or "
+            "newton_system, and for several objectives use nsga2"
         )
 
 

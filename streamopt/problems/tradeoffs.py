@@ -23,6 +23,9 @@ def zdt(number: int, n: int | None = None) -> Problem:
         number: 1 has a convex front, 2 a concave one, 3 one in five pieces, 4 many false
             ones, and 6 one that is unevenly reached.
         n: The number of coordinates; by default the paper's.
+
+    Returns:
+        The problem.
     """
     checks.one_of("number", number, _ZDT_SIZES)
     n = checks.whole("n", _ZDT_SIZES[number] if n is None else n, least=2)
@@ -51,6 +54,9 @@ def dtlz2(objectives: int = 3, n: int | None = None) -> Problem:
     Args:
         objectives: How many there are.
         n: The number of coordinates; by default nine more.
+
+    Returns:
+        The problem.
     """
     objectives = checks.whole("objectives", objectives, least=2)
     n = checks.whole("n", objectives + 9 if n is None else n, least=objectives)

@@ -1,5 +1,6 @@
 """An algorithm is a pure step, a stream iterates it for ever, and steering stages wrap it."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import EllipsisType
@@ -235,7 +236,9 @@ class Stream(Generic[S]):
         try:
             if latest is None:
                 if self.algorithm.problem is not None:
-                    self.algorithm.problem.begin_run()
+                    self.algorithm.problem.begin_run(
+                        partial(_iteration_under_way, weakref.ref(self))
+                    )
                 self.latest = self.first()
             elif latest.status is RUNNING or latest.status == RUNNING:
                 self.latest = self._step(latest)
@@ -266,6 +269,12 @@ class Stream(Generic[S]):
         # A steered step is a closure, so send the stages and wrap the step again on arrival.
         parts = self.algorithm, self.seed, self.stages, self.saved
         return Stream.of, parts, {"latest": self.latest}
+
+
+def _iteration_under_way(stream: "weakref.ref[Stream[Any]]") -> int | None:
+    if (alive := stream()) is None:
+        return None
+    return 0 if alive.latest is None else int(alive.latest.iteration) + 1
 
 
 class Steering(ABC):

@@ -81,7 +81,7 @@ def standing(values: Floats, violations: Floats, sign: float, order: Ints) -> St
     """The `Standing` of a generation that `order` ranks from the best down."""
     best, middle, most = order[0], order[len(order) // 2], order[7 * len(order) // 10]
     if not sign * values[best] < math.inf:
-        flat = True
+        flat = _tie(violations[best], violations[most])
     elif violations[most] > 0:
         flat = _tie(violations[best], violations[most]) and _tie(values[best], values[most])
     else:

@@ -21,6 +21,7 @@ from streamopt.objectives import fingerprints
 from streamopt.objectives.calling import Objective, Outcome, as_objective, picked
 from streamopt.objectives.results import packed
 from streamopt.objectives.store import Entry, Memory, Store
+from streamopt.spaces.space import Space
 from streamopt.support import checks
 from streamopt.support.arrays import Floats
 
@@ -81,16 +82,24 @@ class _Trust:
 class _Cache:
     depth = 2
 
-    def __init__(self, kept: Memory | Store, verify: bool, trust: _Trust | None = None) -> None:
+    def __init__(
+        self,
+        kept: Memory | Store,
+        verify: bool,
+        trust: _Trust | None = None,
+        iteration: int | None = None,
+    ) -> None:
         self.kept, self.verify, self.trust = kept, verify, trust or _Trust()
         self._lock = threading.RLock()
         self._owners: tuple[bytes, ...] = ()
         self._glance: fingerprints.Glance | None = None
         self._batches_under_way = 0
         self._violations: dict[bytes, float] = {}
+        self.iteration: Callable[[], int | None] = lambda: iteration
+        self.space: Space | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Cache, (self.kept, self.verify, self.trust)
+        return _Cache, (self.kept, self.verify, self.trust, self.iteration())
 
     def begin_run(self) -> None:
         """Take nothing as known of the function, nor of the values kept so far."""
@@ -119,7 +128,7 @@ class _Cache:
     def _entry(self, candidate: Any, result: Any) -> Entry:
         known = self._violations
         violation = known.get(fingerprints.of_candidate(candidate), 0.0) if known else 0.0
-        return Entry.of(candidate, result, self.trust.source, violation)
+        return Entry.of(candidate, result, self.trust.source, violation, self.iteration())
 
     def outcomes(self, inner: Objective, candidates: Any) -> Generator[Outcome, None, None]:
         with self._watching(inner.function) as owners:
@@ -128,7 +137,7 @@ class _Cache:
                 places.setdefault(fingerprints.of_candidate(candidate), []).append(index)
             missing: list[tuple[bytes, list[int]]] = []
             for name, indices in places.items():
-                keys = [hashlib.sha256(owner + name).digest() for owner in owners]
+                keys = _keys(owners, name)
                 value = self._recall(keys, inner, candidates, indices[0])
                 if value is None:
                     missing.append((keys[0], indices))
@@ -154,12 +163,28 @@ class _Cache:
                 self.kept.add(keys, [self._entry(candidates[at[0]], row) for at, row in rows])
                 yield indices, packed([row for alike, row in rows for _ in alike])
 
+    def _check_extremes(self, source: int, inner: Objective) -> None:
+        """Spend a new source's checks on its extremes: a run that repeats it would return one."""
+        store, space, trust = self.kept, self.space, self.trust
+        if space and isinstance(store, Store) and source not in trust.matches:
+            trust.matches[source] = 0
+            for stored in store.extremes(source):
+                try:
+                    extreme = space.decode(space.encode(stored)[None])
+                except (TypeError, ValueError):  # It is outside this run's space.
+                    continue
+                keys = _keys(self._owners, fingerprints.of_candidate(extreme[0]))
+                self._recall(keys, inner, extreme, 0)
+
     def _recall(
         self, keys: list[bytes], inner: Objective, candidates: Any, index: int
     ) -> Entry | Exception | None:
         """A kept entry that can be trusted, or what its check gave. None if nothing is kept."""
         trust, candidate = self.trust, candidates[index]
         found = [each for key in keys for each in self.kept.find(key, candidate)]
+        for each in found:
+            if self.verify and not trust.confirms(each.source):
+                self._check_extremes(each.source, inner)
         found = [each for each in found if each.source not in trust.refuted]
         for each in found:
             if not self.verify or trust.confirms(each.source):
@@ -214,6 +239,10 @@ class _Cache:
                 if after != before and (is_costly or whole.size < _SMALL_FUNCTION):
                     self._whole = fingerprints.of_function(function, whole)
                     store.follow(owners[0], self._whole.state)
+
+
+def _keys(owners: tuple[bytes, ...], name: bytes) -> list[bytes]:
+    return [hashlib.sha256(owner + name).digest() for owner in owners]
 
 
 def _agrees(kept: Floats, first: Floats, second: Floats) -> bool:

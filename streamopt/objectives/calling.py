@@ -147,6 +147,11 @@ class Objective:
         return set()
 
     @functools.cached_property
+    def layout(self) -> dict[str, bool]:
+        """Whether a batch that was not square has shown, in this run, that candidates are rows."""
+        return {}
+
+    @functools.cached_property
     def _widths(self) -> set[int]:
         return set()
 
@@ -197,6 +202,7 @@ class Objective:
     def _all_at_once(self, candidates: Any, count: int) -> Floats:
         # A square batch or result would hide a function that has a candidate in each column.
         is_square = isinstance(candidates, np.ndarray) and 1 < count == candidates.shape[1]
+        is_square = is_square and not self.layout
         if (is_square or (count > 1 and count in self.row_lengths)) and self.role != "constraint":
             half = count // 2
             first = self._all_at_once(_rows(candidates, slice(half)), half)
@@ -211,6 +217,8 @@ class Objective:
         if isinstance(result, Result) and self.role != "constraint":
             return self.split(result, count)
         values = self._one_row_each(result, count)
+        if not is_square:
+            self.layout["confirmed"] = True
         is_unsure = is_square or values.shape == (count, count)
         if is_unsure and self.role == "constraint" and not self._widths:
             # A constraint's calls are not counted, so one more can confirm its layout for good.

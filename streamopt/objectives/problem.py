@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -167,12 +167,16 @@ class Problem:
             self.record(genes, self.judged(genes, results, several))
         return values
 
-    def begin_run(self) -> None:
+    def begin_run(self, iteration: Callable[[], int | None] = lambda: None) -> None:
         """Tell the wrappers that remember values that the functions may have changed since."""
         for function in filter(None, [self.objective, *(c.function for c in self.constraints)]):
+            function.layout.clear()
             for layer in function.layers:
                 if hasattr(layer, "begin_run"):
                     layer.begin_run()
+        if self._store is not None:
+            self._store.iteration = iteration
+            self._store.space = None if self.guards else self.space
 
     def excesses(self, genes: Array) -> Floats:
         """The problem's own constraints, shape (n, m): at most 0 where each holds."""

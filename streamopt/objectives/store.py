@@ -9,6 +9,7 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +31,7 @@ _SYNC_SECONDS = 1.0  # A value outlives a kill at once, and a power cut after th
 _TABLES = (
     "CREATE TABLE trials (position INTEGER PRIMARY KEY, key BLOB NOT NULL,"
     " source INTEGER NOT NULL, value BLOB NOT NULL, candidate, extras TEXT,"
-    " violation REAL NOT NULL DEFAULT 0)",
+    " violation REAL NOT NULL DEFAULT 0, iteration INTEGER)",
     "CREATE INDEX trials_by_key ON trials (key)",
     "CREATE TABLE IF NOT EXISTS owners (owner BLOB PRIMARY KEY, latest_state BLOB)",
 )
@@ -51,6 +52,7 @@ class Entry:
         source: Alike for the entries of one run, and of later runs that confirmed its values.
         extras: If the function returned a `Result`, its extras and its `constraints`.
         violation: How far the candidate broke the problem's own constraints.
+        iteration: That of the step under way, if the call was part of a run.
     """
 
     candidate: Any
@@ -58,6 +60,7 @@ class Entry:
     source: int
     extras: Mapping[str, Any] = attrs.field(factory=dict)
     violation: float = 0.0
+    iteration: int | None = None
 
     @classmethod
     def of(cls, candidate: Any, result: Any, source: int, *context: Any) -> "Entry":
@@ -91,7 +94,8 @@ def read_store(path: str | os.PathLike[str]) -> list[Entry]:
     """Every entry of a store, in the order in which the evaluations ended."""
     file = Path(path).expanduser().resolve(strict=True)
     with _named_in_errors(file), contextlib.closing(_connect(file)) as database:
-        query = "SELECT candidate, value, source, extras, violation FROM trials ORDER BY position"
+        columns = "candidate, value, source, extras, violation, iteration"
+        query = f"SELECT {columns} FROM trials ORDER BY position"
         if _version(database, file) < VERSION:
             query = "SELECT NULL, value, 0, NULL FROM evaluations ORDER BY rowid"
         return [
@@ -162,11 +166,12 @@ class Store:
                 e.value.astype("<f8").tobytes(),
                 *map(_encoded, (e.candidate, e.extras)),
                 e.violation,
+                e.iteration,
             )
             for key, e in zip(keys, entries, strict=True)
         ]
         with self._transaction() as database:
-            database.executemany("INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
+            database.executemany("INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", rows)
             database.execute(
                 "DELETE FROM trials WHERE position <= (SELECT max(position) FROM trials) - ?",
                 (self.size,),
@@ -175,6 +180,14 @@ class Store:
                 database.commit()
                 database.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
                 self._synced = time.monotonic()
+
+    def extremes(self, source: int) -> list[Any]:
+        """The candidates with a source's least and greatest value, of which one is its best."""
+        with self._transaction() as database:
+            query = "SELECT value, candidate FROM trials WHERE source = ? AND candidate NOT NULL"
+            rows = [(_floats(v)[0], c) for v, c in database.execute(query, (source,))]
+        rows = [row for row in rows if np.isfinite(row[0])]
+        return [_decoded(end(rows, key=itemgetter(0))[1]) for end in (min, max) if rows]
 
     def owner(self, state: bytes) -> bytes | None:
         """The fingerprint of the function that brought itself to `state`, if one did."""

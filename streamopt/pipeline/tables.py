@@ -25,7 +25,7 @@ def trials(snapshots: Iterable[Snapshot] | str | os.PathLike[str]) -> dict[str, 
     Returns:
         A dict of columns, which pandas and polars accept: each coordinate by name (`x0`, `x1`...
         if unnamed), `value`, `violation`, `iteration` and each `Result`'s extras. What a row lacks
-        is None. A store has no `iteration`.
+        is None.
 
     >>> import streamopt as so
     >>> table = so.pipe(so.one_plus_one(sum, [(0, 1)]), so.until(so.max_iterations(2)), so.trials)
@@ -33,7 +33,8 @@ def trials(snapshots: Iterable[Snapshot] | str | os.PathLike[str]) -> dict[str, 
     (['x0', 'value', 'violation', 'iteration'], [0, 1, 2])
     """
     if isinstance(snapshots, str | os.PathLike):
-        return _table([_trial(entry) for entry in read_store(snapshots)], {})
+        entries = read_store(snapshots)
+        return _table([*map(_trial, entries)], {"iteration": [each.iteration for each in entries]})
     flow, snapshot = finite_flow("trials", snapshots), None
     rows: list[Trial] = []
     iterations: list[int] = []

@@ -132,7 +132,8 @@ def as_dimension(given: Any, where: str, named: bool) -> Dimension:
             raise TypeError(f"{where} has a dimension among its options: give that its own name")
         return given
     if not isinstance(given, Real | Integer):
-        if named and isinstance(given, list | range | set):
+        is_whole = isinstance(given, np.ndarray) and given.dtype.kind in "iu"
+        if named and (is_whole or isinstance(given, list | range | set)):
             raise TypeError(
                 f"{where} is {given!r:.60}, which may be options or bounds: "
                 "write so.Choice([...]), so.Integer(low, high) or (low, high)"

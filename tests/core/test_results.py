@@ -66,7 +66,9 @@ def test_every_wrapper_gives_the_same_table(tmp_path):
             so.cached(simulate, store=tmp_path / "store"),
         ]:
             assert table_of(so.differential_evolution(objective, BOX, seed=1)) == expected
-    once = pd.DataFrame(expected).drop(columns="iteration").drop_duplicates()
+    once = pd.DataFrame(expected).drop_duplicates(
+        [name for name in expected if name != "iteration"]
+    )
     assert so.trials(tmp_path / "store") == once.to_dict("list")
 
 
@@ -176,7 +178,7 @@ def test_a_transposed_result_is_refused_though_every_batch_makes_it_square(execu
         table(np.array)
 
 
-@pytest.mark.parametrize("optimiser", [so.evolution_strategy, so.differential_evolution])
+@pytest.mark.parametrize("optimiser", [so.evolution_strategy, so.differential_evolution, so.cma_es])
 def test_a_run_without_values_goes_on_while_its_violation_falls(optimiser):
     def run(limit):
         ball = NonlinearConstraint(limit, -np.inf, 1e-2, keep_feasible=True)

@@ -256,3 +256,15 @@ def test_each_run_of_one_wrapper_checks_its_values(store, tmp_path, monkeypatch,
         assert final.best_value == scale * final.best[0]
         counts.append(evaluations())
     assert counts[1] == 2
+
+
+def floored_by_environment(x):
+    return max(x @ x, float(os.environ["MODEL_FLOOR"]))
+
+
+def test_a_change_that_touches_only_the_best_values_is_found(tmp_path, monkeypatch):
+    for floor in (0.0, 0.5):
+        monkeypatch.setenv("MODEL_FLOOR", str(floor))
+        objective = so.cached(floored_by_environment, store=tmp_path / "db")
+        final = so.solve(so.cma_es(objective, [(-5, 5)] * 2, seed=1), so.max_iterations(40))
+        assert final.best_value == pytest.approx(floor, abs=1e-3)

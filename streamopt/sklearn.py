@@ -123,7 +123,7 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         options = Options(covariance=self.covariance_type, start=self._drawn, tol=self.tol)
         stepwise = StepwiseEM(iter(()), self.n_components, options)
         before = before or stepwise.blank(self._seed())
-        if any(each is not None for each in self._inits):
+        if len(rows) and any(each is not None for each in self._inits):
             start = before.current or self._given_start(
                 methods_for(rows, [self.n_components], options)[0], 0
             )

@@ -146,6 +146,13 @@ class Parsed(NamedTuple):
     values: Mapping[str, Sequence[Any]] = FrozenDict()
     layout: Layout = PLAIN
 
+    def plain_values(self) -> dict[str, tuple[Any, ...]]:
+        """`values` as a checkpoint can hold them, with None for every kind of gap."""
+        return {
+            name: tuple(map(dict(zip(own, own, strict=True)).get, self.values[name]))
+            for name, own in self.layout.categories.items()
+        }
+
 
 def parsed(data: Any, categorical: Categorical) -> Parsed:
     """`data`, with the `categorical` columns set apart. None picks a frame's own."""

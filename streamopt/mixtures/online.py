@@ -141,7 +141,7 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
         )
         s = s.changed(columns=table.names, layout=table.layout)
         if is_opening:
-            values = FrozenDict({name: tuple(each) for name, each in table.values.items()})
+            values = FrozenDict(table.plain_values())
             own = block.weights if len(weights) else np.ones(len(block.rows))
             s = s.changed(held=(*s.held, frozen((block.rows, own, values))))
             if sum(len(rows) for rows, *_ in s.held) >= rows_to_rank(self.k, block.rows.shape[1]):

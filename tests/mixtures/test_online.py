@@ -93,3 +93,17 @@ def test_partial_fit_goes_on_from_batches_or_from_a_fit():
     )
     twice = pickle.loads(pickle.dumps(fresh)).partial_fit(ROWS[-50:].repeat(2, axis=0))
     assert_close(fresh.partial_fit(ROWS[-50:], None, [2] * 50).mixture_, twice.mixture_)
+
+
+def test_held_batches_with_gaps_of_any_kind_are_saved_and_resumed(tmp_path):
+    frame = survey(900)[0].astype({"owns": "boolean", "colour": "string"})
+    frame.loc[::7, ["owns", "colour"]] = None
+    batches = [frame[:300], frame[300:600], frame[600:]]
+    so.save(next(online(batches, 2)), tmp_path / "saved")
+    final = so.pipe(online(batches[1:], 2), so.resume(tmp_path / "saved"), so.solve)
+    assert final.best == so.solve(online(batches, 2)).best
+
+
+def test_the_estimator_skips_an_empty_first_batch_when_given_a_start():
+    model = GaussianMixture(3, means_init=ROWS[:3]).partial_fit(ROWS[:0])
+    assert model.partial_fit(ROWS[:500]).snapshot_.rows == 500

@@ -108,9 +108,18 @@ def _array(name: str, values: Any) -> Any:
     try:
         return as_array(name, values)
     except TypeError:
-        if as_frame(values) is not None or as_series(values) is not None:
+        is_tabular = as_frame(values) is not None or as_series(values) is not None
+        if is_tabular and not _has_pandas_categories(values):
             raise
-        return np.asarray(values, dtype=object)  # To find the cell at fault.
+        return np.asarray(values, dtype=object)  # To be read cell by cell.
+
+
+def _has_pandas_categories(values: Any) -> bool:
+    """Whether a pandas series or frame has categories, which may well be numbers."""
+    if index_of(values) is None:
+        return False
+    types = values.dtypes if values.ndim == 2 else [values.dtype]
+    return any(hasattr(each, "categories") for each in types)
 
 
 def _unmasked(values: Any) -> Any:

@@ -105,3 +105,12 @@ def test_samples_and_predictions_use_the_user_s_own_values(tmp_path):
 def test_bad_categories_are_named(columns, options, message):
     with pytest.raises(ValueError, match=message):
         so.fit_mixture(survey(100)[0].assign(**columns), 2, **options)
+
+
+def test_categories_that_are_numbers_can_be_read_as_numbers():
+    frame, classes = survey(200)
+    plain = frame.drop(columns="colour").assign(size=np.arange(200) % 5)
+    typed, labels = plain.astype({"size": "category"}), pd.Series(classes, dtype="category")
+    fit = so.fit_mixture(typed, 2, categorical=[], labels=labels, seed=0).best
+    assert fit == so.fit_mixture(plain, 2, categorical=[], labels=classes, seed=0).best
+    assert fit.log_likelihood(typed) == fit.log_likelihood(plain)

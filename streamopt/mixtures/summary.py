@@ -11,6 +11,8 @@ from streamopt.mixtures.inputs import Names, column, refuse_infinity
 from streamopt.mixtures.tables import RowBlock, Table
 from streamopt.support.arrays import Bools, Floats, Ints, digest
 
+_LANE = 7919  # Apart from `Mixture.sample`, whose rows would otherwise be kept by their component.
+
 
 @attrs.frozen(slots=False, eq=False)
 class DataSummary:
@@ -206,7 +208,7 @@ def _sampled(
     weights = weights if len(weights) else np.ones(len(rows))
     chance = np.minimum(size * weights * importance, 1)
     # The seed is fixed because the scales, and so the model, must not vary with the run's seed.
-    with drawing(0, start) as rng:
+    with drawing(0, start, _LANE) as rng:
         kept = np.flatnonzero(rng.random(len(rows)) < chance)
     return block.take(kept)._replace(weights=weights[kept] / chance[kept])
 

@@ -24,6 +24,7 @@ from streamopt.mixtures.kmeans import CHAIN, Guess
 from streamopt.mixtures.mixture import Mixture
 from streamopt.mixtures.options import COLLAPSE, Options, keywords_of
 from streamopt.mixtures.spikes import Spike, spikes_in
+from streamopt.mixtures.splitting import split_and_merged
 from streamopt.mixtures.tables import Table
 from streamopt.pipeline.rules import Predicate
 from streamopt.pipeline.sinks import solve
@@ -37,6 +38,7 @@ _CLEAR_GAIN, _CLEAR_STEPS = 0.02, 6  # If EM adds no more for each row, k-means 
 _CLEAR_DISTANCE = 0.05  # And if it has no further to go, none of them hides a spike.
 _SAMPLING_ERROR = 0.05  # A gap for each row, on the sample, that all the data might close.
 _FINALISTS = 3
+_CROWDED = 4  # With fewer components, some k-means guess gives each cluster its own.
 _THREADED = 10_000  # The numbers in the sample, times k, from which k-means repays threads.
 
 _TIE = 1e-5  # Log-likelihoods for each row that differ by less are as good as each other.
@@ -185,6 +187,8 @@ class Race:
                 entrants.append(self._entered(method, spike.added_to(fit)))
         leader = self._ranked(entrants, to_the_end=True)[0]
         s = leader.snapshot
+        if isinstance(method.start, Mixture) and s.reseedings:
+            return self._alone(method)
         if leader.is_sound and s.best is not s.current:  # As a run that started here would have it.
             s = s.changed(
                 best=s.current,
@@ -194,6 +198,14 @@ class Race:
             )
             s = s if s.status == RUNNING else s.changed(status=method.verdict(s))
         return leader._replace(snapshot=s.changed(status=Status.DEGENERATE) if s.spurious else s)
+
+    def _alone(self, method: GaussianEM) -> Entrant:
+        """Plain EM from the user's start. Past a collapse, jumps could change whether it fails."""
+        s = method.first(self.seed)
+        while s.status == RUNNING and not self.limit(s):
+            s = method.step(s)
+        run = self._moved(Entrant(method, s), s)
+        return run._replace(is_sound=s.status != Status.DEGENERATE and not s.violation)
 
     def _ranked(self, entrants: list[Entrant], to_the_end: bool) -> list[Entrant]:
         """Step whoever may pass the leader, and with `to_the_end` the leader until it converges.
@@ -238,9 +250,9 @@ class Race:
         if isinstance(method.start, Mixture):
             return [self._entered(method, method.given(method.start))], True
         if not method.summary.is_sampled:
-            return self._heat(method, method.start)
+            return self._rearranged(*self._heat(method, method.start))
         on_sample = attrs.evolve(method, table=Table(method.summary.sample))
-        entrants, is_settled = self._heat(on_sample, method.start)
+        entrants, is_settled = self._rearranged(*self._heat(on_sample, method.start))
         ranked = self._ranked(entrants, to_the_end=False)
         finalists, weight = ranked[:1], method.summary.weight
         for each in ranked:
@@ -251,6 +263,25 @@ class Race:
         return [
             self._entered(method, blurred(s.current, s.collapsed, method.units)) for s in ends
         ], is_settled
+
+    def _rearranged(self, entrants: list[Entrant], is_settled: bool) -> tuple[list[Entrant], bool]:
+        """A heat's result, with a split and merge of its leader for as long as that wins."""
+        method = entrants[0].method
+        if method.k < _CROWDED or not len(method.units):
+            return entrants, is_settled
+        entrants = self._ranked(entrants, to_the_end=False)
+        for _ in range(method.k):
+            leader = entrants[0]
+            start = leader.is_sound and split_and_merged(leader.snapshot.current, method.summary)
+            if not start:
+                break
+            run = self._entered(method, start)
+            while run.snapshot.iteration < _PLAIN_STEPS and not run.has_ended:
+                run = self._stepped(run)  # The halves gain little until they have parted.
+            entrants = self._ranked([*entrants, run], to_the_end=False)
+            if entrants[0].score - leader.score < _CONFIRMING * method.summary.weight:
+                break
+        return entrants, is_settled
 
     def _heat(self, method: GaussianEM, start: str) -> tuple[list[Entrant], bool]:
         """A run from each distinct guess, and whether the first left no doubt."""

@@ -169,3 +169,18 @@ def test_surplus_components_end_early_and_lose_nothing_that_counts():
     for final in so.fit_mixture(rows, 6, seed=0), so.solve(so.gaussian_mixture(rows, 6, seed=0)):
         assert (final.status, final.evaluations < 1000) == ("converged", True)
         assert final.best_value > truth.log_likelihood(rows) - 5
+
+
+def test_the_sample_for_the_starts_is_independent_of_a_mixture_s_own_draws():
+    rows = so.Mixture([0.5, 0.5], [-5, 5], [1.0, 1.0]).sample(8000, seed=0)[0]
+    sample = so.gaussian_mixture(rows, 2).algorithm.summary.sample
+    assert np.average(sample.rows[:, 0] > 0, weights=sample.weights) == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize("covariance", TYPES)
+def test_a_component_that_covers_two_clusters_is_split(covariance):
+    truth = so.Mixture(np.full(25, 0.04), 7.0 * np.mgrid[:5, :5].reshape(2, -1).T, np.ones(25))
+    rows = truth.sample(2500, seed=1)[0]
+    for seed in range(3):
+        final = so.fit_mixture(rows, 25, covariance=covariance, starts=1, seed=seed)
+        assert final.best_value > log_likelihood(truth, rows)

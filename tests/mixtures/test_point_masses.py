@@ -90,3 +90,20 @@ def test_every_way_to_fit_refuses_a_chance_collapse_that_stays():
         so.solve(so.gaussian_mixture(B, 3, **options))
     with pytest.raises(so.Failed, match="by chance"):
         so.fit_mixture(B, 3, **options)
+
+
+@pytest.mark.parametrize(("seed", "fails"), [(5, True), (7, False), (13, True), (17, False)])
+def test_one_start_that_meets_a_chance_collapse_ends_alike_in_every_way_to_fit(seed, fails):
+    rows = np.random.default_rng(seed).normal(size=(40, 1)).round(1)
+    start = so.Mixture([0.25] * 4, rows[:4], np.ones((4, 1, 1)))
+    inits = {"weights_init": start.weights, "precisions_init": start.covariances}
+    for fit in [
+        lambda: so.solve(so.gaussian_mixture(rows, 4, start=start)),
+        lambda: so.fit_mixture(rows, 4, start=start),
+        lambda: GaussianMixture(4, means_init=start.means, **inits).fit(rows).snapshot_,
+    ]:
+        if fails:
+            with pytest.raises(so.Failed, match="by chance"):
+                fit()
+        else:
+            assert fit().status == "converged"

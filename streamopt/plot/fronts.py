@@ -1,6 +1,7 @@
 """The trade-offs among several objectives."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,9 @@ def _parallel_coordinates(ax: Axes, front: Floats, names: list[Any], label: str 
     style: dict[str, Any] = {"rotation": 90, "size": "small"} if len(names) > 6 else {}
     ax.set_xticks(places, list(map(literal, names)), **style)
     margin = 0.25 if style else 0.1
-    ax.set(yticks=[], xlim=(-0.3, len(names) - 0.7), ylim=(-margin, 1 + margin))
+    ax.set(
+        yticks=[], xlim=(-0.3, len(names) - 0.7), ylim=(-margin, 1 + margin + 0.15 * bool(label))
+    )
     ax.vlines(places, 0, 1, color="0.3", linewidth=1, zorder=3)
     if len(front):
         low, high = front.min(axis=0), front.max(axis=0)
@@ -69,5 +72,13 @@ def _parallel_coordinates(ax: Axes, front: Floats, names: list[Any], label: str 
         lines = [np.column_stack([places, row]) for row in shares]
         ax.add_collection(LineCollection(lines, array=shares[:, 0], linewidths=0.8, label=label))
         for place in places.tolist():
-            ax.text(place, -0.02, f"{low[place]:.3g}", ha="center", va="top", **style)
-            ax.text(place, 1.02, f"{high[place]:.3g}", ha="center", va="bottom", **style)
+            least, most = _ends(low.item(place), high.item(place))
+            ax.text(place, -0.02, least, ha="center", va="top", **style)
+            ax.text(place, 1.02, most, ha="center", va="bottom", **style)
+
+
+def _ends(low: float, high: float) -> list[str]:
+    """Both to three digits of their difference, so that they differ and show no rounding noise."""
+    decimals = 2 - Decimal(high - low or high).adjusted()
+    digits = 6 if high - low > 1e-3 * abs(high) else 15
+    return [f"{round(end, decimals) + 0.0:.{digits}g}" for end in (low, high)]

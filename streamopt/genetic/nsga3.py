@@ -18,14 +18,28 @@ import numpy as np
 from streamopt.core.constructor import optimiser
 from streamopt.genetic.genes import encoding
 from streamopt.genetic.nsga2 import non_dominated_sort
-from streamopt.genetic.operators import simulated_binary
+from streamopt.genetic.operators import polynomial, simulated_binary
 from streamopt.genetic.pareto import ParetoMethod, ParetoSnapshot, Survival, posed_with_directions
-from streamopt.support.arrays import Floats, Ints, read_only
+from streamopt.support.arrays import Bools, Floats, Ints, read_only
 from streamopt.support.compilation import kernel
 
-_ETA = 30.0  # The paper's: on a wide front parents lie far apart, and children should stay near.
+_OPERATORS = {
+    "crossover": functools.partial(simulated_binary, eta=30.0),
+    "mutation": functools.partial(polynomial, eta=7.0),
+}
+"""On a wide front parents lie far apart, so children stay near them, as in the paper. Leaving a
+false front then falls to mutation, whose reach was found by trial."""
+
+_SCOUTS = 0.25
+"""The share of places open to dominated points that are the best of their niche. Without them, a
+part of the front that is slow to improve dies out. With no limit, they crowd out a thin front."""
+
 _THETA = 5.0  # Zhang and Li's penalty on the distance from a direction.
-_DRIFT = 0.02  # Found by trial: slower than a front shrinks when one good point takes it over.
+_DRIFT = 0.05  # Found by trial: slower than a front shrinks when one good point takes it over.
+_DRIFT_PERIOD = 5  # Scales move so slowly that they need not be measured in every generation.
+_LEAST_RATIO = 0.01  # Or a front that is flat for a moment would take a scale down for good.
+_SETTLED = 30  # Until this generation a front may be flat by chance.
+_STALE = 1e-4  # A front that fills less of one scale shows that an outlier set that scale.
 _NEGLIGIBLE = 1e-3  # A point whose other costs are within this share of the ranges is on an axis.
 
 
@@ -33,8 +47,8 @@ _NEGLIGIBLE = 1e-3  # A point whose other costs are within this share of the ran
 class NSGA3(ParetoMethod):
     """NSGA-III, which finds a front of trade-offs among three to fifteen objectives.
 
-    Members rank by violation, then by front, then by how few others share their direction.
-    There is one evenly spread direction for each member of the population.
+    Members rank by violation, and then by front. The best in each direction survives, and there is
+    one evenly spread direction for each member of the population.
 
     >>> import streamopt as so
     >>> final = so.solve(so.nsga3(so.problems.dtlz2(5), seed=1), so.max_iterations(100))
@@ -45,8 +59,10 @@ class NSGA3(ParetoMethod):
     name: ClassVar[str] = "nsga3"
 
     def __attrs_post_init__(self) -> None:
-        if self.crossover is None and encoding(self.problem.space) == "numbers":
-            vars(self)["crossover"] = functools.partial(simulated_binary, eta=_ETA)
+        if encoding(self.problem.space) == "numbers":
+            for kind, operator in _OPERATORS.items():
+                if getattr(self, kind) is None:
+                    vars(self)[kind] = operator
         super().__attrs_post_init__()
 
     def survivors(self, snapshot: ParetoSnapshot, costs: Floats) -> Survival:
@@ -54,15 +70,18 @@ class NSGA3(ParetoMethod):
         if not len(costs):
             return fronts, fronts, {}
         directions = reference_directions(costs.shape[1], self.population)
-        normalised, scales = _normalised(costs, fronts, snapshot.scales)
+        normalised, scales = _normalised(costs, fronts, snapshot)
         niches, along, off = _associate(normalised, directions)
         by_merit = np.lexsort([along + _THETA * off, fronts])
-        places = _places(costs, fronts, niches, by_merit)
-        return (
-            by_merit[places.argsort(kind="stable")[: self.population]],
-            fronts,
-            {"scales": scales},
-        )
+        wins = _niche_winners(fronts, niches, by_merit, self.population)
+        if len(rows := by_merit[wins]) < self.population:
+            units = normalised / (np.hypot(along, off)[:, None] + 1e-150)
+            rows = _filled_up(units, fronts, rows, by_merit[~wins], self.population)
+        if fronts[rows].any():  # A survivor may have outlived all that dominated it.
+            kept = np.sort(rows)
+            fronts[kept] = non_dominated_sort(costs[kept])
+            rows = rows[fronts[rows].argsort(kind="stable")]
+        return rows, fronts, {"scales": scales}
 
 
 nsga3 = optimiser(NSGA3, pose=posed_with_directions)
@@ -74,9 +93,13 @@ def reference_directions(objectives: int, size: int) -> Floats:
 
     They are the finest lattice of Das and Dennis (1998) that fits. Each place left goes to the
     point that is farthest from all so far, of the next lattice or of an inner layer.
+    Too few for an axis each share out the axes, since an objective left out would lose its scale.
     """
+    if size < objectives:
+        shared = np.arange(objectives)[:, None] % size == np.arange(size)
+        return read_only(shared / np.sqrt(shared.sum(axis=0)))
     parts = next(h for h in count(1) if math.comb(h + objectives, h + 1) > size)
-    coarse, fine = _lattice(objectives, parts)[:size], _lattice(objectives, parts + 1)
+    coarse, fine = _lattice(objectives, parts), _lattice(objectives, parts + 1)
     spare = np.vstack([fine, (coarse + 1 / objectives) / 2, (fine + 1 / objectives) / 2])
     coarse, spare = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in (coarse, spare))
     chosen, cosines = list(coarse), _associate(spare, read_only(coarse.T.copy()))[1]
@@ -93,17 +116,22 @@ def _lattice(objectives: int, parts: int) -> Floats:
     return shares
 
 
-def _normalised(costs: Floats, fronts: Ints, old: Floats | None) -> tuple[Floats, Floats]:
+def _normalised(costs: Floats, fronts: Ints, s: ParetoSnapshot) -> tuple[Floats, Floats]:
     """Costs from the ideal point over the new scales, and those scales: 0 while one is unknown.
 
     Scales begin as the ranges, and drift towards the `_intercepts`. If they followed at once, a
-    front that had shrunk to a corner would look well spread, and stay there.
+    front that had shrunk to a corner would look well spread, and stay there. Only a scale that
+    stays far too large, as an outlier leaves it, falls at once.
     """
     with np.errstate(all="ignore"):
-        shifted = costs / 2 - costs.min(axis=0) / 2  # Halves keep the differences finite.
-        scales = shifted.max(axis=0) if old is None or not old.all() else old
-        now = _intercepts(shifted[fronts == 0])
-        scales = np.where(now > 0, scales * (now / scales) ** _DRIFT, scales)
+        shifted = costs / 2 - costs.T.copy().min(axis=1) / 2  # Halves keep differences finite.
+        scales = shifted.max(axis=0) if s.scales is None or not s.scales.all() else s.scales
+        if s.iteration % _DRIFT_PERIOD == 0:
+            now = _intercepts(shifted[fronts == 0])
+            ratios = np.where(now > 0, now / scales, 1.0)
+            lags = ratios / min(ratios.max(), 1.0)
+            stale = (lags < _STALE) & (s.iteration >= _SETTLED)
+            scales = scales * np.where(stale, lags, np.maximum(ratios, _LEAST_RATIO) ** _DRIFT)
         return np.minimum(shifted / np.where(scales > 0, scales, 1.0), 1e100), scales
 
 
@@ -163,16 +191,43 @@ def _associate(points: Floats, directions: Floats) -> tuple[Ints, Floats, Floats
 
 
 @kernel
-def _places(costs: Floats, fronts: Ints, niches: Ints, order: Ints) -> Ints:
-    """For the points in `order`, a key: the front, and then how many of the niche came before.
-
-    A copy of another point's costs comes last in its front.
-    """
-    filled, places = np.zeros(niches.max() + 1, np.int64), np.empty(len(order), np.int64)
+def _niche_winners(fronts: Ints, niches: Ints, order: Ints, size: int) -> Bools:
+    """For the points in `order`, whether each is the first of its niche, and has a place."""
+    wins, filled = np.zeros(len(order), np.bool_), np.zeros(size, np.bool_)
+    scouts = math.ceil(_SCOUTS * size)
     for place, k in enumerate(order):
-        copy = k > 0
-        for j in range(costs.shape[1]):
-            copy &= costs[k, j] == costs[k - 1, j]
-        places[place] = (2 * fronts[k] + copy) * len(order) + filled[niches[k]]
-        filled[niches[k]] += not copy
-    return places
+        if not filled[niches[k]] and (fronts[k] == 0 or scouts > 0):
+            wins[place] = filled[niches[k]] = True
+            scouts -= fronts[k] > 0
+    return wins
+
+
+@kernel(fastmath=True)
+def _filled_up(units: Floats, fronts: Ints, winners: Ints, rest: Ints, size: int) -> Ints:
+    """`winners`, and then from `rest`, front by front, the one at the widest angle from all so far.
+
+    Counts of niches would let them huddle, wherever the front meets few directions.
+    """
+    rows = np.empty(min(size, len(units)), np.int64)
+    others, cosines = np.empty((units.shape[1], len(rest))), np.empty(len(rest))
+    # A cosine is worth less than a front, so one key holds both.
+    nearest, behind = np.zeros(len(rest)), np.empty(len(rest))
+    for i, k in enumerate(rest):
+        behind[i] = 2 * fronts[k]
+        for j in range(len(others)):
+            others[j, i] = units[k, j]
+    for place in range(len(rows)):
+        if place < len(winners):
+            rows[place] = winners[place]
+        else:
+            best = nearest.argmin()
+            rows[place], behind[best] = rest[best], 1e300
+        for i in range(len(rest)):
+            cosines[i] = behind[i]
+        for j in range(len(others)):
+            unit = units[rows[place], j]
+            for i in range(len(rest)):
+                cosines[i] += unit * others[j, i]
+        for i in range(len(rest)):
+            nearest[i] = max(nearest[i], cosines[i])
+    return rows

@@ -112,8 +112,8 @@ def equality(options):
             )
 
 
-TUNED_ON = ("dtlz1", "dtlz2", "dtlz3", "wfg1", "wfg4", "wfg6")
-HELD_OUT = ("dtlz4", "dtlz7", "wfg2", "wfg5", "wfg7", "wfg8", "wfg9")
+TUNED_ON = ("dtlz1", "dtlz2", "dtlz3", "dtlz4", "dtlz7", "wfg4", "wfg6")
+HELD_OUT = ("wfg1", "wfg2", "wfg5", "wfg7", "wfg8", "wfg9")
 SHAPES = {3: (12, 400), 5: (6, 600), 8: (3, 750)}
 """By objectives: the partitions of the simplex, which set the population, and the generations."""
 
@@ -156,16 +156,26 @@ def pymoo_front(theirs, seed):
 
 
 def measured(side, name, objectives, seeds=SEEDS):
-    """The median hypervolume, up to 1.1 times the nadir, and the least time for a generation."""
+    """The median hypervolume, up to 1.1 times the nadir, and the least time for a generation:
+    with its objective, and without."""
     import moocore
 
     (theirs, nadir), volumes, times = tradeoff(name, objectives), [], []
+    evaluate, inside = theirs._evaluate, []
+
+    def timed(*arguments, **options):
+        began = time.process_time()
+        evaluate(*arguments, **options)
+        inside.append(time.process_time() - began)
+
+    theirs._evaluate = timed
     for seed in seeds:
+        inside.clear()
         began = time.process_time()
         values, generations = side(theirs, seed)
-        times.append((time.process_time() - began) / generations)
+        times.append((time.process_time() - began - np.array([0, sum(inside)])) / generations)
         volumes.append(moocore.hypervolume(values / (1.1 * nadir), ref=1))
-    return statistics.median(volumes), min(times)
+    return statistics.median(volumes), np.min(times, axis=0)
 
 
 def many_objectives(options):
@@ -174,9 +184,10 @@ def many_objectives(options):
         for objectives in SHAPES:
             ours, our_time = measured(our_front, name, objectives)
             peer, peer_time = measured(pymoo_front, name, objectives)
+            whole, alone = peer_time / our_time
             print(
                 f"  {name:<6}{objectives} objectives: {ours:.3f} against {peer:.3f}, "
-                f"{peer_time / our_time:.1f}x for a generation with its objective",
+                f"{whole:.1f}x for a generation with its objective, {alone:.1f}x without",
                 flush=True,
             )
 

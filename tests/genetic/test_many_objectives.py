@@ -1,5 +1,7 @@
 """NSGA-III and `choose`, against fronts that are known in closed form."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -24,12 +26,52 @@ def test_a_front_behind_false_ones_is_found_whole_in_any_units():
     assert so.hypervolume(values / 0.55, [1] * 5) > 0.95
 
 
-@pytest.mark.parametrize(("objectives", "population"), [(2, 7), (3, 50), (8, 33), (15, 60)])
+@pytest.mark.parametrize(
+    ("objectives", "population"), [(2, 7), (3, 50), (8, 13), (8, 33), (15, 8), (15, 60)]
+)
 def test_any_population_spreads_over_the_sphere(objectives, population):
     stream = so.nsga3(dtlz2(objectives), population=population, seed=1)
     values = so.solve(stream, so.max_iterations(300)).front_values
     assert len(np.unique(values.round(1), axis=0)) >= 0.8 * population
     assert np.median(np.linalg.norm(values, axis=1)) == pytest.approx(1, abs=0.1)
+
+
+def test_a_front_that_few_candidates_reach_seldom_loses_a_corner():
+    def dtlz4(x):
+        up, around = np.pi / 2 * x[:, :2].T ** 100
+        ray = np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)
+        return np.column_stack(ray) * (1 + ((x[:, 2:] - 0.5) ** 2).sum(axis=1, keepdims=True))
+
+    def reach(seed):
+        stream = so.nsga3(so.vectorized(dtlz4), [(0, 1)] * 12, population=91, seed=seed)
+        return so.solve(stream, so.max_iterations(40)).front_values.max(axis=0).min()
+
+    assert sum(reach(seed) > 0.5 for seed in range(1, 41)) >= 35
+
+
+def test_a_penalty_in_the_first_generation_does_not_set_the_scales_for_good():
+    def plane(x):
+        return x[0], x[1], 2 - x[0] - x[1] + x[2] ** 2 + 1e12 * (x[2] > 0.9)
+
+    fronts = [
+        so.solve(so.nsga3(plane, [(0, 1), (0, 1), (-1, top)], seed=1), so.max_iterations(100))
+        for top in (1, 0.9)
+    ]
+    penalised, clean = (so.hypervolume(s.front_values, [1.1, 1.1, 2.2]) for s in fronts)
+    assert penalised > 0.97 * clean
+
+
+def test_the_front_is_the_undominated_members_and_leads_them():
+    for s in islice(so.nsga3(zdt(3), population=20, seed=1), 40):
+        free = [not ((s.values <= v).all(1) & (s.values < v).any(1)).any() for v in s.values]
+        assert free == [True] * len(s.front) + [False] * (20 - len(s.front))
+
+
+def test_the_ends_of_parallel_coordinates_differ_and_show_no_noise():
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    stream = so.nsga3(lambda x: (1e6 + x[0], 2 - 2 * x[0] + 1e-30, 3), [(0, 1)], x0=[[0], [1]])
+    texts = so.plot.pareto(next(stream), figure.subplots()).texts
+    assert [each.get_text() for each in texts] == ["1000000", "1000001", "0", "2", "3", "3"]
 
 
 def test_ask_and_tell_with_constraints_and_directions():

@@ -3,6 +3,7 @@
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import EllipsisType
 from typing import Any, ClassVar, Generic, Self, TypeAlias
 
@@ -66,6 +67,10 @@ class Algorithm(ABC, Generic[S]):
     def default_stages(self) -> "tuple[Steering, ...]":
         """Steering that the stream starts with, such as an automatic schedule."""
         return ()
+
+    def suited_to(self, saved: S) -> "Algorithm[S]":
+        """For `resume`: these settings, with what the user left open settled as in `saved`."""
+        return self
 
     def resumed(self, saved: S) -> S:
         """For `resume`: the snapshot to open with, or an error if these settings cannot go on."""

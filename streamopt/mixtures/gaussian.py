@@ -9,6 +9,7 @@ value, and its M-step is the share of each value. `em` has the loop, `kernels` t
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import attrs
@@ -118,6 +119,15 @@ class GaussianEM(EM[MixtureSnapshot]):
     fixed: Bools
     regularization: float
     tol: float
+    as_numbers: Callable[[], list["GaussianEM"]] | None = None
+
+    def suited_to(self, saved: MixtureSnapshot) -> "GaussianEM":
+        """Columns that were taken for categories unasked are numbers if they are in `saved`."""
+        if self.as_numbers and isinstance(saved, MixtureSnapshot):
+            columns = self.layout.order
+            if not saved.current.categories and saved.current.means.shape[1] == len(columns):
+                return self.as_numbers()[0]
+        return self
 
     def describe(self, seed: int | None) -> Run:
         settings = {"regularization": described(self.regularization), "fixed": "nothing"}
@@ -351,6 +361,9 @@ def gaussian_mixture(data: Data, k: int, options: Options) -> Stream[MixtureSnap
         The stream. Building it checks the data, and takes no step.
     """
     (method,) = methods_for(data, [checks.whole("k", k, least=1)], options)
+    if method.layout.categories and options.categorical is None:
+        numeric = attrs.evolve(options, categorical=[])
+        method = attrs.evolve(method, as_numbers=functools.partial(methods_for, data, [k], numeric))
     return method.stream(resolve_seed(options.seed))
 
 

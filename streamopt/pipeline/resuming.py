@@ -65,6 +65,8 @@ class resume:
                 if self.missing_ok:
                     return stream
                 raise
+        if (suited := stream.algorithm.suited_to(saved)) is not stream.algorithm:
+            stream = Stream.of(suited, stream.seed, stream.stages)
         if (expected := stream.describe()) is not None:
             expected.require_like(saved.run, "resume")
         if saved is not self.saved:

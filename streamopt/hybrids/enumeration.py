@@ -1,6 +1,7 @@
 """Try given candidates, or every candidate of a finite space, once."""
 
 import math
+from functools import cached_property
 from itertools import count
 from typing import Any, ClassVar
 
@@ -12,10 +13,14 @@ from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import CONVERGED, Run
 from streamopt.spaces.box import Box
 from streamopt.spaces.space import Space
-from streamopt.support.arrays import Array, Floats
+from streamopt.support.arrays import Array, Floats, Ints
+from streamopt.support.distinct import distinct_rows
 
-MOST_CANDIDATES = 2**31
+_MOST_CANDIDATES = 2**31
 """A candidate's number times the stride must fit in 64 bits."""
+
+_MOST_SIFTED = 2**17
+"""The most rows of genes to sift for distinct candidates: it takes a tenth of a second."""
 
 _BATCH = 64
 """Enough to keep workers busy, and few enough for a stop rule to act soon."""
@@ -36,18 +41,14 @@ class Enumeration(PopulationMethod[SearchSnapshot]):
 
     def propose(self, snapshot: SearchSnapshot) -> tuple[Array, bool]:
         space, done = self.problem.space, snapshot.evaluations
-        bases = np.array(radices(space), np.int64)
-        total = int(bases.prod())
-        stride = next(k for k in count(int(_GOLDEN * total)) if math.gcd(k, total) == 1)
-        numbers = np.arange(done, min(done + _BATCH, total)) * stride % total
-        digits = numbers[:, None] // (bases.cumprod() // bases) % bases
-        last = done + _BATCH >= total
-        if isinstance(space, Box):
-            return space.low + digits, last
-        # Each digit counts the later genes that are smaller: a Lehmer code.
-        for i in reversed(range(space.size)):
-            digits[:, i + 1 :] += digits[:, i + 1 :] >= digits[:, i, None]
-        return digits, last
+        if _has_aliases(space):
+            return self._distinct[done : done + _BATCH], done + _BATCH >= len(self._distinct)
+        total = int(_size(space))
+        return _numbered(space, np.arange(done, min(done + _BATCH, total))), done + _BATCH >= total
+
+    @cached_property
+    def _distinct(self) -> Array:
+        return _sifted(self.problem.space)
 
     def select(
         self, snapshot: SearchSnapshot, genes: Array, extra: Any, values: Floats, violations: Floats
@@ -83,6 +84,45 @@ class Batch(PopulationMethod[BatchSnapshot]):
         self, snapshot: BatchSnapshot, genes: Array, extra: Any, values: Floats, violations: Floats
     ) -> dict[str, Any]:
         return {"status": CONVERGED}
+
+
+def is_within(space: Space, budget: int) -> bool:
+    """Whether the space can be enumerated in so many evaluations."""
+    if _has_aliases(space):
+        return _size(space) <= _MOST_SIFTED and len(_sifted(space)) <= budget
+    return _size(space) <= min(budget, _MOST_CANDIDATES)
+
+
+def _size(space: Space) -> float:
+    return math.prod(map(float, radices(space)))
+
+
+def _has_aliases(space: Space) -> bool:
+    """Whether different genes may stand for one candidate."""
+    if not isinstance(space, Box):
+        return False
+    logs = (getattr(space.dimensions[i], "log", False) for i in np.flatnonzero(space.discrete))
+    return bool(space.conditions) or any(logs)
+
+
+def _sifted(space: Space) -> Array:
+    """One row of genes for each candidate."""
+    genes = space.canonical(_numbered(space, np.arange(int(_size(space)))))
+    return genes[distinct_rows(genes)[0]]
+
+
+def _numbered(space: Space, places: Ints) -> Array:
+    """The genes that come at these places in the order of enumeration."""
+    bases = np.array(radices(space), np.int64)
+    total = int(bases.prod())
+    stride = next(k for k in count(int(_GOLDEN * total)) if math.gcd(k, total) == 1)
+    digits: Array = (places * stride % total)[:, None] // (bases.cumprod() // bases) % bases
+    if isinstance(space, Box):
+        return space.low + digits
+    # Each digit counts the later genes that are smaller: a Lehmer code.
+    for i in reversed(range(space.size)):
+        digits[:, i + 1 :] += digits[:, i + 1 :] >= digits[:, i, None]
+    return digits
 
 
 def radices(space: Space) -> list[float]:

@@ -17,7 +17,7 @@ from streamopt.evolution.surrogate import SurrogateCMAES, SurrogateSnapshot
 from streamopt.genetic import GeneticAlgorithm
 from streamopt.hybrids.archive import keys_of
 from streamopt.hybrids.bayesian import can_model
-from streamopt.hybrids.enumeration import MOST_CANDIDATES, Batch, Enumeration, radices
+from streamopt.hybrids.enumeration import Batch, Enumeration, is_within, radices
 from streamopt.hybrids.repeats import Repeats
 from streamopt.hybrids.suggestions import design, suggestions
 from streamopt.hybrids.survey import LEAST_BUDGET
@@ -38,14 +38,13 @@ PATIENCE = 21
 
 
 class Exhaustive(Member):
-    """All of a space that the budget covers. It needs no other member."""
+    """All of a space that the budget covers. It needs no other member to search."""
 
     name = "enumeration"
 
     @staticmethod
     def suits(task: Task) -> bool:
-        candidates = math.prod(map(float, radices(task.problem.space)))
-        return candidates <= min(task.planned, MOST_CANDIDATES)
+        return is_within(task.problem.space, task.planned)
 
     def settings(self) -> Enumeration:
         return Enumeration(self.problem)
@@ -376,13 +375,17 @@ class NoiseCheck(Member):
 
 
 class Confirmation(Member):
-    """Under noise, the last evaluations repeat the most promising points."""
+    """The last evaluations repeat the most promising points; with no sign of noise, the best.
+
+    A value may repeat by chance, but the luckiest of a whole run seldom does.
+    """
 
     name = "repeats"
     repeats = True
 
     SHARE = 0.1  # Of the budget. The search would gain little from it, as errors fall by its root.
     LEAST = 3
+    MOST_CHECKS, BUDGET_PER_CHECK = 4, 100  # Noise that ties one time in three then hides in 81.
     FINALISTS, AVERAGED = 16, 64  # Of the luckiest evaluations. Found by trial.
 
     @staticmethod
@@ -393,7 +396,18 @@ class Confirmation(Member):
         return Repeats(self.problem)
 
     def is_due(self, s: PortfolioSnapshot) -> bool:
-        return s.noisy and self.task.left(s) <= max(self.LEAST, self.SHARE * self.task.planned)
+        if s.enumerated:
+            return s.noisy or (s.member != self.name and s.feasible_cost < math.inf)
+        share = self.SHARE * self.task.planned if s.noisy else 0
+        return self.task.left(s) <= max(self.reserve(s), share)
+
+    def reserve(self, s: PortfolioSnapshot) -> int:
+        """The last evaluations, which no search may take."""
+        if s.noisy:
+            return self.LEAST
+        can_check = s.enumerated or self.task.budget >= LEAST_BUDGET
+        checks = min(1 + self.task.planned // self.BUDGET_PER_CHECK, self.MOST_CHECKS)
+        return checks if can_check and s.feasible_cost < math.inf else 0
 
     def share(self, s: PortfolioSnapshot) -> float:
         return 0.0
@@ -401,7 +415,10 @@ class Confirmation(Member):
     def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
         known = s.archive.population(self.space, self.problem.maximize)
         ranked = known.best(self.AVERAGED).genes
-        candidates = ranked[: self.FINALISTS]
+        if not s.noisy:
+            checks = min(self.reserve(s), self.task.left(s))
+            return self.start(seed, candidates=ranked[:1], budget=checks)
+        candidates = ranked if s.enumerated else ranked[: self.FINALISTS]
         if isinstance(s.current, SurrogateSnapshot):
             # A mean averages the noise away, so it is mostly better than any point drawn.
             means = np.array([candidates.mean(axis=0), ranked.mean(axis=0), s.current.mean])

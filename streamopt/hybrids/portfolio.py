@@ -126,7 +126,7 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         else:
             batch, extra = self.team.members[s.member].method.propose(s.current)
         keys = keys_of(self.problem.space, batch)
-        if s.noisy or s.member == NoiseCheck.name:
+        if s.noisy or s.member in (NoiseCheck.name, Confirmation.name):
             new = np.arange(len(batch))
             places = len(s.archive.keys) + new
         else:
@@ -237,10 +237,11 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         s = self._with_known(s)
         if s.current is None:
             return self.team.next_turn(s) if Exhaustive.name in self.team.members else s
-        if _is_enumerated(s):
-            return s.changed(status=CONVERGED)
+        if s.member == Exhaustive.name:
+            s = self.team.concluded(s)
         goes_on = s.member in self.team.members and s.current.status == RUNNING
-        return s if goes_on else self.team.next_turn(s)
+        s = s if goes_on else self.team.next_turn(s)
+        return s.changed(status=CONVERGED) if _is_enumerated(s) else s
 
     def repaired(
         self, snapshot: PortfolioSnapshot, repair: Callable[[Any], Any]
@@ -296,8 +297,7 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         return after.changed(archive=archive)
 
     def _affordable(self, s: PortfolioSnapshot, genes: Array) -> Array:
-        if s.noisy and s.current is not None and s.member != Confirmation.name:
-            return genes[: max(self.task.left(s) - Confirmation.LEAST, 1)]
+        genes = genes[: self.team.room(s)]
         return genes if self.budget is None else genes[: max(self.budget - s.evaluations, 0)]
 
     def _judged(self, s: PortfolioSnapshot) -> PortfolioSnapshot:
@@ -319,7 +319,7 @@ def _ended(s: PortfolioSnapshot, status: Status) -> PortfolioSnapshot:
 
 
 def _is_enumerated(s: PortfolioSnapshot) -> bool:
-    return s.member == Exhaustive.name and s.current.status == CONVERGED
+    return s.enumerated and not s.noisy and s.current.status != RUNNING
 
 
 def _distinct_candidates(space: Space, x0: Any) -> tuple[Any, ...]:

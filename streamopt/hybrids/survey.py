@@ -72,10 +72,18 @@ def noise_found(s: PortfolioSnapshot) -> dict[str, bool]:
     return {"surveyed": True, "noisy": abs(first - again) > _ROUNDING * abs(first)}
 
 
+def differs(s: PortfolioSnapshot, genes: Array, value: float) -> bool:
+    """Whether one of the best points has these genes, and another value."""
+    rows = s.archive.rows
+    values = rows[(rows[:, :-2] == genes).all(axis=1), -2]
+    return any(abs(each - value) > _ROUNDING * abs(value) for each in values.tolist())
+
+
 def has_ties(s: PortfolioSnapshot) -> bool:
     """Whether two of the best points have one value, as on steps they come to."""
-    values = s.archive.rows[:_TIES_AMONG, -2]
-    return bool((values[:-1] == values[1:]).any())
+    rows = s.archive.rows[:_TIES_AMONG]
+    same = rows[:-1] == rows[1:]
+    return bool((same[:, -2] & ~same.all(axis=1)).any())
 
 
 def was_only_level(s: PortfolioSnapshot) -> bool:

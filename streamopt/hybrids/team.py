@@ -6,7 +6,7 @@ from typing import Any
 from streamopt.core.randomness import child_seed
 from streamopt.core.snapshot import CONVERGED, RUNNING, Status
 from streamopt.hybrids.members import KINDS, Confirmation, Exhaustive, Local, NoiseCheck, Polish
-from streamopt.hybrids.survey import noise_found, was_only_level
+from streamopt.hybrids.survey import differs, noise_found, was_only_level
 from streamopt.hybrids.turns import Member, PortfolioSnapshot, Task
 from streamopt.local.sqp import RUNAWAY, extents, remoteness
 
@@ -27,13 +27,20 @@ class Team:
     """The members that suit a task, by name in `members`."""
 
     def __init__(self, task: Task) -> None:
-        kinds = [Exhaustive] if Exhaustive.suits(task) else [k for k in KINDS if k.suits(task)]
-        self.task, self.members = task, {kind.name: kind(task) for kind in kinds}
+        kinds = (Exhaustive, Confirmation) if Exhaustive.suits(task) else KINDS
+        self.task, self.members = task, {k.name: k(task) for k in kinds if k.suits(task)}
+
+    def room(self, s: PortfolioSnapshot) -> int | None:
+        """The most that a batch may hold and leave the last repeats theirs; None if any."""
+        if s.current is None or s.member in (Exhaustive.name, Confirmation.name):
+            return None
+        last: Any = self.members[Confirmation.name]
+        return max(self.task.left(s) - reserve, 1) if (reserve := last.reserve(s)) else None
 
     def turn_is_over(self, before: PortfolioSnapshot, s: PortfolioSnapshot) -> bool:
         """Whether the step from `before` to `s` ends the turn."""
         if s.current is None or s.current.status != RUNNING:
-            return s.member != Exhaustive.name
+            return True
         if s.member in (Exhaustive.name, Confirmation.name):
             return False
         if not s.surveyed and s.best_cost < math.inf and not before.best_cost < math.inf:
@@ -49,7 +56,9 @@ class Team:
         return Polish.name in self.members and self.members[Polish.name].is_due(s)
 
     def next_turn(self, s: PortfolioSnapshot) -> PortfolioSnapshot:
-        """Credit the turn that has ended, and begin the next."""
+        """Credit the turn that has ended, and begin the next, if there is more to learn."""
+        if s.enumerated and not self.members[Confirmation.name].is_due(s):
+            return s
         cost = s.feasible_cost
         gained = s.to_beat - cost > _NOTABLE * abs(cost)
         if gained and s.member in s.spent and s.member != Polish.name:
@@ -79,10 +88,15 @@ class Team:
         run = s.current
         if s.member == NoiseCheck.name:
             return s.changed(**noise_found(s))
-        if s.member == Confirmation.name:
+        if s.member == Exhaustive.name:
+            return s.changed(enumerated=run.status != RUNNING)
+        if s.member == Confirmation.name and len(run.finalists) == 1:
             winner = run.means
             if math.isnan(value := winner.values.item()):
                 return s
+            if not (s.noisy or differs(s, winner.genes[0], value)):
+                return s
+            s = s.changed(noisy=True, outcome=RUNNING)
             best, violation = (
                 self.task.problem.space.solution(winner.genes[0]),
                 winner.violations.item(),
@@ -90,6 +104,8 @@ class Team:
             return s.changed(
                 best=best, best_value=value, violation=violation, best_iteration=s.iteration
             )
+        if s.searching_locally and run.status != RUNNING and run.is_on_a_step and not s.lag:
+            return s.changed(stepped=True)
         if s.searching_locally and run.status in (CONVERGED, Status.DIVERGED):
             is_best = s.lag <= _NOTABLE * abs(s.best_cost) or run.best_value == s.best_value
             if is_best and (run.status == Status.DIVERGED or not run.violation):

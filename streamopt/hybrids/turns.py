@@ -44,6 +44,7 @@ class PortfolioSnapshot(SearchSnapshot):
         to_beat: The best feasible cost when this turn began.
         polished: Whether a local search has been at the best point.
         surveyed: Whether it is known if the objective is noisy.
+        enumerated: Whether every point of the space has been tried.
         archive: The points evaluated or known so far.
         turns: How many have begun.
     """
@@ -64,6 +65,7 @@ class PortfolioSnapshot(SearchSnapshot):
     to_beat: float = attrs.field(default=math.inf, repr=False)
     polished: bool = attrs.field(default=False, repr=False)
     surveyed: bool = attrs.field(default=True, repr=False)
+    enumerated: bool = attrs.field(default=False, repr=False)
     archive: Archive = attrs.field(default=Archive(), repr=False)
     turns: int = attrs.field(default=0, repr=False)
 

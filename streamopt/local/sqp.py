@@ -65,6 +65,15 @@ _AFIELD, _OUTWARD = 1e6, 8.0
 RUNAWAY = 1e18
 """A move of this many units leaves no digit of where the search began."""
 
+_BEYOND, _HORIZON = 2.0**10, 1e60
+"""From there outward steps grow by this, and an optimum beyond so many units counts as none."""
+
+_FIRST_POLL, _POLL_GROWTH = 0.01, 10
+"""A poll starts well beyond the widest differences, in units, and widens by this factor."""
+
+_STEP = 1e-4
+"""A cost that only ever changes by more than this share of itself is coarser than float32."""
+
 _LEASH = 10
 """After a setback with no bounds, a trial may stray from the constraints by a unit over this."""
 
@@ -90,6 +99,9 @@ class LocalSnapshot(SearchSnapshot):
         units: A typical length for each coordinate.
         home: The genes at which the whole run began, from which a runaway is measured.
         setbacks: How often the search has had to start afresh.
+        blind: Whether differences have left the cost exactly as it was.
+        finest: The least change in the cost that has been seen, other than none.
+        reach: How far the poll in `batch` is from `point`, in units; 0 if it holds none.
         jacobian: The derivatives of the outputs, where they were last measured.
         factor: A square root of the inverse Hessian; empty if there is no model yet.
         direction: The line being searched, or else the step last taken.
@@ -109,6 +121,9 @@ class LocalSnapshot(SearchSnapshot):
     units: Floats = attrs.field(repr=False)
     home: Floats = attrs.field(factory=lambda: np.zeros(1), repr=False)
     setbacks: int = attrs.field(default=0, repr=False)
+    blind: bool = attrs.field(default=False, repr=False)
+    finest: float = attrs.field(default=math.inf, repr=False)
+    reach: float = attrs.field(default=0.0, repr=False)
     jacobian: Floats = attrs.field(factory=_nothing, repr=False)
     factor: Floats = attrs.field(factory=_nothing, repr=False)
     direction: Floats = attrs.field(factory=_nothing, repr=False)
@@ -132,6 +147,11 @@ class LocalSnapshot(SearchSnapshot):
     def restoring(self) -> bool:
         """Whether the line being searched leads to the feasible region, whatever the cost."""
         return self.trials is not None and not self.weights[0]
+
+    @property
+    def is_on_a_step(self) -> bool:
+        """Whether the ground is level only since the cost is rounded, which marks no optimum."""
+        return self.blind and _STEP * abs(self.best_cost) < self.finest < math.inf
 
     @property
     def precision(self) -> float:
@@ -210,9 +230,15 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         if not np.isfinite(s.outputs).all() or s.evaluations > self.evaluation_limit:
             return {"status": Status.EXHAUSTED}
         with np.errstate(all="ignore"):
-            s = self._iterate(s, genes, outputs)
-        if s.status == CONVERGED:
-            s = self._reopen_if_misscaled(s)
+            changes = abs(outputs[:, 0] - s.outputs[0])
+            s = s.changed(finest=float(changes.min(initial=s.finest, where=changes > 0)))
+            s = self._polled(s, genes, outputs) if s.reach else self._iterate(s, genes, outputs)
+            if s.status == CONVERGED and not s.reach:
+                s = self._reopen_if_misscaled(s)
+            if s.status == CONVERGED and not s.reach and self._may_have_missed_a_slope(s):
+                s = self._ask_for_poll(s, _FIRST_POLL)
+        if s.status == CONVERGED and s.is_on_a_step:
+            s = s.changed(status=Status.EXHAUSTED)
         return {name: getattr(s, name) for name in _OWN_FIELDS}
 
     def _iterate(self, s: LocalSnapshot, genes: Floats, outputs: Floats) -> LocalSnapshot:
@@ -225,10 +251,12 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
             n = len(self.free)
             steps, changes = (genes[:n] - s.point)[:, self.free], outputs - s.outputs
             jacobian = jacobian_from(steps, changes[:n], s.units)
+            if not changes[:n, 0].any():
+                s = s.changed(blind=True)
             if len(genes) > n and changes[n, 0] < 0:
                 outside = s.changed(point=genes[n], outputs=outputs[n], jacobian=jacobian)
                 if self._nearly_feasible(outside):
-                    return self._move_outward(outside)
+                    return self._move_outward(outside, abs(changes[:n, 0]).max() > -changes[n, 0])
             s = self._update_model(s, jacobian) if len(s.factor) else self._first_model(s, jacobian)
             return self._choose_direction(s)
         except np.linalg.LinAlgError:
@@ -254,7 +282,8 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
             not self.box.bounded
             and (afield := remoteness(self.box, s.home, s.point) > _AFIELD).any()
         ):
-            outward = np.where(afield, s.home + _OUTWARD * (s.point - s.home), s.point)
+            factor = _BEYOND if self._has_run_away(s, s.point) else _OUTWARD
+            outward = np.where(afield, s.home + factor * (s.point - s.home), s.point)
             probes = np.vstack([probes, self.box.snapped(np.clip(outward, -FAR, FAR))])
         return s.changed(batch=probes, trials=None)
 
@@ -410,12 +439,40 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
     def _nearly_feasible(self, s: LocalSnapshot) -> bool:
         return bool((s.excesses <= self._margins(s) / math.sqrt(EPSILON)).all())
 
-    def _move_outward(self, s: LocalSnapshot) -> LocalSnapshot:
-        """Go on from a better point further out. Only such a point shows divergence."""
-        if self._has_run_away(s, s.point):
+    def _move_outward(self, s: LocalSnapshot, is_too_narrow: bool) -> LocalSnapshot:
+        """Go on from a better point further out. Only such a point shows divergence.
+
+        A valley `is_too_narrow` to follow once a difference across it outweighs the step's gain.
+        """
+        if remoteness(self.box, s.home, s.point).max() > (RUNAWAY if is_too_narrow else _HORIZON):
             return s.changed(status=Status.DIVERGED)
+        return self._afresh(s)
+
+    def _afresh(self, s: LocalSnapshot) -> LocalSnapshot:
         units = extents(self.box, s.point)[self.free]
-        return self._ask_for_gradient(s.changed(units=units, setbacks=0, factor=_nothing()))
+        s = s.changed(units=units, setbacks=0, blind=False, reach=0.0, factor=_nothing())
+        return self._ask_for_gradient(s)
+
+    def _may_have_missed_a_slope(self, s: LocalSnapshot) -> bool:
+        """Rounding hides one if the values are coarse, or the units far too small."""
+        return bool(s.setbacks and len(s.outputs) == 1 and (s.blind or not self.box.bounded))
+
+    def _ask_for_poll(self, s: LocalSnapshot, reach: float) -> LocalSnapshot:
+        """Propose a step each way along each axis."""
+        probes, steps = np.tile(s.point, (2 * len(self.free), 1)), np.diag(reach * s.units)
+        probes[:, self.free] += np.vstack([steps, -steps])
+        batch = self.box.snapped(np.clip(probes, -FAR, FAR))
+        return s.changed(status=RUNNING, reach=reach, batch=batch, trials=None)
+
+    def _polled(self, s: LocalSnapshot, genes: Floats, outputs: Floats) -> LocalSnapshot:
+        """Poll wider while the cost falls or is level. A gain takes back the setbacks."""
+        changes = np.nan_to_num(outputs[:, 0] - s.outputs[0], nan=math.inf)
+        best, error = changes.argmin(), _MARGIN * abs(s.outputs[0])
+        if fell := changes[best] < -error:
+            s = s.changed(point=genes[best].copy(), outputs=outputs[best].copy(), setbacks=0)
+        if (fell or changes.max() <= error) and s.reach < (1 if self.box.bounded else _HORIZON):
+            return self._ask_for_poll(s, _POLL_GROWTH * s.reach)
+        return s.changed(status=CONVERGED) if s.setbacks else self._afresh(s)
 
     def _back_to_best(self, s: LocalSnapshot) -> LocalSnapshot:
         """The cost has only fallen by leaving the constraints far behind."""
@@ -433,7 +490,7 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         if not misfits.any():
             return s
         units = np.where(misfits, sizes, s.units)
-        s = s.changed(status=RUNNING, units=units, setbacks=0, factor=_nothing())
+        s = s.changed(status=RUNNING, units=units, setbacks=0, blind=False, factor=_nothing())
         return self._ask_for_gradient(s)
 
 

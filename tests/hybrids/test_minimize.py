@@ -1,6 +1,7 @@
 import itertools
 import runpy
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import attrs
 import numpy as np
@@ -170,7 +171,8 @@ def test_permutation():
 def test_a_small_space_is_tried_once_through(space, everything):
     seen = []
     so.minimize(lambda x: seen.append(tuple(x.tolist())) or 0, space)
-    assert sorted(seen) == list(everything)
+    assert sorted(seen[:-4]) == list(everything)
+    assert len(set(seen[-4:])) == 1
 
 
 def test_a_small_space_whose_first_half_is_invalid():
@@ -247,6 +249,14 @@ def test_a_spent_run_goes_on_under_a_larger_budget(budget, status):
     assert final.best_value < 1e-9
 
 
+def test_a_finished_run_of_the_first_version_goes_on():
+    saved = so.load(Path(__file__).with_name("finished_portfolio.ckpt"))
+    assert (saved.evaluations, saved.status, saved.best_value > 0.1) == (30, "converged", True)
+    final = so.solve(so.resume(saved)(so.portfolio(rosen, BOX, budget=800)))
+    assert (final.evaluations, final.status) == (800, "exhausted")
+    assert final.best_value < 1e-9
+
+
 @pytest.mark.parametrize(("before", "after"), [(100, 300), (300, 200)])
 def test_resuming_with_a_budget_that_calls_for_other_members(before, after):
     begun = so.solve(so.portfolio(sum, so.Bits(8), budget=before, seed=1), so.max_iterations(1))
@@ -291,9 +301,34 @@ def test_a_runaway_fails(objective, space, x0):
         so.solve(so.polished(so.max_iterations(2))(rough))
 
 
-def test_a_distant_optimum_is_no_runaway():
-    final = so.minimize(lambda x: (np.log(x[0]) - 40) ** 2, [(1, np.inf)], x0=[2], seed=1)
-    assert final.best[0] == pytest.approx(np.exp(40))
+@pytest.mark.parametrize("optimum", [2e17, 6e23, 1e40])
+@pytest.mark.parametrize("scale", [np.log, float])
+def test_a_distant_optimum_is_no_runaway(optimum, scale):
+    final = so.minimize(
+        lambda x: (scale(x[0]) - scale(optimum)) ** 2, [(1, np.inf)], x0=[2], seed=1
+    )
+    assert final.best[0] == pytest.approx(optimum)
+
+
+def test_noise_in_a_space_that_is_tried_whole():
+    rng = np.random.default_rng(0)
+    final = so.minimize(lambda x: 0.1 * x.sum() + rng.normal(), so.Bits(8), budget=2000, seed=1)
+    assert (final.noisy, final.status, final.evaluations) == (True, "exhausted", 2000)
+    assert final.best_value == pytest.approx(0.1 * final.best.sum(), abs=0.2)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_noise_that_often_ties(seed):
+    rng, values = np.random.default_rng(seed), []
+
+    def bowl(x):
+        # The opening is all ties.
+        values.append(x @ x + 2 * rng.integers(-1, 2) * (len(values) > 6))
+        return values[-1]
+
+    final = so.minimize(bowl, [(-5, 5)] * 3, budget=300, seed=seed)
+    assert (final.noisy, final.outcome) == (True, "running")
+    assert final.best_value == pytest.approx(np.mean(values[-4:]))
 
 
 def test_a_rare_valid_region_is_sought_until_the_budget_is_spent():
@@ -381,6 +416,17 @@ class TestScipyMethod:
         options = {"maxfev": maxfev, "seed": 1}
         result = scipy.optimize.minimize(rosen, [-1.2, 1], method=so.scipy_method, options=options)
         assert result.success == success == (result.fun < 1e-10)
+
+    @pytest.mark.parametrize("maxfev", [40, 150])
+    @pytest.mark.parametrize("digits", [0, 2, 3])
+    def test_a_step_is_no_optimum(self, digits, maxfev):
+        result = scipy.optimize.minimize(
+            lambda x: round(rosen(x), digits),
+            [-1.2, 1],
+            method=so.scipy_method,
+            options={"maxfev": maxfev, "seed": 1},
+        )
+        assert not result.success or result.fun == 0
 
     def test_both_kinds_of_callback(self):
         points = []

@@ -68,8 +68,21 @@ def test_bounds_that_stand_for_none(bound):
     np.testing.assert_allclose(final.best, 1, atol=1e-7)
 
 
+@pytest.mark.parametrize("optimum", [1e9, 1e12, -1e20])
+@pytest.mark.parametrize("n", [1, 3])
+def test_a_slope_that_rounding_hides_at_the_start(optimum, n):
+    final = polish(lambda x: np.sum((x - optimum) ** 2), None, so.cma_es, x0=[2] * n, sigma=1)
+    np.testing.assert_allclose(final.best, optimum, rtol=1e-6)
+
+
+def test_a_step_is_no_optimum():
+    final = polish(lambda x: round(rosen(x), 2), None, so.cma_es, x0=[-1.2, 1], sigma=0.1)
+    assert final.status == "exhausted"
+
+
 def test_values_in_single_precision():
     final = polish(lambda x: np.float32(5 + np.sum((x - 1) ** 2)), BOX)
+    assert final.status == "converged"
     np.testing.assert_allclose(final.best, 1, atol=3e-3)
 
 

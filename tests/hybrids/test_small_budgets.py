@@ -58,7 +58,7 @@ def test_the_process_agrees_with_the_textbook_and_finds_the_coordinate_that_matt
 def test_forty_trials_tune_a_stepped_conditional_model(sign):
     final, seen = calls(lambda p: sign * error_rate(p), MODEL, budget=40, maximize=sign < 0)
     assert sign * final.best_value <= 0.02
-    assert len(set(seen)) == 40
+    assert len(set(seen[:-1])) == 39
 
 
 @pytest.mark.parametrize(
@@ -73,9 +73,9 @@ def test_forty_trials_tune_a_stepped_conditional_model(sign):
         (lambda x: so.Result(rosen(x), [1 - x[0] * x[1] / 4]), BOX),
     ],
 )
-def test_only_the_noise_check_repeats_a_point(objective, space):
+def test_only_the_noise_checks_repeat_a_point(objective, space):
     seen = calls(objective, space, budget=500)[1]
-    assert (len(seen), len(set(seen))) == (500, 499)
+    assert (len(seen), len(set(seen[:-4]))) == (500, 495)
 
 
 def test_a_conditional_space_that_is_used_up_ends_the_run():
@@ -83,13 +83,24 @@ def test_a_conditional_space_that_is_used_up_ends_the_run():
     for budget in (30, 50):
         final, seen = calls(lambda p: abs(p.get("n", 0) - 7), space, budget=budget)
         assert (final.best_value, len(set(seen))) == (0, 21)
-        assert len(seen) <= 22
+        assert (len(seen), final.status) == (22, "converged")
+
+
+def test_a_space_of_many_aliases_is_tried_once_through():
+    space = {
+        "n": so.Integer(1, 30, log=True, when={"on": [True]}),
+        "m": so.Integer(1, 40, when={"on": [False]}),
+        "on": so.Choice([False, True]),
+    }
+    final, seen = calls(lambda p: abs(p.get("n", 0) - 29), space, budget=80)
+    assert (final.best_value, final.status) == (0, "converged")
+    assert len(set(seen)) == len(seen[:-1]) == 70
 
 
 def test_a_rounded_objective_gets_no_near_repeats():
     final, seen = calls(lambda x: round(float(np.abs(x - 1).sum()), 1), BOX, budget=100)
     assert final.stepped
-    assert (pdist(seen) < 1e-3).sum() == 1
+    assert (pdist(seen[:-2]) < 1e-3).sum() == 1
     assert final.best_value <= 0.2
 
 
@@ -115,7 +126,7 @@ def test_known_trials_cost_nothing_in_a_widened_space(form, budget):
     final, seen = calls(error_rate, MODEL, known=form(table), budget=budget)
     assert final.evaluations == len(seen) == budget
     assert final.best_value < min(table["value"])
-    assert not {dict(each)["c"] for each in seen} & set(table["c"]) - {1e-3, 1}
+    assert not {dict(each)["c"] for each in seen[:-1]} & set(table["c"]) - {1e-3, 1}
 
 
 def test_known_trials_meet_new_bounds_and_constraints():

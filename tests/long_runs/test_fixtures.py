@@ -1,4 +1,4 @@
-"""Files saved in format version 1 must open, whole, in every later release. Never rewrite them."""
+"""Files saved in any format version must open, whole, in every later release. Never rewrite them."""
 
 import io
 from pathlib import Path
@@ -8,6 +8,7 @@ import pytest
 
 import streamopt as so
 from streamopt.pipeline.files import read, write
+from tests.composition.test_asynchronous import AtOnce
 from tests.long_runs.families import STREAMS
 from tests.processes import python
 from tests.registry.shared import bumpy
@@ -34,15 +35,36 @@ SAVED_AT_ITERATION_9 = STREAMS | {
 }
 
 
-@pytest.mark.parametrize("name", SAVED_AT_ITERATION_9)
-def test_a_version_1_file_opens_whole_and_resumes(name):
-    path = FOLDER / f"{name}.ckpt"
+def _valley(x):
+    return [100 * (x[1] - x[0] ** 2), 1 - x[0]]
+
+
+SINCE_VERSION_2 = {
+    "then": lambda: so.pipe(
+        so.genetic_algorithm(bumpy, BOX, population=8, seed=1),
+        so.then(lambda s: so.cma_es(bumpy, BOX, x0=s.best), when=so.max_iterations(4)),
+    ),
+    "race": lambda: so.race([so.cma_es(bumpy, BOX)] * 2, seed=1, halving=True),
+    "study": lambda: so.asynchronous(so.cma_es(bumpy, BOX, seed=1), AtOnce(), workers=3),
+    "nsga3": lambda: so.nsga3(lambda x: x**2 - x[::-1], BOX, population=12, seed=1),
+    "system": lambda: so.newton_system(_valley, [-5.0, 1.0]),
+    "fit": lambda: so.levenberg_marquardt(_valley, [-5.0, 1.0]),
+    "fixed_point": lambda: so.fixed_point(np.cos, [1.0, 0.2]),
+}
+FIXTURES = [(1, name) for name in SAVED_AT_ITERATION_9]
+FIXTURES += [(2, name) for name in SAVED_AT_ITERATION_9 | SINCE_VERSION_2]
+
+
+@pytest.mark.parametrize(("version", "name"), FIXTURES)
+def test_a_file_opens_whole_and_resumes(version, name):
+    path = FOLDER.with_name(f"version_{version}") / f"{name}.ckpt"
     saved = so.load(path)
     assert (saved.iteration, saved.stopped_by) == (9, ("max_iterations(9): iteration 9",))
     rewritten = io.BytesIO()
     write(saved, rewritten, allow_pickle=False)
     assert read(rewritten, allow_pickle=False) == saved
-    final = so.solve(so.resume(path)(SAVED_AT_ITERATION_9[name]()), so.max_iterations(12))
+    stream = (SAVED_AT_ITERATION_9 | SINCE_VERSION_2)[name]()
+    final = so.solve(so.resume(path)(stream), so.max_iterations(12))
     assert final.evaluations > saved.evaluations
     if name.startswith("root"):
         assert np.all(final.error == saved.error / 8)

@@ -35,8 +35,8 @@ SAVED_AT_ITERATION_9 = STREAMS | {
 }
 
 
-def _valley(x):
-    return [100 * (x[1] - x[0] ** 2), 1 - x[0]]
+def _steep(x):
+    return np.exp(x) - [2, 3]
 
 
 SINCE_VERSION_2 = {
@@ -47,8 +47,8 @@ SINCE_VERSION_2 = {
     "race": lambda: so.race([so.cma_es(bumpy, BOX)] * 2, seed=1, halving=True),
     "study": lambda: so.asynchronous(so.cma_es(bumpy, BOX, seed=1), AtOnce(), workers=3),
     "nsga3": lambda: so.nsga3(lambda x: x**2 - x[::-1], BOX, population=12, seed=1),
-    "system": lambda: so.newton_system(_valley, [-5.0, 1.0]),
-    "fit": lambda: so.levenberg_marquardt(_valley, [-5.0, 1.0]),
+    "system": lambda: so.newton_system(_steep, [30.0, 20.0]),
+    "fit": lambda: so.levenberg_marquardt(_steep, [30.0, 20.0]),
     "fixed_point": lambda: so.fixed_point(np.cos, [1.0, 0.2]),
 }
 FIXTURES = [(1, name) for name in SAVED_AT_ITERATION_9]

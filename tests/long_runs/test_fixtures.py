@@ -1,4 +1,4 @@
-"""Files saved in any format version must open, whole, in every later release. Never rewrite them."""
+"""Files saved in any format must open, whole, in every later release. Never rewrite them."""
 
 import io
 from pathlib import Path

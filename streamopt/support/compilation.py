@@ -111,11 +111,26 @@ def per_callbacks(build: F) -> F:
         loop = build(*args)
         return taking_turns(loop) if callable(loop) else loop
 
+    latest: tuple[Any, ...] = None, (), None
+
     @functools.wraps(build)
     def find(*args: Any) -> Any:
-        return built(tuple(map(_recompilations, filter(is_compiled, args))), *args)
+        nonlocal latest
+        # Counting recompilations takes as long as a small batch, so first see if any can have been.
+        asked, compilations, loop = latest
+        if args == asked and all(_oldest(each) is oldest for each, oldest in compilations):
+            return loop
+        callbacks = list(filter(is_compiled, args))
+        loop = built(tuple(map(_recompilations, callbacks)), *args)
+        latest = args, [(each, _oldest(each)) for each in callbacks], loop
+        return loop
 
     return cast(F, find)
+
+
+def _oldest(function: Any) -> object:
+    """An `njit` function's first compilation, which `recompile` replaces."""
+    return next(iter(function.overloads.values()), None)
 
 
 def _recompilations(function: Any) -> int:

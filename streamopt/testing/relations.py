@@ -234,6 +234,12 @@ def _require_feasible_first(optimiser: Optimiser, bowl: Bowl, cause: str) -> Non
             finding = f"{where}, but violation is {s.violation} ({bowl})"
             require((s.violation > 0) == (excess > 0) and s.violation >= 0, finding, cause)
             require(excess <= 0 or not met, f"{where}, though it has met a feasible point", cause)
+        if isinstance(s, PopulationSnapshot) and len(s.population):
+            require(
+                np.array_equal(s.violations == 0, [*map(is_feasible, bowl.in_cube(s.population))]),
+                f"at iteration {s.iteration}, violations is not that of population ({bowl})",
+                "one is updated or reordered without the other",
+            )
 
 
 def _cut_off(seed: int) -> Bowl:
@@ -265,7 +271,7 @@ def _lured(seed: int) -> Bowl:
 
 
 def nan_proof(optimiser: Optimiser) -> None:
-    """A NaN never replaces a valid best."""
+    """A NaN never replaces a valid best, nor hides a better point."""
     for bowl in (Bowl(0), Bowl(1, maximize=True)):
         run = bowl.run(optimiser, _STEPS)
         next(run)
@@ -276,6 +282,12 @@ def nan_proof(optimiser: Optimiser) -> None:
                 f"at iteration {s.iteration}, best_value is NaN, as a third of values are ({bowl})",
                 "np.argmin picks a NaN, or a comparison that a NaN fails is negated",
             )
+        lowest = np.nanmin([*map(bowl.landscape, bowl.points)])
+        require(
+            bowl.height(bowl.in_cube(s.best)) <= lowest + _PROBE_GAIN,
+            f"a point better than best has been evaluated, among values of NaN ({bowl})",
+            "np.argmin picks a NaN, and so hides the best of its batch",
+        )
 
 
 def _with_holes(bowl: Bowl) -> Callable[[Floats], float]:

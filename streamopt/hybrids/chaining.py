@@ -46,9 +46,6 @@ class ChainSnapshot(NestedSnapshot):
     def lead(self) -> Any:
         return self.current
 
-    def cost_of(self, value: Any) -> float:
-        return self.current.cost_of(value)  # type: ignore[no-any-return]
-
     def default_rule(self) -> Rule:
         return last_phase_done()
 
@@ -80,7 +77,6 @@ class Chain(Algorithm[ChainSnapshot]):
     def __init__(self, opening: Stream[Any], links: tuple[Link, ...]) -> None:
         self.opening, self.links, self.problem = opening, links, opening.algorithm.problem
         self._made: tuple[Any, Stream[Any]] = None, opening
-        self._noting = [link.when.remembers for link in links]
 
     @property
     def several_objectives(self) -> bool:  # type: ignore[override]
@@ -169,8 +165,7 @@ class Chain(Algorithm[ChainSnapshot]):
         return overlaid(whole, run, status=RUNNING if can_hand_over(run) else run.status)
 
     def _noted(self, phase: int, run: Any) -> Any:
-        is_wanted = phase < len(self.links) and self._noting[phase]
-        return self.links[phase].when.noted(run, run) if is_wanted else run
+        return self.links[phase].when.noted(run, run) if phase < len(self.links) else run
 
 
 class then:

@@ -50,9 +50,6 @@ class RaceSnapshot(NestedSnapshot):
     def lead(self) -> Any:
         return self.runs[self.leader]
 
-    def cost_of(self, value: Any) -> float:
-        return self.runs[0].cost_of(value)  # type: ignore[no-any-return]
-
     def default_rule(self) -> Rule:
         return every_run_done()
 
@@ -108,7 +105,7 @@ class Race(Algorithm[RaceSnapshot]):
 
     def step(self, snapshot: RaceSnapshot) -> RaceSnapshot:
         s, runs = snapshot, list(snapshot.runs)
-        i = _next_to_step(runs, s.racing)
+        i = min(s.racing, key=lambda each: _spent(runs[each]))
         before = runs[i]
         runs[i] = after = self.streams[i].step(before)
         s = absorb(s, before, after, runs=tuple(runs))
@@ -146,19 +143,6 @@ def _joint_run(runs: list[Any], seed: int | None) -> Run:
 def _spent(run: Snapshot) -> int:
     """A step counts as one at least, so that a run which evaluates nothing starves no other."""
     return max(run.evaluations, run.iteration + 1)
-
-
-def _next_to_step(runs: list[Snapshot], racing: tuple[int, ...]) -> int:
-    """The run that has spent least. `min` with `_spent` as its key takes three times as long."""
-    chosen, least = 0, math.inf
-    for i in racing:
-        run = runs[i]
-        if run.evaluations < least and run.iteration + 1 < least:
-            chosen, least = (
-                i,
-                run.evaluations if run.evaluations > run.iteration else run.iteration + 1,
-            )
-    return chosen
 
 
 def _standing(run: Snapshot) -> tuple[int, float, float]:

@@ -132,3 +132,10 @@ def radices(space: Space) -> list[float]:
     finite = space.discrete | (space.low == space.high)
     ranges = zip(space.low.tolist(), space.high.tolist(), finite, strict=True)
     return [high - low + 1 if is_finite else math.inf for low, high, is_finite in ranges]
+
+
+def has_ordered_genes(space: Space) -> bool:
+    """Whether some gene has near and far values, as bits, choices and permutations do not."""
+    return isinstance(space, Box) and bool(
+        ((np.array(radices(space)) > 2) & ~space.categorical).any()
+    )

@@ -13,21 +13,17 @@ import numpy as np
 from streamopt.core.randomness import drawing
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import RUNNING, Status
-from streamopt.evolution.surrogate import SurrogateCMAES, SurrogateSnapshot
+from streamopt.evolution.surrogate import SurrogateCMAES
 from streamopt.genetic import GeneticAlgorithm
-from streamopt.hybrids.archive import keys_of
-from streamopt.hybrids.bayesian import can_model
-from streamopt.hybrids.enumeration import Batch, Enumeration, is_within, radices
-from streamopt.hybrids.repeats import Repeats
-from streamopt.hybrids.suggestions import design, suggestions
-from streamopt.hybrids.survey import LEAST_BUDGET
+from streamopt.hybrids.enumeration import Enumeration, has_ordered_genes, is_within
+from streamopt.hybrids.repeats import Confirmation, NoiseCheck
+from streamopt.hybrids.suggestions import Bayesian
 from streamopt.hybrids.turns import Member, PortfolioSnapshot, Task
 from streamopt.local.coordinate_search import CoordinateSearch
 from streamopt.local.sqp import LocalSearch, LocalSnapshot, extents, real_coordinates
 from streamopt.pipeline.rules import Rule
 from streamopt.pipeline.stopping import stalled
 from streamopt.spaces.box import Box
-from streamopt.spaces.space import Space
 from streamopt.support.linalg import condition_of
 
 HOPELESS = 0.01
@@ -51,44 +47,6 @@ class Exhaustive(Member):
 
     def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
         return self.start(seed)
-
-
-class Bayesian(Member):
-    """A Gaussian process opens the search where differences are no use, or too dear.
-
-    A turn is one batch, so that each rests on all that is known.
-    """
-
-    name = "model"
-
-    SMALL = 200  # A budget that it takes whole. Beyond, its points would cost more and add less,
-    OPENING = 100  # so it only opens a mixed or stepped search, with this many.
-    SMALL_FOR_SLOPES = 20  # Evaluations for each coordinate, below which it halves SQP's. On BBOB.
-
-    @staticmethod
-    def suits(task: Task) -> bool:
-        return can_model(task.problem.space)
-
-    def settings(self) -> Batch:
-        return Batch(self.problem)
-
-    def is_due(self, s: PortfolioSnapshot) -> bool:
-        box, budget = self.space, self.task.budget
-        if s.has_slopes and len(real_coordinates(box)):
-            if s.constrained:
-                return False
-            if not box.discrete.any():
-                is_small = budget <= self.SMALL_FOR_SLOPES * box.size
-                return is_small and (s.evaluations < budget / 2 or s.polished)
-        is_mixed = _has_ordered_genes(box) and (s.stepped or box.discrete.any())
-        return budget <= self.SMALL or (is_mixed and s.evaluations < self.OPENING)
-
-    def share(self, s: PortfolioSnapshot) -> float:
-        return 0.0
-
-    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
-        count = max(1, len(design(self.task, s, 0)))
-        return self.start(seed, genes=suggestions(self.task, s, count, self.task.starts[:0]))
 
 
 class Lines(Member):
@@ -230,7 +188,7 @@ class Gaussian(Member):
 
     @staticmethod
     def suits(task: Task) -> bool:
-        return _has_ordered_genes(task.problem.space)
+        return has_ordered_genes(task.problem.space)
 
     def settings(self) -> SurrogateCMAES:
         radii = extents(self.space, self.space.encode(self.origin))
@@ -326,7 +284,7 @@ class Genetic(Member):
 
     @staticmethod
     def suits(task: Task) -> bool:
-        return not _has_ordered_genes(task.problem.space)
+        return not has_ordered_genes(task.problem.space)
 
     def settings(self) -> GeneticAlgorithm:
         affordable = int(min(self.task.budget / self.space.size**2, self.LARGEST_POPULATION))
@@ -346,95 +304,7 @@ class stalled_as_long_again(stalled):
         return self.patience + snapshot.best_iteration
 
 
-class NoiseCheck(Member):
-    """One valid point is evaluated again, unless the survey has seen a value repeat."""
-
-    name = "noise check"
-    repeats = True
-
-    @staticmethod
-    def suits(task: Task) -> bool:
-        return task.budget >= LEAST_BUDGET
-
-    def settings(self) -> Batch:
-        return Batch(self.problem)
-
-    def is_due(self, s: PortfolioSnapshot) -> bool:
-        if s.surveyed or s.member == self.name or s.evaluations == s.failures:
-            return False
-        return math.isfinite(s.best_cost)
-
-    def share(self, s: PortfolioSnapshot) -> float:
-        return 0.0
-
-    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
-        known = s.archive.population(self.space, self.problem.maximize)
-        valid = known.genes[np.isfinite(known.values)]
-        latest = s.archive.look_up(keys_of(self.space, valid))[1].argmax()
-        return self.start(seed, genes=valid[[latest]])
-
-
-class Confirmation(Member):
-    """The last evaluations repeat the most promising points; with no sign of noise, the best.
-
-    A value may repeat by chance, but the luckiest of a whole run seldom does.
-    """
-
-    name = "repeats"
-    repeats = True
-
-    SHARE = 0.1  # Of the budget. The search would gain little from it, as errors fall by its root.
-    LEAST = 3
-    MOST_CHECKS, BUDGET_PER_CHECK = 4, 100  # Noise that ties one time in three then hides in 81.
-    FINALISTS, AVERAGED = 16, 64  # Of the luckiest evaluations. Found by trial.
-
-    @staticmethod
-    def suits(task: Task) -> bool:
-        return True
-
-    def settings(self) -> Repeats:
-        return Repeats(self.problem)
-
-    def is_due(self, s: PortfolioSnapshot) -> bool:
-        if s.enumerated:
-            return s.noisy or (s.member != self.name and s.feasible_cost < math.inf)
-        share = self.SHARE * self.task.planned if s.noisy else 0
-        return self.task.left(s) <= max(self.reserve(s), share)
-
-    def reserve(self, s: PortfolioSnapshot) -> int:
-        """The last evaluations, which no search may take."""
-        if s.noisy:
-            return self.LEAST
-        can_check = s.enumerated or self.task.budget >= LEAST_BUDGET
-        checks = min(1 + self.task.planned // self.BUDGET_PER_CHECK, self.MOST_CHECKS)
-        return checks if can_check and s.feasible_cost < math.inf else 0
-
-    def share(self, s: PortfolioSnapshot) -> float:
-        return 0.0
-
-    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
-        known = s.archive.population(self.space, self.problem.maximize)
-        ranked = known.best(self.AVERAGED).genes
-        if not s.noisy:
-            checks = min(self.reserve(s), self.task.left(s))
-            return self.start(seed, candidates=ranked[:1], budget=checks)
-        candidates = ranked if s.enumerated else ranked[: self.FINALISTS]
-        if isinstance(s.current, SurrogateSnapshot):
-            # A mean averages the noise away, so it is mostly better than any point drawn.
-            means = np.array([candidates.mean(axis=0), ranked.mean(axis=0), s.current.mean])
-            means = self.space.snapped(np.where(self.space.categorical, ranked[0], means))
-            candidates = np.vstack([ranked[:1], means])
-        return self.start(seed, candidates=candidates, budget=self.task.left(s))
-
-
 KINDS: tuple[type[Member], ...] = (
     NoiseCheck, Confirmation, Lines, Bayesian, Local, Polish, Gaussian, Genetic,
 )  # fmt: skip
 """In order of precedence, for when several are due."""
-
-
-def _has_ordered_genes(space: Space) -> bool:
-    """Whether some gene has near and far values, as bits, choices and permutations do not."""
-    return isinstance(space, Box) and bool(
-        ((np.array(radices(space)) > 2) & ~space.categorical).any()
-    )

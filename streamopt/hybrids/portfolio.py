@@ -19,8 +19,9 @@ from streamopt.core.search import record_best
 from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Status
 from streamopt.hybrids.archive import REMEMBERED, keys_of
 from streamopt.hybrids.known import known_points
-from streamopt.hybrids.members import Bayesian, Confirmation, Exhaustive, NoiseCheck
-from streamopt.hybrids.suggestions import strays, suggestions, unseen
+from streamopt.hybrids.members import Exhaustive
+from streamopt.hybrids.repeats import Confirmation, NoiseCheck
+from streamopt.hybrids.suggestions import Bayesian, strays, suggestions, unseen
 from streamopt.hybrids.survey import findings, has_ties, survey
 from streamopt.hybrids.team import Team
 from streamopt.hybrids.turns import PortfolioSnapshot, Task

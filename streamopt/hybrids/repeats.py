@@ -14,6 +14,11 @@ import numpy as np
 from streamopt.core.population import Population, PopulationMethod
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import CONVERGED, Run
+from streamopt.evolution.surrogate import SurrogateSnapshot
+from streamopt.hybrids.archive import keys_of
+from streamopt.hybrids.enumeration import Batch
+from streamopt.hybrids.survey import LEAST_BUDGET
+from streamopt.hybrids.turns import Member, PortfolioSnapshot, Task
 from streamopt.support.arrays import Array, Floats
 
 _LEAST = 3
@@ -86,3 +91,84 @@ class Repeats(PopulationMethod[RepeatsSnapshot]):
 
 def _rounds(finalists: int) -> int:
     return 1 + math.ceil(math.log2(finalists))
+
+
+class NoiseCheck(Member):
+    """One valid point is evaluated again, unless the survey has seen a value repeat."""
+
+    name = "noise check"
+    repeats = True
+
+    @staticmethod
+    def suits(task: Task) -> bool:
+        return task.budget >= LEAST_BUDGET
+
+    def settings(self) -> Batch:
+        return Batch(self.problem)
+
+    def is_due(self, s: PortfolioSnapshot) -> bool:
+        if s.surveyed or s.member == self.name or s.evaluations == s.failures:
+            return False
+        return math.isfinite(s.best_cost)
+
+    def share(self, s: PortfolioSnapshot) -> float:
+        return 0.0
+
+    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
+        known = s.archive.population(self.space, self.problem.maximize)
+        valid = known.genes[np.isfinite(known.values)]
+        latest = s.archive.look_up(keys_of(self.space, valid))[1].argmax()
+        return self.start(seed, genes=valid[[latest]])
+
+
+class Confirmation(Member):
+    """The last evaluations repeat the most promising points; with no sign of noise, the best.
+
+    A value may repeat by chance, but the luckiest of a whole run seldom does.
+    """
+
+    name = "repeats"
+    repeats = True
+
+    SHARE = 0.1  # Of the budget. The search would gain little from it, as errors fall by its root.
+    LEAST = 3
+    MOST_CHECKS, BUDGET_PER_CHECK = 4, 100  # Noise that ties one time in three then hides in 81.
+    FINALISTS, AVERAGED = 16, 64  # Of the luckiest evaluations. Found by trial.
+
+    @staticmethod
+    def suits(task: Task) -> bool:
+        return True
+
+    def settings(self) -> Repeats:
+        return Repeats(self.problem)
+
+    def is_due(self, s: PortfolioSnapshot) -> bool:
+        if s.enumerated:
+            return s.noisy or (s.member != self.name and s.feasible_cost < math.inf)
+        share = self.SHARE * self.task.planned if s.noisy else 0
+        return self.task.left(s) <= max(self.reserve(s), share)
+
+    def reserve(self, s: PortfolioSnapshot) -> int:
+        """The last evaluations, which no search may take."""
+        if s.noisy:
+            return self.LEAST
+        can_check = s.enumerated or self.task.budget >= LEAST_BUDGET
+        checks = min(1 + self.task.planned // self.BUDGET_PER_CHECK, self.MOST_CHECKS)
+        return checks if can_check and s.feasible_cost < math.inf else 0
+
+    def share(self, s: PortfolioSnapshot) -> float:
+        return 0.0
+
+    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
+        known = s.archive.population(self.space, self.problem.maximize)
+        ranked = known.best(self.AVERAGED).genes
+        if not s.noisy:
+            checks = min(self.reserve(s), self.task.left(s))
+            return self.start(seed, candidates=ranked[:1], budget=checks)
+        candidates = ranked if s.enumerated else ranked[: self.FINALISTS]
+        if isinstance(s.current, SurrogateSnapshot):
+            # A mean averages the noise away, so it is mostly better than any point drawn.
+            means = np.array([candidates.mean(axis=0), ranked.mean(axis=0), s.current.mean])
+            means = self.space.snapped(np.where(self.space.categorical, ranked[0], means))
+            candidates = np.vstack([ranked[:1], means])
+        return self.start(seed, candidates=candidates, budget=self.task.left(s))

@@ -7,7 +7,9 @@ import numpy as np
 from streamopt.core.randomness import drawing
 from streamopt.hybrids.archive import keys_of
 from streamopt.hybrids.bayesian import can_model, latin_hypercube, most_promising
-from streamopt.hybrids.turns import PortfolioSnapshot, Task
+from streamopt.hybrids.enumeration import Batch, has_ordered_genes
+from streamopt.hybrids.turns import Member, PortfolioSnapshot, Task
+from streamopt.local.sqp import real_coordinates
 from streamopt.support.arrays import Array
 
 _DESIGN = 10
@@ -56,3 +58,41 @@ def unseen(task: Task, s: PortfolioSnapshot, pending: Array, genes: Array) -> Ar
     """The distinct rows of `genes` that are neither in the archive nor pending."""
     new = s.archive.look_up(keys_of(task.problem.space, np.vstack([pending, genes])))[0]
     return genes[new[new >= len(pending)] - len(pending)]
+
+
+class Bayesian(Member):
+    """A Gaussian process opens the search where differences are no use, or too dear.
+
+    A turn is one batch, so that each rests on all that is known.
+    """
+
+    name = "model"
+
+    SMALL = 200  # A budget that it takes whole. Beyond, its points would cost more and add less,
+    OPENING = 100  # so it only opens a mixed or stepped search, with this many.
+    SMALL_FOR_SLOPES = 20  # Evaluations for each coordinate, below which it halves SQP's. On BBOB.
+
+    @staticmethod
+    def suits(task: Task) -> bool:
+        return can_model(task.problem.space)
+
+    def settings(self) -> Batch:
+        return Batch(self.problem)
+
+    def is_due(self, s: PortfolioSnapshot) -> bool:
+        box, budget = self.space, self.task.budget
+        if s.has_slopes and len(real_coordinates(box)):
+            if s.constrained:
+                return False
+            if not box.discrete.any():
+                is_small = budget <= self.SMALL_FOR_SLOPES * box.size
+                return is_small and (s.evaluations < budget / 2 or s.polished)
+        is_mixed = has_ordered_genes(box) and (s.stepped or box.discrete.any())
+        return budget <= self.SMALL or (is_mixed and s.evaluations < self.OPENING)
+
+    def share(self, s: PortfolioSnapshot) -> float:
+        return 0.0
+
+    def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
+        count = max(1, len(design(self.task, s, 0)))
+        return self.start(seed, genes=suggestions(self.task, s, count, self.task.starts[:0]))

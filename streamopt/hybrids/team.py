@@ -5,7 +5,8 @@ from typing import Any
 
 from streamopt.core.randomness import child_seed
 from streamopt.core.snapshot import CONVERGED, RUNNING, Status
-from streamopt.hybrids.members import KINDS, Confirmation, Exhaustive, Local, NoiseCheck, Polish
+from streamopt.hybrids.members import KINDS, Exhaustive, Local, Polish
+from streamopt.hybrids.repeats import Confirmation, NoiseCheck
 from streamopt.hybrids.survey import differs, noise_found, was_only_level
 from streamopt.hybrids.turns import Member, PortfolioSnapshot, Task
 from streamopt.local.sqp import RUNAWAY, extents, remoteness

@@ -19,7 +19,7 @@ from streamopt.support.arrays import Array, Floats
 _TRUSTED = 0.85
 """The rank correlation with the latest true values from which a model may rank a generation."""
 
-_LATEST = 15  # The fewest true values on which that correlation is measured.
+_LATEST, _MOST_LATEST = 15, 100  # How many true values that correlation is measured on.
 _FITTED_SHARE = 0.75  # The worst points lie far away, and would bend the model.
 _WORK_PER_EVALUATION = 4e6
 """A fit takes points * terms**2 operations, and waits until new evaluations have paid for it."""
@@ -49,10 +49,17 @@ class SurrogateSnapshot(CMASnapshot):
 
 @attrs.frozen(slots=False, eq=False)
 class SurrogateCMAES(CMAES):
-    """The settings of `cma_es(surrogate=True)`. `ask` gives only the members to evaluate."""
+    """The settings of `cma_es(surrogate=True)`. `ask` gives only the members to evaluate.
+
+    Args:
+        haste: Where evaluations are plentiful, the model's time matters more than what it saves.
+            A step then evaluates at least so many members, and a fit waits so many times as long.
+    """
 
     name: ClassVar[str] = "cma_es with a surrogate"
     snapshot_type: ClassVar[type[CMASnapshot]] = SurrogateSnapshot
+
+    haste: int = attrs.field(default=1, kw_only=True, repr=False)
 
     def initial(self, run: Run) -> SurrogateSnapshot:
         plain = super().initial(run).__getstate__()
@@ -65,10 +72,11 @@ class SurrogateCMAES(CMAES):
             return genes, extra
         (draws, calls), model = extra, snapshot.model
         if model is not None:
-            if len(model.optimum):
+            if len(model.optimum) and not snapshot.unfitted:
                 self._inject(snapshot, genes[0], draws[0])
-            order = model.predict(self._free(genes)).argsort(kind="stable")
-            genes, draws = genes[order], draws[order]
+            if snapshot.quota < len(genes):
+                order = model.predict(self._free(genes)).argsort(kind="stable")
+                genes, draws = genes.take(order, axis=0), draws.take(order, axis=0)
         return genes[: snapshot.quota], (genes, (draws, calls))
 
     def select(
@@ -83,21 +91,20 @@ class SurrogateCMAES(CMAES):
         model, archive = learned["model"], learned["archive"]
         agreement, ranking = 0.0, np.full(len(everyone), math.inf)
         if model is not None:
-            latest = archive[-max(_LATEST, told) :]
-            predicted = model.predict(np.concatenate([self._free(everyone), latest[:, :-1]]))
-            ranking = predicted[: len(everyone)]
-            agreement = _kendall(predicted[len(everyone) :], latest[:, -1])
+            latest = archive[-min(max(_LATEST, told), _MOST_LATEST) :]
+            agreement = _kendall(model.predict(latest[:, :-1].copy()), latest[:, -1])
         # The model knows nothing of constraints, or of where the objective fails.
-        sound = np.isfinite(costs).all() and not violations.any()
+        sound = np.count_nonzero(np.isfinite(costs)) == told and not np.count_nonzero(violations)
         trusted = sound and agreement >= _TRUSTED
         if told < len(everyone) and model is not None:
+            ranking = model.predict(self._free(everyone))
             ranking += archive[-told:, -1].min() - ranking[:told].min()
         if told == len(everyone) or not trusted:
             ranking[:told] = costs
         broken = np.zeros(len(everyone))
         broken[:told] = violations
         changes = super().select(snapshot, everyone, drawn, sign * ranking, broken)
-        quota = max(1, told // 2) if trusted else min(len(everyone), 2 * told + 1)
+        quota = min(len(everyone), max(self.haste, told // 2 if trusted else 2 * told + 1))
         changes.update(
             learned, population=genes, values=values, violations=violations,
             agreement=agreement, quota=quota if model is not None else len(everyone),
@@ -116,7 +123,7 @@ class SurrogateCMAES(CMAES):
         archive = np.concatenate([s.archive, rows[::-1]])[-capacity:]
         points = int(_FITTED_SHARE * len(archive))
         count, model, unfitted = term_count(size, points), s.model, s.unfitted + len(costs)
-        if size and count and unfitted * _WORK_PER_EVALUATION >= points * count**2:
+        if size and count and unfitted * _WORK_PER_EVALUATION >= self.haste * points * count**2:
             best = archive[archive[:, -1].argsort(kind="stable")[:points]]
             model = self._axes(s).fitted(best[:, :-1].copy(), best[:, -1].copy(), count)
             model, unfitted = (model if len(model.coefficients) else None), 0
@@ -130,7 +137,7 @@ class SurrogateCMAES(CMAES):
         size = len(optimum)
         z = self._axes(s).terms(optimum[None], size + 1)[1:, 0]
         length = math.hypot(*z)
-        if 0 < length < math.inf and not s.unfitted:
+        if 0 < length < math.inf:
             genes[bounds.free] = optimum
             # A draw far longer than chance allows would derail the adaptation (Hansen 2011).
             draw[:] = z * min(1.0, (math.sqrt(size) + 2 * size / (size + 2)) / length)
@@ -149,6 +156,5 @@ _BLANK = Model(np.empty(0), np.empty(0), np.empty((0, 0)))
 
 def _kendall(one: Floats, other: Floats) -> float:
     """The share of pairs that both put in the same order, less the share of the others."""
-    one, other = one[-100:], other[-100:]
     agreeing = np.count_nonzero((one[:, None] < one) & (other[:, None] < other))
     return 4 * int(agreeing) / (len(one) * (len(one) - 1)) - 1

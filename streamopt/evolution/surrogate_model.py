@@ -99,10 +99,10 @@ def _fit(terms: Floats, costs: Floats, size: int) -> tuple[Floats, Floats]:
     for i in range(count):
         for k in range(points):
             terms[i, k] *= weights[k]
-        for j in range(i + 1):
-            normal[i, j] = dot(terms, i, terms, j, points)
-        normal[i, i] *= 1 + _RIDGE
         normal[count, i] = dot(terms, i, targets, 0, points)
+    _gram(terms, normal)
+    for i in range(count):
+        normal[i, i] *= 1 + _RIDGE
     coefficients = _solution(normal)
 
     newton = np.zeros((size + 1, size))
@@ -112,6 +112,26 @@ def _fit(terms: Floats, costs: Floats, size: int) -> tuple[Floats, Floats]:
         newton[size, i] = -coefficients[1 + i]
         i, j = _next_pair(i, j, size)
     return coefficients, _solution(newton)
+
+
+@jitable(fastmath=True, allocates=False)
+def _gram(rows: Floats, products: Floats) -> None:
+    """Fill a lower triangle with the rows' products, in tiles of 3 by 3 that share their loads."""
+    last = len(rows) - 1
+    for a in range(0, len(rows), 3):
+        b, c = min(a + 1, last), min(a + 2, last)
+        for x in range(0, a + 1, 3):
+            y, z = min(x + 1, last), min(x + 2, last)
+            ax = ay = az = bx = by = bz = cx = cy = cz = 0.0
+            for k in range(rows.shape[1]):
+                at_a, at_b, at_c = rows[a, k], rows[b, k], rows[c, k]
+                at_x, at_y, at_z = rows[x, k], rows[y, k], rows[z, k]
+                ax, ay, az = ax + at_a * at_x, ay + at_a * at_y, az + at_a * at_z
+                bx, by, bz = bx + at_b * at_x, by + at_b * at_y, bz + at_b * at_z
+                cx, cy, cz = cx + at_c * at_x, cy + at_c * at_y, cz + at_c * at_z
+            products[a, x], products[a, y], products[a, z] = ax, ay, az
+            products[b, x], products[b, y], products[b, z] = bx, by, bz
+            products[c, x], products[c, y], products[c, z] = cx, cy, cz
 
 
 @jitable(fastmath=True)

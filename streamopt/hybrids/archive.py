@@ -1,6 +1,7 @@
 """What a portfolio remembers of its evaluations, so that it can model them and repeat none."""
 
-from typing import ClassVar
+import math
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -12,9 +13,13 @@ from streamopt.spaces.box import FAR, Box
 from streamopt.spaces.space import Space
 from streamopt.support.arrays import Array, Floats, Ints, read_only
 from streamopt.support.compilation import kernel
+from streamopt.support.ranking import new_best
 
 REMEMBERED = 2**13
-"""The most results to keep. Each step copies them, and each checkpoint holds them."""
+"""The most results to keep. Each step copies their keys, and each checkpoint holds them."""
+
+_MOST_NEWER = 256
+"""A step copies only the newer results, until there are so many."""
 
 _KEPT, _MOST_GENES = 128, 2**14
 """The best points whose genes are kept too: enough for a model, but fewer if they are long."""
@@ -29,15 +34,26 @@ class Archive(Record):
 
     Attributes:
         keys: A hash of each of the latest, after a 0 for each vacant place.
-        results: The value, the violation and then any constraints' excesses of each of those.
+        older: The first of their `results`.
+        newer: The rest, which may have more columns.
         rows: The genes, value and violation of the best, from the best down. NaN if vacant.
     """
 
     saved_as: ClassVar[str] = "archive"
 
     keys: Array = attrs.field(factory=lambda: np.empty(0, np.uint64))
-    results: Floats = attrs.field(factory=lambda: np.empty((0, 2)))
+    older: Floats = attrs.field(factory=lambda: np.empty((0, 2)))
+    newer: Floats = attrs.field(factory=lambda: np.empty((0, 2)))
     rows: Floats = attrs.field(factory=lambda: np.empty((0, 2)))
+
+    @classmethod
+    def migrated(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        return {"older" if name == "results" else name: each for name, each in fields.items()}
+
+    @property
+    def results(self) -> Floats:
+        """The value, the violation and then any constraints' excesses, for each key."""
+        return _stacked(self.older, self.newer)
 
     @property
     def count(self) -> int:
@@ -47,7 +63,7 @@ class Archive(Record):
     @property
     def has_excesses(self) -> bool:
         """Whether any point came with constraints."""
-        return bool(self.results.shape[1] > 2)
+        return bool(max(self.older.shape[1], self.newer.shape[1]) > 2)
 
     def enlarged(self, space: Space, capacity: int) -> "Archive":
         """This archive with room for so many results."""
@@ -56,7 +72,7 @@ class Archive(Record):
         shape = max(1, min(_KEPT, _MOST_GENES // space.size)), space.size + 2
         return self.changed(
             keys=np.pad(self.keys, (more, 0)),
-            results=np.pad(self.results, [(more, 0), (0, 0)], constant_values=np.nan),
+            older=np.pad(self.older, [(more, 0), (0, 0)], constant_values=np.nan),
             rows=self.rows if len(self.rows) else np.full(shape, np.nan),
         )
 
@@ -68,24 +84,34 @@ class Archive(Record):
 
     def added(self, keys: Array, points: Population, excesses: Floats | None = None) -> "Archive":
         """This archive with more points, whose `keys` are given, in place of the oldest."""
-        new, size = (
-            np.column_stack([points.genes, points.values, points.violations]),
-            len(self.keys),
-        )
-        rows = np.concatenate([self.rows, new])
+        count, size = len(keys), len(self.keys)
+        older, newer = self.older[count:], _stacked(self.newer, _results(points, excesses))
+        if len(newer) > _MOST_NEWER or not len(older):
+            older, newer = read_only(_stacked(older, newer))[-size:], newer[:0].copy()
+        keys = read_only(np.concatenate((self.keys, keys)))[-size:]
+        return self.changed(keys=keys, older=older, newer=newer, rows=self._best_rows(points))
+
+    def _best_rows(self, points: Population) -> Floats:
+        rows, values, violations = self.rows, points.values, points.violations
+        sign, worst = -1.0 if points.maximize else 1.0, (rows.item(-1, -2), rows.item(-1, -1))
+        is_full = not math.isnan(rows.item(-1, 0))
+        # Copies, or Numba would compile for each mix of locked and writable arrays.
+        if (
+            is_full
+            and new_best(values.astype(float), violations.astype(float), sign, *worst)[0] < 0
+        ):
+            return rows
+        rows = np.concatenate([rows, np.column_stack([points.genes, values, violations])])
         violations = np.where(np.isnan(rows[:, 0]), np.inf, np.minimum(rows[:, -1], FAR))
         order = Population(rows, rows[:, -2], violations, points.maximize).order()
-        return self.changed(
-            keys=np.concatenate([self.keys, keys])[-size:],
-            results=_joined(self.results, points, excesses)[-size:],
-            rows=rows[order[: len(self.rows)]],
-        )
+        return rows.take(order[: len(self.rows)], axis=0)
 
     def recalled(self, places: Ints, points: Population, excesses: Floats | None) -> Evaluation:
         """The results at the `places` that `look_up` gave, given those of its new `points`."""
-        is_old = places < len(self.keys)
-        rows = np.where(is_old, is_old.cumsum() - 1, places - len(self.keys) + is_old.sum())
-        results = _joined(self.results[places[is_old]], points, excesses)[rows]
+        are_all_new = len(places) == len(points)
+        if are_all_new and excesses is not None and (excesses.size or not self.has_excesses):
+            return Evaluation(points.values.copy(), points.violations.copy(), excesses)
+        results = self._at(places, _results(points, excesses))
         return Evaluation(results[:, 0].copy(), results[:, 1].copy(), results[:, 2:].copy())
 
     def look_up(self, keys: Array, with_excesses: bool = False) -> tuple[Ints, Ints]:
@@ -93,11 +119,23 @@ class Archive(Record):
 
         `with_excesses` counts a valid point as new if it came without them.
         """
-        known = self.keys
-        if with_excesses:
-            is_bare = np.isnan(self.results[:, 2:]).all(axis=1) & ~np.isnan(self.results[:, 0])
-            known = read_only(np.where(is_bare, 0, known))
-        return _look_up(known, keys)
+        new, places = _look_up(self.keys, keys)
+        if with_excesses and len(new) < len(keys):
+            old = places[places < len(self.keys)]
+            found = self._at(old, self.newer[:0])
+            is_bare = np.isnan(found[:, 2:]).all(axis=1) & ~np.isnan(found[:, 0])
+            known = self.keys.copy()
+            known[np.isin(known, known[old[is_bare]])] = 0
+            return _look_up(read_only(known), keys)
+        return new, places
+
+    def _at(self, places: Ints, joining: Floats) -> Floats:
+        """The rows of `results` and then of `joining`, without a copy of them all."""
+        is_old = places < len(self.older)
+        rows = np.where(is_old, is_old.cumsum() - 1, places - len(self.older) + is_old.sum())
+        latest = _stacked(self.newer, joining)
+        found: Floats = _stacked(self.older[places[is_old]], latest)[rows]
+        return found
 
 
 def keys_of(space: Space, genes: Array) -> Array:
@@ -108,14 +146,20 @@ def keys_of(space: Space, genes: Array) -> Array:
     return _hashes(np.add(genes, 0.0, dtype=float, order="C").view(np.uint64))
 
 
-def _joined(results: Floats, points: Population, excesses: Floats | None) -> Floats:
-    """`results`, and then those of `points`. An excess that either lacks is NaN."""
-    count, (old, width) = 0 if excesses is None else excesses.shape[1], results.shape
-    joined = np.empty((old + len(points), max(width, 2 + count)))
-    joined[:old, :width], joined[:old, width:], joined[old:, 2:] = results, np.nan, np.nan
-    joined[old:, 0], joined[old:, 1] = points.values, points.violations
-    joined[old:, 2 : 2 + count] = excesses
-    return joined
+def _results(points: Population, excesses: Floats | None) -> Floats:
+    columns = points.values[:, None], points.violations[:, None]
+    return np.concatenate(
+        columns if excesses is None else (*columns, excesses), axis=1, dtype=float
+    )
+
+
+def _stacked(upper: Floats, lower: Floats) -> Floats:
+    """The rows of both. An excess that either lacks is NaN."""
+    if upper.shape[1] == lower.shape[1]:
+        return np.concatenate((upper, lower))
+    both = np.full((len(upper) + len(lower), max(upper.shape[1], lower.shape[1])), np.nan)
+    both[: len(upper), : upper.shape[1]], both[len(upper) :, : lower.shape[1]] = upper, lower
+    return both
 
 
 @kernel

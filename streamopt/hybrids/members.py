@@ -180,6 +180,7 @@ class Gaussian(Member):
     GROWTH = 2  # A later run plans for this many times what all before it spent, much as in IPOP.
     LARGEST_POPULATION = 4096  # Bounds a step's memory and time.
     ROUNDING = 1e-13  # Costs that agree to this share of their size leave nothing to rank.
+    MOST_STEPS = 1250  # That the budget is cut into. A large one shows that evaluations are cheap.
     CHECK_EVERY = 10  # Generations between two uses of CMA-ES's own rule, which is slow.
 
     def __init__(self, task: Task) -> None:
@@ -197,6 +198,7 @@ class Gaussian(Member):
             x0=self.origin,
             sigma=np.where(radii > 0, self.SIGMA * (radii + self.space.discrete / 2), 1.0),
             diagonal=self.space.size > self.MOST_FOR_COVARIANCE,
+            haste=max(1, self.task.planned // self.MOST_STEPS),
         )
 
     def is_due(self, s: PortfolioSnapshot) -> bool:

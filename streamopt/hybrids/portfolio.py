@@ -136,12 +136,13 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
             )
         paid = self._affordable(s, new) if s.status == RUNNING else new[:0]
         is_whole = len(paid) == len(new) and s.status == RUNNING
-        return batch[paid], Proposal(s, batch, extra, keys[paid], places if is_whole else None)
+        proposal = Proposal(s, batch, extra, keys.take(paid), places if is_whole else None)
+        return batch.take(paid, axis=0), proposal
 
     def advance_with(
         self, snapshot: PortfolioSnapshot, genes: Array, extra: Proposal, found: Evaluation
     ) -> PortfolioSnapshot:
-        extra = extra._replace(excesses=found.excesses)
+        extra = Proposal(*extra[:-1], found.excesses)
         return self.advance(snapshot, genes, extra, found.values, found.violations)
 
     def advance(

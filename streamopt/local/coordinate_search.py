@@ -7,7 +7,8 @@ On a line, that is Brent's parabolic step where one promises a gain, and otherwi
 """
 
 import math
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -16,10 +17,7 @@ from streamopt.core.population import PopulationMethod
 from streamopt.core.randomness import drawing
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import CONVERGED, Run
-from streamopt.support.arrays import Array, Floats
-
-if TYPE_CHECKING:
-    from numpy.random import Generator
+from streamopt.support.arrays import Array, Floats, Ints
 
 _NOTABLE = 1e-4
 """A gain counts as progress from this share of a line's median height. Tuned on BBOB."""
@@ -49,8 +47,9 @@ class CoordinateSnapshot(SearchSnapshot):
 
     Attributes:
         point: The genes of the best point, through which every line runs.
-        lines: For each coordinate, a row of sorted genes and a row of their heights above the
-            lowest. Heights outlive a move along another line, as they do if the cost is a sum.
+        lines: A table of sorted genes and one of their heights above the lowest, with a row for
+            each coordinate, padded with NaN. Heights outlive a move along another line, as they
+            do if the cost is a sum.
         batch: The genes to evaluate next.
         joining: Whether that is the point that joins several gains.
         patience: How many rounds may pass without progress.
@@ -60,11 +59,17 @@ class CoordinateSnapshot(SearchSnapshot):
     saved_as: ClassVar[str] = "line_searches"
 
     point: Floats
-    lines: tuple[Floats, ...] = attrs.field(repr=False)
+    lines: Floats = attrs.field(repr=False)
     batch: Floats = attrs.field(repr=False)
     joining: bool = False
     patience: int
     idle: int = 0
+
+    @classmethod
+    def migrated(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        """Earlier files have an array for each line."""
+        lines = fields["lines"]
+        return fields | {"lines": _padded(lines)} if isinstance(lines, tuple) else fields
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -79,7 +84,7 @@ class CoordinateSearch(PopulationMethod[CoordinateSnapshot]):
 
     def initial(self, run: Run) -> CoordinateSnapshot:
         point = self.problem.space.encode(self.x0)
-        lines = tuple(np.array([[gene], [0.0]]) for gene in point)
+        lines = _padded([np.array([[gene], [0.0]]) for gene in point])
         return CoordinateSnapshot(
             iteration=-1, run=run, point=point, lines=lines, batch=point[None],
             patience=self.patience,
@@ -102,99 +107,99 @@ class CoordinateSearch(PopulationMethod[CoordinateSnapshot]):
             return {"status": CONVERGED}
         with np.errstate(all="ignore"):
             rises = costs - s.best_cost
-            point = genes[rises.argmin()] if rises.min() < 0 else s.point
+            point = genes[best] if rises[best := rises.argmin()] < 0 else s.point
             if s.iteration < 0 or s.joining:
-                return self._next_round(s, point, s.lines, s.idle)
-            lines, joined, progressed = _after_round(s, genes, rises)
+                return self._next_round(s, point, s.lines, _medians(s.lines[1]), s.idle)
+            moved = genes != s.point
+            axes, tried = moved.argmax(axis=1), genes[moved]
+            lines = _with_points(s.lines, axes, tried, rises)
+            typical, fell = _medians(lines[1]), rises < 0
+            progressed = np.count_nonzero(rises < -_NOTABLE * typical[axes])
             idle = 0 if progressed else s.idle + 1
-            if (joined == point).all():
-                return self._next_round(s, point, lines, idle)
-        batch = joined[None]
+            if np.count_nonzero(fell) < 2:
+                return self._next_round(s, point, lines, typical, idle)
+        batch = s.point[None].copy()
+        batch[0, axes[fell]] = tried[fell]
         return {"point": point, "lines": lines, "idle": idle, "batch": batch, "joining": True}
 
     def _next_round(
-        self, s: CoordinateSnapshot, point: Floats, lines: tuple[Floats, ...], idle: int
+        self, s: CoordinateSnapshot, point: Floats, lines: Floats, typical: Floats, idle: int
     ) -> dict[str, Any]:
         """The fields that propose a point on each line that still has one to offer."""
-        box: Any = self.problem.space
-        rounding = _ROUNDING * abs(s.best_cost)
         with drawing(s.run.seed, s.iteration) as rng:
-            targets = np.array([
-                _next_gene(line, box.low[i], box.high[i], box.discrete[i], rounding, rng)
-                for i, line in enumerate(lines)
-            ])  # fmt: skip
-        live = np.flatnonzero(~np.isnan(targets) & (targets != point))
-        batch = np.tile(point, (len(live), 1))
+            splits = rng.uniform(*_SPLIT, len(point))
+        targets = self._next_genes(lines, typical, _ROUNDING * abs(s.best_cost), splits)
+        live = (abs(targets - point) > 0).nonzero()[0]
+        batch = point[None].repeat(len(live), axis=0)
         batch[np.arange(len(live)), live] = targets[live]
         fields = {"point": point, "lines": lines, "idle": idle, "batch": batch, "joining": False}
         return fields if len(live) and idle < s.patience else fields | {"status": CONVERGED}
 
+    def _next_genes(
+        self, lines: Floats, typical: Floats, rounding: float, splits: Floats
+    ) -> Floats:
+        """Where to look on each line: its ends, a parabola's vertex, or a gap. NaN if nowhere."""
+        box: Any = self.problem.space
+        genes, heights, each = lines[0], lines[1], np.arange(box.size)
+        counts, gaps = np.isnan(genes).argmax(axis=1), genes[:, 1:] - genes[:, :-1]
+        if np.count_nonzero(invalid := heights == math.inf):
+            heights = np.where(invalid, _INVALID_HEIGHT * typical[:, None], heights)
 
-def _after_round(
-    s: CoordinateSnapshot, genes: Floats, rises: Floats
-) -> tuple[tuple[Floats, ...], Floats, bool]:
-    """The lines with their new points, the point that joins the gains, and if one was notable."""
-    lines, joined, progressed = list(s.lines), s.point.copy(), False
-    for row, i in enumerate((genes != s.point).argmax(axis=1).tolist()):
-        gene, rise = genes[row, i], rises[row]
-        if rise < 0:
-            joined[i] = gene
-            progressed = progressed or rise < -_NOTABLE * _median(lines[i][1])
-        lines[i] = _with_point(lines[i], gene, rise)
-    return tuple(lines), joined, progressed
+        # STEP (Swarzberg 1994) splits the gap in which the gentlest parabola would reach its aim.
+        roots = np.sqrt(heights + (_AMBITION * typical + (typical == 0))[:, None])
+        ease = np.where(gaps > box.discrete[:, None], gaps / (roots[:, :-1] + roots[:, 1:]), 0.0)
+        at = each, ease.argmax(axis=1)
+        can_split = (ease[at] > 0) & (counts < _MOST_POINTS)
+        targets = np.where(can_split, genes[at] + gaps[at] * splits, math.nan)
 
-
-def _with_point(line: Floats, gene: float, rise: float) -> Floats:
-    place = line[0].searchsorted(gene)
-    line = np.concatenate([line[:, :place], [[gene], [rise]], line[:, place:]], axis=1)
-    line[1] -= min(rise, 0.0)
-    line.setflags(write=False)
-    return line
-
-
-def _median(heights: Floats) -> float:
-    finite = np.sort(heights[heights < math.inf])
-    return float(finite[len(finite) // 2]) if len(finite) else 0.0
-
-
-def _next_gene(
-    line: Floats, low: float, high: float, discrete: bool, rounding: float, rng: "Generator"
-) -> float:
-    """Where to look next on a line: its ends, a parabola's vertex, or a gap. NaN if nowhere."""
-    genes, heights = line
-    if genes[0] > low or genes[-1] < high:
-        return low if genes[0] > low else high
-    typical, gaps = _median(heights), np.diff(genes)
-    heights = np.where(heights < math.inf, heights, _INVALID_HEIGHT * typical)
-    if len(genes) > 2:
-        gene, depth = _parabolic_step(genes, heights, gaps)
-        gene = np.rint(gene) if discrete else gene
+        vertices, depths = _parabolic_steps(genes, heights, gaps)
         # Slight gains get every other round only, so that the global search goes on.
-        least = rounding if len(genes) % 2 == 0 else _NOTABLE * typical
-        if depth > least and gene not in genes:
-            return gene
-    # STEP (Swarzberg 1994) splits the gap in which the gentlest parabola would reach its aim.
-    roots = np.sqrt(heights + (_AMBITION * typical or 1.0))
-    ease = gaps / (roots[:-1] + roots[1:]) * (gaps > (1 if discrete else 0))
-    if not ease.any() or len(genes) >= _MOST_POINTS:
-        return math.nan
-    i = ease.argmax()
-    gene = genes[i] + gaps[i] * rng.uniform(*_SPLIT)
-    return float(np.rint(gene) if discrete else gene)
+        if np.count_nonzero(gains := depths > np.where(counts & 1, _NOTABLE * typical, rounding)):
+            vertices = box.snapped(vertices)
+            targets = np.where(gains & (genes != vertices[:, None]).all(axis=1), vertices, targets)
+        targets = np.where(genes[each, counts - 1] < box.high, box.high, targets)
+        snapped: Floats = box.snapped(np.where(genes[:, 0] > box.low, box.low, targets))
+        return snapped
 
 
-def _parabolic_step(genes: Floats, heights: Floats, gaps: Floats) -> tuple[float, float]:
-    """Of the parabolas through three neighbours that form a well, the lowest vertex and depth."""
-    slopes = np.diff(heights) / gaps
-    left, right = slopes[:-1], slopes[1:]
-    curvatures = (right - left) / (gaps[:-1] + gaps[1:])
-    shifts = -(left / curvatures + gaps[:-1]) / 2
-    depths = np.where((left <= 0) & (right > 0), curvatures * shifts * shifts - heights[1:-1], 0.0)
-    i = depths.argmax()
-    shift, (before, after) = shifts[i], gaps[i : i + 2]
+def _padded(lines: Sequence[Floats]) -> Floats:
+    """One table of lines, with room for a parabola and an end in NaN."""
+    table = np.full((2, len(lines), 2 + max(line.shape[1] for line in lines)), math.nan)
+    for i, line in enumerate(lines):
+        table[:, i, : line.shape[1]] = line
+    return table
+
+
+def _with_points(lines: Floats, axes: Ints, genes: Floats, rises: Floats) -> Floats:
+    """`lines` with a new point on each of `axes`."""
+    wider = np.empty((2, lines.shape[1], lines.shape[2] + 1))
+    wider[..., :-1], wider[..., -1] = lines, math.nan
+    for i, gene, rise in zip(axes.tolist(), genes.tolist(), rises.tolist(), strict=True):
+        place = lines[0, i].searchsorted(gene)
+        wider[:, i, place + 1 :] = lines[:, i, place:]
+        wider[0, i, place], wider[1, i, place] = gene, rise
+        if rise < 0:
+            wider[1, i] -= rise
+    return wider
+
+
+def _medians(heights: Floats) -> Floats:
+    """Of the finite heights on each line; 0 if it has none."""
+    ranked = np.sort(heights, axis=1)
+    counts = (ranked < math.inf).argmin(axis=1)
+    return np.where(counts, ranked[np.arange(len(ranked)), counts // 2], 0.0)
+
+
+def _parabolic_steps(genes: Floats, heights: Floats, gaps: Floats) -> tuple[Floats, Floats]:
+    """For each line, the vertex and depth of the deepest well through three neighbours."""
+    slopes = (heights[:, 1:] - heights[:, :-1]) / gaps
+    left, right, before, after = slopes[:, :-1], slopes[:, 1:], gaps[:, :-1], gaps[:, 1:]
+    curvatures = (right - left) / (before + after)
+    shifts = (left / curvatures + before) * -0.5
+    depths = np.where((left <= 0) & (right > 0), curvatures * shifts * shifts - heights[:, 1:-1], 0)
+    at = np.arange(len(genes)), depths.argmax(axis=1)
+    shift, before, after = shifts[at], before[at], after[at]
     # A far neighbour that never moves would slow the convergence, so replace it.
-    if after > _LOPSIDED * before:
-        shift = max(shift, 2 * before)
-    elif before > _LOPSIDED * after:
-        shift = min(shift, -2 * after)
-    return genes[i + 1] + shift, depths[i]
+    shift = np.where(after > _LOPSIDED * before, np.maximum(shift, 2 * before), shift)
+    shift = np.where(before > _LOPSIDED * after, np.minimum(shift, -2 * after), shift)
+    return genes[:, 1:][at] + shift, depths[at]

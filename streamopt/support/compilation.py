@@ -58,7 +58,8 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         nonlocal compiled
         if compiled is None:
             with _lock:
-                compiled = compiled or jit(function, **options)
+                pipeline = numba_internals.pipeline()
+                compiled = compiled or jit(function, pipeline_class=pipeline, **options)
         return compiled(*args)
 
     return call

@@ -5,6 +5,8 @@ import contextlib
 import functools
 from typing import Any
 
+import numpy as np
+
 
 def flags(allocates: bool, called_from_python: bool) -> dict[str, bool]:
     """Numba's undocumented options, each of which leaves out code that is not needed."""
@@ -15,6 +17,37 @@ def flags(allocates: bool, called_from_python: bool) -> dict[str, bool]:
     if not allocates:
         chosen["_nrt"] = False  # Without the runtime, passing an array costs no reference count.
     return chosen
+
+
+@functools.cache
+def pipeline() -> type:
+    """Numba's compiler, but a kernel returns an array without unpickling the class `ndarray`.
+
+    That is over half the cost of returning one, and a small step returns many.
+    """
+    import llvmlite.binding
+    from numba.core.compiler import Compiler
+    from numba.core.pythonapi import PythonAPI
+
+    # By name, so that cached code finds it in any process.
+    llvmlite.binding.add_symbol(symbol := "streamopt_ndarray", id(np.ndarray))
+
+    class API(PythonAPI):
+        def serialize_object(self, value: Any) -> Any:
+            return value if value is np.ndarray else super().serialize_object(value)
+
+        def unserialize(self, held: Any) -> Any:
+            if held is np.ndarray:
+                return self.get_c_object(symbol)
+            return super().unserialize(held)
+
+    class Pipeline(Compiler):
+        def __init__(self, *args: Any) -> None:
+            super().__init__(*args)
+            self.state.targetctx = context = self.state.targetctx.subtarget()
+            context.get_python_api = functools.partial(API, context)
+
+    return Pipeline
 
 
 def stamp_cache(dispatcher: Any, stamp: str) -> None:

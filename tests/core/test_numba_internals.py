@@ -51,6 +51,21 @@ def test_the_nrt_flag_leaves_out_the_runtime():
         assert "NRT_" not in compiled_text(_nrt=flags["_nrt"])
 
 
+def test_the_pipeline_returns_plain_arrays_without_unpickling():
+    def both(array):
+        return array * 2, array
+
+    with relying_on("PythonAPI.unserialize, or a compiler's targetctx"):
+        quick = numba.njit(pipeline_class=numba_internals.pipeline())(both)
+        doubled, same = quick(given := np.arange(3.0))
+        assert type(doubled) is np.ndarray
+        assert doubled.tolist() == [0, 2, 4]
+        assert same is given
+        assert "streamopt_ndarray" in quick.inspect_llvm(quick.signatures[0])
+        (plain := numba.njit(both))(given)
+        assert "streamopt_ndarray" not in plain.inspect_llvm(plain.signatures[0])
+
+
 def test_the_stamp_decides_whether_the_disk_cache_is_valid(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
 

@@ -28,7 +28,8 @@ class Bounds:
     Attributes:
         limits: The table that kernels take, with a column for each gene.
         free: The indices of the genes that steps move: all but choices and fixed coordinates.
-        all_free: Whether that is all of them.
+        choices: The indices of the choices.
+        all_free: Whether all genes are free.
         free_limits: Their columns of `limits`.
         sigma: Their widest first deviation.
         reach: How many times its first deviation a step needs to span half the box.
@@ -41,6 +42,7 @@ class Bounds:
         margins = np.where(box.discrete, 0.0, deviations / _MARGINS_IN_A_DEVIATION)
         self.limits = np.vstack([box.limits, box.walls, margins, deviations])
         self.free = free = np.flatnonzero((box.low < box.high) & ~box.categorical)
+        self.choices = np.flatnonzero(box.categorical)
         self.all_free = len(free) == box.size
         self.free_limits = self.limits.take(free, axis=1)
         self.sigma = float(deviations[free].max(initial=0)) or 1.0
@@ -50,8 +52,9 @@ class Bounds:
         self.runaway = math.inf if box.bounded else min(_RUNAWAY * self.sigma, FAR / 100)
 
     def filled(self, genes: Floats, free: Floats) -> Floats:
-        """`genes`, with its free genes overwritten."""
-        genes[..., self.free] = free
+        """A copy of one row of genes, with other free ones."""
+        genes = genes.copy()
+        genes[self.free] = free
         return genes
 
     def steps_to(self, genes: Floats, mean: Floats, deviations: Floats, draws: Floats) -> Floats:

@@ -24,6 +24,7 @@ from streamopt.evolution.start import SigmaLike
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, read_only
 from streamopt.support.linalg import WORST_CONDITION, condition_of, updated_factor
+from streamopt.support.ranking import ranked
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -137,7 +138,9 @@ class CMAES(GaussianMethod[CMASnapshot]):
             seed, s.iteration, s.offspring, mean, s.sigma, scales, s.factor, bounds.free_limits
         )
         if not bounds.all_free:
-            genes = self._with_choices(s, genes)
+            genes = cma_choices.completed(
+                seed, s.iteration, genes, bounds.free, s.mean, s.odds, bounds.choices
+            )
         calls = 0
         if self.repair:
             genes, calls = self.repair(genes, bounds.box.snapped(s.mean))
@@ -189,12 +192,13 @@ class CMAES(GaussianMethod[CMASnapshot]):
             changes["factor"] = factor = updated_factor(s.factor, pending, scales, paths[FACTOR:])
             changes["condition"] = condition_of(factor)
         if not bounds.all_free:
-            changes["mean"] = bounds.filled(s.mean.copy(), mean)
-            changes["scales"] = bounds.filled(s.scales.copy(), scales)
+            changes["mean"] = bounds.filled(s.mean, mean)
+            changes["scales"] = bounds.filled(s.scales, scales)
         if len(s.odds):
-            ranked = genes[Population(genes, values, violations, self.problem.maximize).order()]
-            changes["odds"] = odds = self._odds_towards(s, ranked, weights[SIGMA])
-            changes["mean"][bounds.box.categorical] = odds.argmax(axis=1)
+            order = ranked(values, violations, self.problem.sign)
+            changes["odds"] = cma_choices.learned(
+                s.odds, bounds.choices, genes, order, weights[SIGMA], changes["mean"]
+            )
         # Either every axis is too short to matter, or rounding has swallowed the shortest.
         if spread < 1 or spread < s.condition / 100 or s.condition > WORST_CONDITION:
             changes["status"] = CONVERGED
@@ -249,20 +253,10 @@ class CMAES(GaussianMethod[CMASnapshot]):
         return changes | self._centred(s, given.best(1).genes[0])
 
     def _centred(self, s: CMASnapshot, genes: Floats) -> dict[str, Any]:
-        odds = self._odds_towards(s, genes[None], np.ones(1)) if len(s.odds) else s.odds
+        odds, choices, only = s.odds, self.bounds.choices, (np.zeros(1, int), np.ones(1))
+        if len(odds):
+            odds = cma_choices.learned(odds, choices, genes[None].copy(), *only, genes.copy())
         return {"mean": genes.copy(), "odds": odds}
-
-    def _odds_towards(self, s: CMASnapshot, genes: Floats, weights: Floats) -> Floats:
-        return cma_choices.learned(s.odds, genes[:, self.bounds.box.categorical], weights)
 
     def _free_part(self, s: CMASnapshot) -> tuple[Floats, Floats]:
         return read_only(s.mean[self.bounds.free]), read_only(s.scales[self.bounds.free])
-
-    def _with_choices(self, s: CMASnapshot, free: Floats) -> Floats:
-        """Whole rows of genes: the free ones given, the fixed ones, and a draw for each choice."""
-        genes = self.bounds.filled(np.tile(s.mean, (s.offspring, 1)), free)
-        if len(s.odds):
-            with drawing(s.run.seed, s.iteration) as rng:
-                uniforms = rng.random((s.offspring, len(s.odds)))
-            genes[:, self.bounds.box.categorical] = cma_choices.chosen(s.odds, uniforms)
-        return genes

@@ -20,6 +20,7 @@ from streamopt.spaces.ladders import ladder_of
 from streamopt.spaces.space import Space
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Bools, Floats, digest, read_only
+from streamopt.support.compilation import jitable, kernel
 from streamopt.support.inputs import as_array
 
 if TYPE_CHECKING:
@@ -137,16 +138,15 @@ class Box(Space):
         share = rng.random((count, self.size))
         return self.snapped(low * (1 - share) + high * share)
 
-    def snapped(self, genes: Array, columns: Array | slice = slice(None)) -> Floats:
+    def snapped(self, genes: Array, columns: Array | None = None) -> Floats:
         """The nearest genes that are in bounds, and whole where they must be.
 
         `columns` gives the coordinate of each gene, unless they are whole rows.
         """
-        if self._rounds:
-            # Adding zero turns -0.0 to 0.0, so that equal integers have equal bytes.
-            genes = np.where(self.discrete[columns], np.rint(genes) + 0.0, genes)
-        snapped: Floats = np.maximum(genes, self.low[columns])
-        return np.minimum(snapped, self.high[columns], out=snapped)
+        limits = self.limits if columns is None else read_only(self.limits.take(columns, axis=1))
+        snapped = np.array(genes, float, order="C")
+        _snap(snapped if snapped.ndim == 2 else snapped.reshape(-1, snapped.shape[-1]), limits)
+        return snapped
 
     def active(self, genes: Array) -> Bools:
         """For each gene of each row, whether the candidate has it."""
@@ -248,6 +248,11 @@ class Box(Space):
         return eval(source, {f"k{i}": name for i, name in enumerate(self.names or ())})
 
     @cached_property
+    def _value_limits(self) -> Floats:
+        """`limits` for `_values`, none of which needs rounding."""
+        return read_only(np.array([self._least, self._most, np.zeros(self.size)]))
+
+    @cached_property
     def _resting(self) -> Floats:
         """The genes of inactive names: mid-range, from where a search does best if they wake."""
         low, high = self.walls
@@ -261,7 +266,7 @@ class Box(Space):
             values[:, columns] = ladder.values(values[:, columns])
         if self._has_logs:
             np.exp(values, out=values, where=self.log)
-            np.minimum(np.maximum(values, self._least), self._most, out=values)
+            _snap(values, self._value_limits)
         return values
 
     def _active(self, values: Floats) -> Bools:
@@ -309,6 +314,24 @@ class Box(Space):
         inherited = {*vars(Bits(1)), *dir(Box)}
         added = {name: value for name, value in vars(self).items() if name not in inherited}
         return _rebuilt, (type(self), base, arguments), added
+
+
+@jitable(forceinline=True, allocates=False)
+def snapped_gene(gene: float, limits: Floats, i: int) -> float:
+    """The nearest that gene `i` may be. NaN stays NaN."""
+    if limits[DISCRETE, i]:
+        gene = np.rint(gene) + 0.0  # Turns -0.0 to 0.0, so that equal integers have equal bytes.
+    gene = limits[LOW, i] if gene < limits[LOW, i] else gene
+    return limits[HIGH, i] if gene > limits[HIGH, i] else gene
+
+
+@kernel(allocates=False)
+def _snap(rows: Floats, limits: Floats) -> None:
+    if rows.shape[1] != limits.shape[1]:
+        raise ValueError("each row needs one gene for each coordinate of the space")
+    for k in range(len(rows)):
+        for i in range(rows.shape[1]):
+            rows[k, i] = snapped_gene(rows[k, i], limits, i)
 
 
 def _rebuilt(kind: type[Box], base: Any, arguments: tuple[Any, ...]) -> Box:

@@ -20,7 +20,10 @@ class FrozenDict(dict[str, Any]):
     __slots__ = ()
 
     def __init__(self, *args: Any, **items: Any) -> None:
-        super().__init__({key: frozen(value) for key, value in dict(*args, **items).items()})
+        super().__init__(*args, **items)
+        for key, value in self.items():
+            if type(value) is not float:
+                dict.__setitem__(self, key, frozen(value))
 
     def set(self, key: str, value: object) -> "FrozenDict":
         """A copy with one item added or replaced."""

@@ -12,6 +12,19 @@ from tests.benchmarks.harness import duration, main
 
 BOX = [(-5, 5)] * 10
 NAMED = {f"x{i}": bounds for i, bounds in enumerate(BOX)}
+MIXED = NAMED | {
+    "x0": so.Real(1e-3, 5, log=True),
+    "x1": so.Integer(-5, 5),
+    "x2": so.Choice([0.0, 1.0, 2.0]),
+}
+STEPS = {
+    so.cma_es: 100,
+    so.differential_evolution: 50,
+    so.genetic_algorithm: 50,
+    so.evolution_strategy: 30,
+    so.one_plus_one: 500,
+    so.simulated_annealing: 10,
+}
 
 
 def sphere(x):
@@ -38,19 +51,25 @@ def interfaces(options):
     cases = {
         "plain": (sphere, BOX, None, []),
         "named": (named_sphere, NAMED, None, []),
+        "named and mixed": (named_sphere, MIXED, None, []),
         "an inequality": (sphere, BOX, limit, [limit]),
         "SciPy's dict": (sphere, BOX, {"type": "ineq", "fun": limit}, [limit]),
         "LinearConstraint": (sphere, BOX, LinearConstraint(np.eye(10)[0], lb=1), []),
     }
-    for optimiser in (so.cma_es, so.differential_evolution, so.genetic_algorithm):
+    for optimiser, steps in STEPS.items():
         whole, theirs = defaultdict(list), defaultdict(list)
         for _ in range(25):
             for name, (objective, space, constraints, others) in cases.items():
                 stream = optimiser(objective, space, constraints=constraints, seed=1)
                 first, began = next(stream), time.process_time()
-                spent = so.solve(stream, so.max_iterations(100)).evaluations - first.evaluations
+                spent = so.solve(stream, so.max_iterations(steps)).evaluations - first.evaluations
                 whole[name].append((time.process_time() - began) / spent)
-                theirs[name].append(seconds_in([objective, *others], first.best.copy()))
+                theirs[name].append(
+                    seconds_in(
+                        [objective, *others],
+                        so.Problem(None, space).space.decode(np.ones((1, 10)))[0],
+                    )
+                )
         print(optimiser.__name__)
         own = {name: min(whole[name]) - min(theirs[name]) for name in cases}
         for name, cost in own.items():

@@ -90,6 +90,16 @@ def test_fixed_coordinates_and_choices_have_no_variance():
     np.testing.assert_array_equal(settings.start(0).covariance, np.diag([1, 0, 0, 4]))
 
 
+def test_options_are_drawn_by_their_odds():
+    space = {"a": so.Choice([*"uv"]), "x": (0, 1), "b": so.Choice([*"wxyz"])}
+    settings = so.CMAES(so.Problem(None, space), population=20_000)
+    odds = np.array([[0.9, 0.1, 0, 0], [0.1, 0.2, 0.3, 0.4]])
+    drawn = settings.ask(settings.start(0).changed(odds=odds))
+    for name, options, shares in zip("ab", ["uv", "wxyz"], odds, strict=True):
+        found = [np.mean([each[name] == option for each in drawn]) for option in options]
+        assert found == pytest.approx(shares[: len(options)], abs=0.01)
+
+
 def test_resume_follows_the_snapshots_population_and_shape():
     whole = list(islice(so.cma_es(sphere(4), population=20, diagonal=True, seed=0), 6))
     resumed = so.resume(whole[2])(so.cma_es(sphere(4)))

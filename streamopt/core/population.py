@@ -179,9 +179,8 @@ class PopulationMethod(Algorithm[P], Generic[P]):
         """`record_best` for a step that evaluated `genes`, and makes `changes`."""
         s, spent = snapshot, len(values)
         i, failed = new_best(values, violations, self.problem.sign, s.best_value, s.violation)
-        if i < 0 and (s.best is not None or not spent):
-            best = s.best, s.best_value, s.violation
-        else:
+        best = None
+        if i >= 0 or (s.best is None and spent):
             i = max(i, 0)
             best = self.problem.space.solution(genes[i]), values.item(i), violations.item(i)
         calls = changes.pop("constraint_calls", 0) + (spent if self.problem.constraints else 0)

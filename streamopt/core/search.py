@@ -79,22 +79,28 @@ def record_best(
 
 
 def end_step(
-    s: S, best: tuple[Any, float, float], counts: tuple[int, int, int], changes: dict[str, Any]
+    s: S,
+    best: tuple[Any, float, float] | None,
+    counts: tuple[int, int, int],
+    changes: dict[str, Any],
 ) -> S:
-    """`record_best` for a step that has its changes in a dict already, which this fills in."""
-    (candidate, value, violation), (evaluations, failures, constraint_calls) = best, counts
+    """`record_best` for a step that has its changes in a dict already, which this fills in.
+
+    `best` is None if the step met nothing better.
+    """
+    evaluations, failures, constraint_calls = counts
     iteration = changes.setdefault("iteration", s.iteration + 1)
     changes["evaluations"] = total = s.evaluations + evaluations
     if failures and isinstance(s, SearchSnapshot):
         changes["failures"] = s.failures + failures
     if constraint_calls and isinstance(s, SearchSnapshot):
         changes["constraint_calls"] = s.constraint_calls + constraint_calls
-    cost, held = s.cost_of(value), s.cost_of(s.best_value)
-    if outranks(cost, violation, held, s.violation) or (s.best is None and candidate is not None):
-        changes["best"], changes["best_value"], changes["violation"] = best
-        changes["best_iteration"] = iteration
-    else:
-        cost, violation = held, s.violation
+    cost, violation = s.cost_of(s.best_value), s.violation
+    if best is not None:
+        met = s.cost_of(best[1]), best[2]
+        if outranks(*met, cost, violation) or (s.best is None and best[0] is not None):
+            changes["best"], changes["best_value"], changes["violation"] = best
+            changes["best_iteration"], (cost, violation) = iteration, met
     if violation or not cost < math.inf:
         # While the violation falls, the search may yet reach where the objective is defined.
         fell_at = changes.get("best_iteration", s.best_iteration)

@@ -323,8 +323,6 @@ def _offspring(
     (steps, others), (gene_mixing, strategy_mixing) = strategy_shape(mutation, size), mixing
     genes, draws = np.empty((count, size)), np.empty((count, size))
     own, move = np.empty((count, steps + others)), np.empty(size)
-    # Without this much noise, an integer would freeze once its step size is small.
-    least_integer = 0.5 / math.sqrt(2 * math.log(size + 1))
 
     for k in range(count):
         one, other = below(source, len(parents)), below(source, len(parents))
@@ -348,14 +346,10 @@ def _offspring(
         for i in range(size):
             left, right = _recombine(source, parents, i, one, other, gene_mixing)
             if limits[CATEGORICAL, i]:
-                genes[k, i] = left if uniform(source) < 0.5 else right
-                if uniform(source) * size < _REDRAWN_CHOICES:
-                    genes[k, i] = any_option(source, limits, i)
-                continue
-            step = scale * limits[DEVIATION, i] * move[i]
-            if limits[DISCRETE, i]:
-                step += least_integer * normal(source)
-            genes[k, i] = rounded(moved(left + (right - left) / 2, step, limits, i)[0], limits, i)
+                gene = left if uniform(source) < 0.5 else right
+            else:
+                gene = left + (right - left) / 2
+            genes[k, i] = mutated(source, gene, scale * limits[DEVIATION, i] * move[i], limits, i)
     return genes, own, draws
 
 
@@ -390,6 +384,18 @@ def _selection(
             strategies[place, i] /= largest
     stands = standing(all_values, all_violations, sign, order)
     return kept, genes, strategies, values, violations, largest, stands
+
+
+@jitable(forceinline=True, allocates=False)
+def mutated(source: Array, gene: float, step: float, limits: Floats, i: int) -> float:
+    """Gene `i` after a step. A choice takes none, and is now and then drawn afresh."""
+    size = limits.shape[1]
+    if limits[CATEGORICAL, i]:
+        return any_option(source, limits, i) if uniform(source) * size < _REDRAWN_CHOICES else gene
+    if limits[DISCRETE, i]:
+        # Without this much noise, an integer would freeze once its step size is small.
+        step += 0.5 / math.sqrt(2 * math.log(size + 1)) * normal(source)
+    return rounded(moved(gene, step, limits, i)[0], limits, i)
 
 
 @jitable(allocates=False)

@@ -3,12 +3,16 @@
 from typing import Any, ClassVar, Literal, Self
 
 import attrs
+import numpy as np
 
 from streamopt.core.constructor import optimiser, posed_from_x0
 from streamopt.core.stream import Algorithm
-from streamopt.evolution.classic import EvolutionStrategy, StrategySnapshot
+from streamopt.evolution.bounds import DEVIATION
+from streamopt.evolution.classic import EvolutionStrategy, StrategySnapshot, mutated
 from streamopt.evolution.convergence import standing
 from streamopt.support.arrays import Array, Floats
+from streamopt.support.compilation import kernel
+from streamopt.support.draws import new_source, normal
 from streamopt.support.ranking import outranks
 
 _FACTOR = 0.85  # Schwefel's: about what sigma shrinks in n mutations on a sphere, at best.
@@ -24,7 +28,7 @@ class OnePlusOneSnapshot(StrategySnapshot):
     """
 
     saved_as: ClassVar[str] = "one_plus_one"
-    readouts: ClassVar[tuple[str, ...]] = (*StrategySnapshot.readouts, "offspring")
+    readouts: ClassVar[tuple[str, ...]] = (*StrategySnapshot.readouts, "offspring", "strategies")
 
     successes: tuple[int, ...] = attrs.field(default=(0,), repr=False)
 
@@ -52,6 +56,18 @@ class OnePlusOne(EvolutionStrategy):
     mutation: str = attrs.field(default="fixed", init=False)
     recombination: str | tuple[str, str] | None = attrs.field(default="none", init=False)
 
+    def propose(self, snapshot: StrategySnapshot) -> tuple[Array, Any]:
+        """The parent plus a normal step, and the calls of its repair."""
+        s, bounds = snapshot, self.bounds
+        if s.iteration < 0 or self.is_scouting(s):
+            return super().propose(s)
+        seed: Any = s.run.seed
+        child = _child(seed, s.iteration, s.population, s.sigma / bounds.sigma, bounds.limits)
+        if not self.repair:
+            return child, (0,)
+        child, calls = self.repair(child, s.population[0], (seed, s.iteration))
+        return child, (calls,)
+
     def select(
         self, snapshot: Any, genes: Array, extra: Any, values: Floats, violations: Floats
     ) -> dict[str, Any]:
@@ -63,9 +79,12 @@ class OnePlusOne(EvolutionStrategy):
         value: Any = values.item(), s.values.item()
         violation: Any = violations.item(), s.violations.item()
         success = not outranks(sign * value[1], violation[1], sign * value[0], violation[0])
-        changes: dict[str, Any] = {"sigma": s.sigma, "constraint_calls": extra[-1]}
+        changes: dict[str, Any] = {"constraint_calls": extra[-1]}
         if violation[0]:
             changes["walled"] = True
+        if not success and (s.iteration + 1) % genes.size:
+            return changes  # A failure tells nothing until the period ends.
+        changes["sigma"] = s.sigma
         if success:
             changes.update(population=genes, values=values, violations=violations)
         order: Any = (0, 1) if success else (1, 0)
@@ -90,3 +109,12 @@ class OnePlusOne(EvolutionStrategy):
 
 
 one_plus_one = optimiser(OnePlusOne, pose=posed_from_x0)
+
+
+@kernel
+def _child(seed: int, iteration: int, parent: Floats, scale: float, limits: Floats) -> Floats:
+    source, child = new_source(seed, iteration, 0), np.empty(parent.shape)
+    for i in range(parent.shape[1]):
+        step = scale * limits[DEVIATION, i] * normal(source)
+        child[0, i] = mutated(source, parent[0, i], step, limits, i)
+    return child

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Generator
 from contextlib import closing
+from itertools import islice
 from typing import Any, Protocol, TypeAlias
 
 import attrs
@@ -179,19 +180,21 @@ class Objective:
 
     def _one_by_one(self, copies: Any, originals: Any, space: Space | None = None) -> Array:
         """An error names the candidate as it was: one of `originals`, which `space` may decode."""
-        function = self.function
+        function, all_floats = self.function, True
         results: list[Any] = []
         try:
-            # Unlike indexing, iterating over an array ends by raising an exception, which is slow.
-            for i in range(len(copies)):
-                result = function(copies[i])
-                results.append(result if isinstance(result, float) else self.checked(result))
+            # Left to itself, iterating over an array ends by raising an exception, which is slow.
+            for candidate in islice(copies, len(copies)):
+                result = function(candidate)
+                if not isinstance(result, float):
+                    result, all_floats = self.checked(result), False
+                results.append(result)
         except Exception as error:
             self.blame(
                 error, (originals if space is None else space.decode(originals))[len(results)]
             )
             raise
-        return self._stacked(results)
+        return np.array(results) if all_floats else self._stacked(results)
 
     def _stacked(self, results: list[Any]) -> Array:
         try:

@@ -290,16 +290,17 @@ def _encoded(value: Any) -> bytes | str:
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         np.save(file := io.BytesIO(), value)
         return file.getvalue()
-    return json.dumps(_plain(value))
+    return json.dumps(stored_form(value))
 
 
-def _plain(value: Any) -> Any:
+def stored_form(value: Any) -> Any:
+    """`value` as a store gives it back."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): _plain(each) for key, each in value.items()}
+        return {str(key): stored_form(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(stored_form, value))
     return value if isinstance(value, str | int | float | None) else stable_name(value)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from streamopt.objectives.recording import Trial, recording
 from streamopt.objectives.results import total_violation
 from streamopt.objectives.store import Entry, read_store
 from streamopt.pipeline.sinks import finite_flow, keep_latest, plain_column
+
+OWN_COLUMNS = ("value", "violation", "iteration")
 
 
 def trials(snapshots: Iterable[Snapshot] | str | os.PathLike[str]) -> dict[str, list[Any]]:
@@ -34,7 +36,7 @@ def trials(snapshots: Iterable[Snapshot] | str | os.PathLike[str]) -> dict[str, 
     """
     if isinstance(snapshots, str | os.PathLike):
         entries = read_store(snapshots)
-        return _table([*map(_trial, entries)], {"iteration": [each.iteration for each in entries]})
+        return _table([*map(_trial, entries)], [each.iteration for each in entries])
     flow, snapshot = finite_flow("trials", snapshots), None
     rows: list[Trial] = []
     iterations: list[int] = []
@@ -53,11 +55,11 @@ def trials(snapshots: Iterable[Snapshot] | str | os.PathLike[str]) -> dict[str, 
     except BaseException as error:
         keep_latest(error, flow, snapshot)
         iterations += [snapshot.iteration + 1 if snapshot else 0] * (len(rows) - len(iterations))
-        vars(error)["trials"] = _table(rows, {"iteration": iterations})
+        vars(error)["trials"] = _table(rows, iterations)
         raise
     finally:
         flow.close()
-    return _table(rows, {"iteration": iterations})
+    return _table(rows, iterations)
 
 
 def _trial(entry: Entry) -> Trial:
@@ -66,11 +68,11 @@ def _trial(entry: Entry) -> Trial:
     return Trial(entry.candidate, value, violation, entry.metrics)
 
 
-def _table(rows: Sequence[Trial], more: dict[str, list[Any]]) -> dict[str, list[Any]]:
+def _table(rows: Sequence[Trial], iterations: list[Any]) -> dict[str, list[Any]]:
     values = [row.value for row in rows]
     if width := max((len(value) for value in values if np.ndim(value)), default=0):
         values = [value if np.ndim(value) else [math.nan] * width for value in values]
-    own = {"value": values, "violation": [row.violation for row in rows], **more}
+    own = dict(zip(OWN_COLUMNS, (values, [row.violation for row in rows], iterations), strict=True))
     coordinates = _columns([_by_name(row.candidate) for row in rows], own)
     table = coordinates | own | _columns([row.extras for row in rows], coordinates | own)
     return {name: plain_column(column) for name, column in table.items()}
@@ -83,8 +85,11 @@ def _by_name(candidate: Any) -> Mapping[str, Any]:
 
 
 def _columns(rows: Sequence[Mapping[str, Any]], taken: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """A column for each name in any row. A name that is taken gets an underscore."""
+    """A column for each name in any row."""
     names = dict.fromkeys(name for row in rows for name in row)
-    return {
-        f"{name}_" if name in taken else name: [row.get(name) for row in rows] for name in names
-    }
+    return {column_name(name, taken): [row.get(name) for row in rows] for name in names}
+
+
+def column_name(name: str, taken: Container[str]) -> str:
+    """A name that is taken gets an underscore."""
+    return f"{name}_" if name in taken else name

@@ -1,5 +1,7 @@
 """What an objective may return besides numbers, and what an evaluation gives an algorithm."""
 
+import difflib
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -30,7 +32,14 @@ class Result:
     extras: Mapping[str, Any]
 
     def __init__(self, value: ArrayLike, constraints: ArrayLike = (), **extras: Any) -> None:
+        for name in filter(_is_misspelt, extras):
+            raise TypeError(f"Result would take {name}= for a metric: did you mean constraints=?")
         self.__attrs_init__(value, constraints, extras)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_misspelt(name: str) -> bool:
+    return bool(difflib.get_close_matches(name.lower(), ["constraints"], cutoff=0.9))
 
 
 Told: TypeAlias = ArrayLike | Result | Sequence[Result | ArrayLike]

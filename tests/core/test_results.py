@@ -201,3 +201,9 @@ def test_a_store_knows_the_violations_of_a_generation_that_never_ended(wrap, tmp
             next(so.cma_es(f, {"x": (0, 1)}, constraints=lambda p: 2 - p["x"], population=5))
     table = so.trials(tmp_path / "store")
     assert table["violation"] == [2 - x for x in table["x"]] and len(table["x"]) == 4
+
+
+@pytest.mark.parametrize("name", ["constraint", "Constraints", "contraints", "constrains"])
+def test_misspelt_constraints_are_not_taken_for_a_metric(name):
+    with pytest.raises(TypeError, match="did you mean constraints="):
+        so.Result(1.0, **{name: [0.5]})

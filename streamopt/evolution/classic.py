@@ -5,7 +5,8 @@ coordinate-independent mutation learns as in Beyer and Sendhoff (2008), "Covaria
 adaptation revisited: the CMSA evolution strategy".
 
 Each member has a row of strategy parameters: its step sizes, then its angles or skews. They
-mutate first, and the genes then mutate with the new values, so selection judges both.
+mutate first, and the genes then mutate with the new values, so selection judges both. That a
+skew starts at 0 and takes normal steps is our own choice.
 """
 
 import math

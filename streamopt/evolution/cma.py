@@ -3,6 +3,9 @@
 Hansen (2016), "The CMA evolution strategy: a tutorial"; Akimoto and Hansen (2020), "Diagonal
 acceleration for covariance matrix adaptation evolution strategies". The equations are in
 `cma_update`, and `cma_es` is in `cma_constructor`, since it may also build the surrogate variant.
+
+Our own choices: the correlations are a Cholesky factor that is refreshed every few generations,
+draws are made orthogonal in groups, and the condition that damps the scales is only estimated.
 """
 
 import math

@@ -35,6 +35,10 @@ def check_em(
 ) -> Report:
     """Check that EM is pure, loses no likelihood, and settles where the likelihood is level.
 
+    It also catches a parameter that is never updated (`updates`). Generalised EM, which takes
+    partial steps, passes. `stationary` needs a run that settles within `steps`, and the report says
+    if none did.
+
     Args:
         stream: An EM stream, which is left unstarted, or a function from a seed to one.
         log_likelihood: An independent function of the parameters. The E-step must agree with it.

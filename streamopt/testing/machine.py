@@ -131,6 +131,9 @@ def state_machine(subject: Subject | Factory) -> type[StreamMachine]:
 def check_resuming(subject: Subject | Factory, examples: int = 10, actions: int = 15) -> Report:
     """Check that runs can be stepped, forked, saved and resumed in any order.
 
+    A rule-based state machine also sends forks elsewhere, and resumes files in streams built with
+    other seeds. Every snapshot must equal that of one unbroken run, and never change.
+
     Args:
         subject: A function from a seed to a new stream, or a `Subject`.
         examples: How many sequences of actions to try.

@@ -21,6 +21,8 @@ def check_mutation(
 ) -> Report:
     """Check that `mutation(genes, rate, space, rng)` is pure and gives rows of `space`.
 
+    This is stricter than a run, which clips and rounds an operator's result into a box.
+
     Args:
         mutation: The operator.
         space: A space, or a strategy of spaces.

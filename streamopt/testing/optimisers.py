@@ -40,6 +40,23 @@ def check_optimiser(
 ) -> Report:
     """Check that an optimiser obeys the laws of streams, and that it optimises.
 
+    It compares runs on a bowl in five coordinates, by relations that any sound method keeps. They
+    are skipped if `problems` draws no box of real numbers alone.
+
+    - `mirrored`: maximising -f visits the same points as minimising f.
+    - `unit_free`, `shift_free`: so does a run with x or f in other units, or with the box moved.
+    - `seeded`: another seed visits other points; `seeded=False` says that the method draws nothing.
+    - `moves`: the steps try new values of every coordinate.
+    - `keeps_best`: `best` is the best point evaluated, `best_iteration` dates it, and `values`
+      belongs to `population`.
+    - `learns`: other values lead to other points, at the start and ten steps on.
+    - `progresses`: three runs of seven beat random search: they centre their later points in the
+      lowest hundredth of the box, or reach a point that it would match once in 200 runs.
+    - `constrained`: `violation` and `violations` are true, feasible points come first, and low
+      values beyond a constraint do not lure the search; `constrained=False` says that the method
+      takes none.
+    - `nan_proof`: a NaN never replaces a valid best, nor hides a better point.
+
     Args:
         optimiser: A function `(objective, space, seed=, maximize=, constraints=) -> Stream`.
         problems: For the laws of streams; by default `strategies.objectives()`, over plain boxes.

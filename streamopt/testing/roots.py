@@ -42,6 +42,15 @@ def check_root_finder(
 ) -> Report:
     """Check a root finder on smooth functions, poles and brackets with no root, in any units.
 
+    On a drawn function it may give up after 50 evaluations. A stream also gets the laws of streams.
+
+    - `keeps_bracket`: `lower` and `upper` keep the sign change, and never move apart.
+    - `converges`, `finds_roots`: it finds the root of a smooth function, even at an end, to
+      `rtol=1e-6`.
+    - `unit_free`: x or f in other units gives the same root and status.
+    - `no_false_root`: it does not converge on a pole, or where f keeps one sign.
+    - `tiny_values`: it gives no wrong root when a product of two values underflows.
+
     Args:
         finder: A function `(f, a, b)`, where a < b. It returns a stream, a final snapshot or the
             root. It may refuse by a failed status, by NaN or by raising.

@@ -38,6 +38,18 @@ def check_stage(
 ) -> Report:
     """Check a stage that observes or steers.
 
+    A steering stage must leave a stream that obeys the laws. An observing stage has its own:
+
+    - `reusable`: it does the same to a second run; so give `so.checkpoint` a spare path and
+      `overwrite=True`.
+    - `lazy`: it reads nothing before it is needed.
+    - `faithful`: snapshots come out once each, in order and unchanged, but for `memory` and a
+      reason to end.
+    - `passes_final`: the last snapshot that it reads comes out.
+    - `closes`, `raises`: it closes its input however it ends, and lets an error through.
+    - `resumable`: after a resume it passes the same snapshots as in an unbroken run.
+    - `bounded`: it does not keep every snapshot.
+
     Args:
         stage: What you would put in `so.pipe`. It is used many times.
         subject: A function from a seed to a stream that the stage fits, or a `Subject`. By

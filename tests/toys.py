@@ -30,3 +30,7 @@ def scripted(values, maximize=False):
 
 def iterations(snapshots):
     return [snapshot.iteration for snapshot in snapshots]
+
+
+def as_space(given):
+    return so.Problem(None, given).space

@@ -11,7 +11,7 @@ from scipy import optimize
 import streamopt as so
 from streamopt.problems.spins import Spins
 from streamopt.spaces.box import Box
-from streamopt.spaces.reading import as_space
+from tests.toys import as_space
 
 BOX = [(-5, 5)] * 2
 ROWS = np.array([[0.0, 1.0], [2.0, 3.0], [-1.0, 0.5]])

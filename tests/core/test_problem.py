@@ -6,8 +6,8 @@ from hypothesis import given, strategies as st
 from scipy import optimize, sparse, stats
 
 import streamopt as so
-from streamopt.spaces.reading import as_space
 from streamopt.support.ranking import ranked
+from tests.toys import as_space
 
 ROWS = np.array([[0.0, 1.0], [2.0, 3.0], [-1.0, 0.5]])
 BOX = [(-5, 5)] * 2

@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 import streamopt as so
-from streamopt.spaces.reading import as_space
 from tests.core.test_hard_problems import OPTIMISERS, after
+from tests.toys import as_space
 
 SPACE = {
     "offset": so.Real(0, 1, step=0.1, when={"degree": range(3, 6)}),

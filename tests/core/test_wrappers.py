@@ -13,7 +13,6 @@ import pytest
 import streamopt as so
 from examples.own_algorithm import shrinking_search
 from streamopt.objectives.executors import as_executor, map_on
-from streamopt.objectives.store import read_store
 from tests.hard_inputs import BOX, sphere
 from tests.processes import python
 
@@ -169,7 +168,7 @@ def test_the_store_keeps_a_broken_generations_finished_evaluations(tmp_path):
     objective = so.cached(function, size=5, store=store, verify=False)
     assert objective.many(ROWS).tolist() == [0, 2, 4, 6, 8, 10]
     assert function.seen == [8, 10]
-    assert len(read_store(store)) == 5
+    assert len(so.trials(store)["value"]) == 5
 
 
 def scaled(factor, x):

@@ -15,7 +15,7 @@ from scipy.stats import norm
 
 import streamopt as so
 from streamopt import plot
-from streamopt.problems.packing import circle_packing
+from streamopt.problems import circle_packing
 from tests.toys import scripted
 
 SQUARE = [(-2, 2), (-1, 3)]

@@ -8,8 +8,8 @@ from hypothesis import find, given, strategies as st
 from scipy.optimize import brentq
 
 import streamopt as so
-from streamopt.spaces.reading import as_space
 from streamopt.testing import strategies
+from tests.toys import as_space
 
 
 @given(strategies.spaces(min_size=2, max_size=4), st.data())

@@ -7,7 +7,7 @@ import pytest
 
 import streamopt as so
 from streamopt.evolution.classic import directed
-from streamopt.problems.functions import ellipsoid, rastrigin, sphere
+from streamopt.problems import ellipsoid, rastrigin, sphere
 from streamopt.support.compilation import jit
 from streamopt.support.draws import new_source
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 import streamopt as so
 from streamopt.evolution.cma_update import SIGMA, parameters
-from streamopt.problems.functions import ellipsoid, rosenbrock, sphere
+from streamopt.problems import ellipsoid, rosenbrock, sphere
 from streamopt.support.linalg import condition_of, updated_factor
 
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 import streamopt as so
-from streamopt.problems.functions import rastrigin, rosenbrock
+from streamopt.problems import rastrigin, rosenbrock
 
 GAUSSIAN = [so.cma_es, so.evolution_strategy, so.one_plus_one]
 every = pytest.mark.parametrize("method", [*GAUSSIAN, so.differential_evolution])

@@ -4,8 +4,7 @@ from scipy.optimize import rosen
 from scipy.spatial.distance import pdist
 
 from examples import circle_packing, plus_strategy
-from streamopt.problems import functions
-from streamopt.problems.packing import packed_circles
+from streamopt.problems import functions, packed_circles
 
 X = np.array([0.3, -1.7, 2.2])
 WAVES = np.cos(2 * np.pi * X)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import streamopt as so
-from streamopt.problems.functions import rastrigin, sphere
+from streamopt.problems import rastrigin, sphere
 
 
 def runs(stream, steps):

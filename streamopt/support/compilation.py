@@ -33,7 +33,10 @@ def jitable(function: F, /) -> F: ...
 @overload
 def jitable(**options: Any) -> Callable[[F], F]: ...
 def jitable(function: Any = None, /, **options: Any) -> Any:
-    """Let kernels call a function, which stays plain Python. `options` are those of `jit`."""
+    """Let kernels call a function, which stays plain Python. `options` are those of `jit`.
+
+    It must not be recursive, as it is compiled only into its callers.
+    """
     if function is None:
         return functools.partial(jitable, **options)
     _unregistered.append((function, options))
@@ -58,8 +61,7 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         nonlocal compiled
         if compiled is None:
             with _lock:
-                pipeline = numba_internals.pipeline()
-                compiled = compiled or jit(function, pipeline_class=pipeline, **options)
+                compiled = compiled or jit(function, **options)
         return compiled(*args)
 
     return call
@@ -79,12 +81,16 @@ def jit(function: F, *, cache: bool = True, signature: Any = None, **options: An
         import numba
         from numba.extending import register_jitable
 
+        pipeline = numba_internals.jitable_pipeline()
         while _unregistered:
             shared, own_options = _unregistered.pop()
-            register_jitable(**_options(**own_options))(shared)
+            register_jitable(pipeline_class=pipeline, **_options(**own_options))(shared)
     for callback in _callbacks(function, set()):
         numba_internals.keep_own_arithmetic(callback)
-    dispatcher = numba.njit(nogil=True, **_options(**options))(function)
+    options.setdefault("nogil", True)
+    dispatcher = numba.njit(pipeline_class=numba_internals.pipeline(), **_options(**options))(
+        function
+    )
     if numba.config.DISABLE_JIT:
         # Compiled arithmetic wraps, overflows and divides by zero in silence.
         return np.errstate(all="ignore")(function)

@@ -3,6 +3,7 @@
 # mypy: allow-untyped-calls, allow-subclassing-any
 import contextlib
 import functools
+import gc
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,49 @@ def pipeline() -> type:
             super().__init__(*args)
             self.state.targetctx = context = self.state.targetctx.subtarget()
             context.get_python_api = functools.partial(API, context)
+
+        def compile_extra(self, function: Any) -> Any:
+            collects = gc.isenabled()
+            gc.disable()  # It would search the growing graphs of the compiler again and again.
+            try:
+                return super().compile_extra(function)
+            finally:
+                if collects:
+                    gc.enable()
+
+    return Pipeline
+
+
+@functools.cache
+def jitable_pipeline() -> type:
+    """The compiler for jitables, which leaves out work that their callers would do again."""
+    from numba.core.codegen import JITCodeLibrary
+    from numba.core.compiler import Compiler
+
+    class Unoptimised(JITCodeLibrary):
+        """Each caller links this in and optimises the whole, so it needs no machine code."""
+
+        def _optimize_final_module(self) -> None:
+            pass
+
+        def _finalize_specific(self) -> None:
+            self._finalized = True
+            self._get_module_for_linking()  # The library keeps this copy.
+            for function in self._final_module.functions:
+                if not function.is_declaration:
+                    function.linkage = "available_externally"
+            super()._finalize_specific()
+
+    compiled: dict[Any, Any] = {}
+
+    class Pipeline(Compiler):
+        def compile_extra(self, function: Any) -> Any:
+            # Numba asks anew whenever the caller has other options, even if none is inherited.
+            state = self.state
+            if (key := (function, tuple(state.args), state.flags.copy())) not in compiled:
+                state.library = Unoptimised(state.targetctx.codegen(), function.__qualname__)
+                compiled[key] = super().compile_extra(function)
+            return compiled[key]._replace(metadata={})  # Each dispatcher writes its own.
 
     return Pipeline
 
@@ -92,6 +136,35 @@ def return_type(function: Any, *argument_types: Any) -> Any:
 
     signature = numba.typeof(function).get_call_type(function.typingctx, argument_types, {})
     return getattr(signature, "return_type", None)
+
+
+def call_python(function: int, argument: int) -> tuple[float, float]:
+    """From a kernel with `nogil=False`, call a Python function that returns two floats.
+
+    It and its argument are given by their `id`. Its exceptions pass through the kernel.
+    """
+    raise NotImplementedError("only compiled code can call this, after teach_call_python")
+
+
+@functools.cache
+def teach_call_python() -> None:
+    """Numba's own `objmode` would cost more than a short function does."""
+    from numba import types
+    from numba.extending import lower_builtin, type_callable
+
+    pair = types.UniTuple(types.float64, 2)
+    type_callable(call_python)(lambda context: lambda function, argument: pair)
+
+    @lower_builtin(call_python, types.intp, types.intp)  # type: ignore[untyped-decorator]
+    def lower(context: Any, builder: Any, signature: Any, addresses: Any) -> Any:
+        api = context.get_python_api(builder)
+        function, argument = (builder.inttoptr(each, api.pyobj) for each in addresses)
+        result = api.call_function_objargs(function, [argument])
+        with builder.if_then(builder.icmp_unsigned("==", result, api.get_null_object()), False):
+            context.call_conv.return_exc(builder)
+        floats = [api.float_as_double(api.tuple_getitem(result, index)) for index in range(2)]
+        api.decref(result)
+        return context.make_tuple(builder, pair, floats)
 
 
 @functools.cache

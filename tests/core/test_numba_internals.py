@@ -2,12 +2,13 @@
 
 import ast
 import contextlib
+import gc
 from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
-from numba.extending import overload_method
+from numba.extending import overload_method, register_jitable
 
 from streamopt.support import numba_internals
 
@@ -77,6 +78,24 @@ def test_the_stamp_decides_whether_the_disk_cache_is_valid(tmp_path, monkeypatch
 
     with relying_on("Dispatcher._cache._cache_file._source_stamp"):
         assert [is_cached(stamp) for stamp in "aab"] == [False, True, False]
+
+
+def test_a_jitable_is_compiled_once_and_only_into_its_callers():
+    def second(array):
+        return array[1]
+
+    with relying_on("Compiler.compile_extra, or the steps of JITCodeLibrary.finalize"):
+        for_kernels, for_jitables = numba_internals.pipeline(), numba_internals.jitable_pipeline()
+        register_jitable(pipeline_class=for_jitables, fastmath=False)(second)
+        libraries = []
+        for fastmath in (False, True):
+            caller = numba.njit(pipeline_class=for_kernels, fastmath=fastmath)(lambda a: second(a))
+            assert caller(np.arange(3.0)) == 1
+            linked = caller.overloads[caller.signatures[0]].library._linking_libraries
+            libraries += {each for each in linked if each.name == second.__qualname__}
+        assert libraries[0] is libraries[1]
+        assert "define available_externally" in libraries[0].get_llvm_str()
+    assert gc.isenabled()
 
 
 def test_the_type_probe():

@@ -11,6 +11,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from streamopt.core.snapshot import CONVERGED, Snapshot
+from streamopt.mixtures.categories import Categorical, categorical_in
 from streamopt.mixtures.em import Expectation
 from streamopt.mixtures.fitting import Race
 from streamopt.mixtures.gaussian import GaussianEM, methods_for
@@ -19,6 +20,7 @@ from streamopt.mixtures.kmeans import Guess
 from streamopt.mixtures.mixture import Mixture
 from streamopt.mixtures.online import StepwiseEM
 from streamopt.mixtures.options import Options
+from streamopt.mixtures.tables import ABSENT
 from streamopt.pipeline.stopping import max_iterations
 from streamopt.support.arrays import Floats, Ints
 from streamopt.support.inputs import aligned, as_array, as_frame
@@ -31,8 +33,8 @@ _PEER_CONSTRAINTS = mixture.GaussianMixture._parameter_constraints
 class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
     """`sklearn.mixture.GaussianMixture`, fitted as `so.fit_mixture` fits.
 
-    It also takes NaN and `sample_weight`, and has `partial_fit`. It has scikit-learn's fitted
-    attributes, and two more.
+    It also takes NaN, categories and `sample_weight`, and has `partial_fit`. It has scikit-learn's
+    fitted attributes, which cover the numeric columns, and two more.
 
     Args:
         n_components: The number of components.
@@ -49,15 +51,18 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         warm_start: Whether `fit` starts from the last fit.
         verbose: If positive, `fit` prints one line at the end.
         verbose_interval: Accepted as in scikit-learn, and unused.
+        categorical: The columns that hold categories, by name or position. By default a data
+            frame's text, category and boolean columns.
 
     Attributes:
-        mixture_: The fitted `so.Mixture`.
+        mixture_: The fitted `so.Mixture`, which has the `probabilities` of any categories.
         snapshot_: The winning run's last snapshot, which shows any collapsed component.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = _PEER_CONSTRAINTS | {
         name: [*_PEER_CONSTRAINTS[name], None] for name in ("reg_covar", "n_init")
     }
+    _is_mixed = False  # Whether the table has categories.
 
     def __init__(
         self,
@@ -76,10 +81,12 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         warm_start: bool = False,
         verbose: int = 0,
         verbose_interval: int = 10,
+        categorical: Categorical = None,
     ) -> None:
         super().__init__(
             **{name: value for name, value in locals().items() if name in _PEER_CONSTRAINTS}
         )
+        self.categorical = categorical
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the mixture to the rows of `X`."""
@@ -88,12 +95,8 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         X, sample_weight = aligned(X=X, sample_weight=sample_weight)
         rows = self._rows(X, reset=not is_warm, ensure_min_samples=max(2, self.n_components))
         seed = self._seed()
-        options = Options(
-            covariance=self.covariance_type,
-            weights=sample_weight,
-            start=self.mixture_ if is_warm else self._drawn,
-            tol=self.tol,
-        )
+        options = attrs.evolve(self._options, weights=sample_weight)
+        options = attrs.evolve(options, start=self.mixture_) if is_warm else options
         (method,) = methods_for(rows, [self.n_components], options)
         if self.reg_covar:
             unfloored = attrs.evolve(method, regularization=0.0)
@@ -120,7 +123,7 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         X, sample_weight = aligned(X=X, sample_weight=sample_weight)
         before = getattr(self, "_online", None)
         rows = self._rows(X, reset=before is None, ensure_min_samples=0)
-        options = Options(covariance=self.covariance_type, start=self._drawn, tol=self.tol)
+        options = self._options
         stepwise = StepwiseEM(iter(()), self.n_components, options)
         before = before or stepwise.blank(self._seed())
         if len(rows) and any(each is not None for each in self._inits):
@@ -159,9 +162,18 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         total = self.mixture_.log_likelihood(rows, weights)
         return total / (len(rows) if weights is None else float(np.sum(np.asarray(weights))))
 
+    def sample(self, n_samples: int = 1) -> tuple[Any, Ints]:
+        """Random rows and their components. With categories, a table like the one fitted."""
+        if self._is_mixed:
+            return self.mixture_.sample(n_samples, self._seed())
+        return super().sample(n_samples)  # type: ignore[no-any-return]
+
     @property
     def mixture_(self) -> Mixture:
         check_is_fitted(self)
+        if self._is_mixed:
+            own = {"weights": self.weights_, "means": self.means_, "covariances": self.covariances_}
+            return attrs.evolve(self.snapshot_.best, **own)  # type: ignore[no-any-return]
         names = getattr(self, "feature_names_in_", ())
         return Mixture(self.weights_, self.means_, self.covariances_, self.covariance_type, names)
 
@@ -173,9 +185,17 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "means_")
 
+    def _n_parameters(self) -> int:
+        return self.mixture_.free_parameters
+
     @property
-    def _drawn(self) -> str:
-        return "random" if self.init_params.startswith("random") else "k-means++"
+    def _options(self) -> Options:
+        return Options(
+            covariance=self.covariance_type,
+            categorical=self.categorical,
+            start="random" if self.init_params.startswith("random") else "k-means++",
+            tol=self.tol,
+        )
 
     @property
     def _inits(self) -> tuple[Any, ...]:
@@ -185,9 +205,13 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         return int(check_random_state(self.random_state).randint(2**31))
 
     def _rows(self, X: Any, reset: bool = False, **options: Any) -> Any:
-        is_ours = np.ma.isMaskedArray(X) or as_frame(X) is not None
-        rows = as_array("X", X) if is_ours else X
-        rows = check_array(rows, ensure_all_finite="allow-nan", estimator=self, **options)
+        if reset:
+            self._is_mixed = bool(categorical_in(X, self.categorical))
+        rows = X
+        if not self._is_mixed:
+            is_ours = np.ma.isMaskedArray(X) or as_frame(X) is not None
+            rows = as_array("X", X) if is_ours else X
+            rows = check_array(rows, ensure_all_finite="allow-nan", estimator=self, **options)
         validate_data(self, X, reset=reset, skip_check_array=True)
         return rows
 
@@ -198,11 +222,12 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         if self.means_init is None:
             start = method.first(seed).best
         else:  # Each mean gets the weight and the shape of the rows nearest to it.
-            shape = method.k, self.n_features_in_
+            shape = method.k, len(method.units)
             if np.shape(self.means_init) != shape:
                 raise ValueError(f"means_init needs shape {shape}, not {np.shape(self.means_init)}")
             means = check_array(self.means_init, dtype=float, order="C", copy=True)
-            start = method.partitioned(Guess(means, method.summary.spread**2))
+            even = np.ones((method.k, method.layout.size)) if self._is_mixed else ABSENT
+            start = method.partitioned(Guess(means, method.summary.spread**2, frequencies=even))
         weights = start.weights if self.weights_init is None else self.weights_init
         means = start.means if self.means_init is None else self.means_init
         if self.precisions_init is None:  # These may be singular, which the floor will mend.
@@ -210,7 +235,7 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
             return start.changed(weights=checked.weights, means=checked.means)
         invert = np.linalg.inv if self.covariance_type in CORRELATED else np.reciprocal
         covariances = invert(np.asarray(self.precisions_init, float))
-        return Mixture(weights, means, covariances, self.covariance_type)
+        return attrs.evolve(start, weights=weights, means=means, covariances=covariances)
 
     def _publish(self, fit: Mixture) -> None:
         self.weights_, self.means_ = fit.weights.copy(), fit.means.copy()

@@ -154,15 +154,19 @@ class Parsed(NamedTuple):
         }
 
 
+def categorical_in(data: Any, categorical: Categorical) -> list[str | int]:
+    """The columns that `categorical` names. None picks a frame's own."""
+    if categorical is not None:
+        return [categorical] if isinstance(categorical, str | int) else list(categorical)
+    columns = () if (frame := as_frame(data)) is None else frame.iter_columns()
+    return [j for j, each in enumerate(columns) if _holds_categories(each)]
+
+
 def parsed(data: Any, categorical: Categorical) -> Parsed:
-    """`data`, with the `categorical` columns set apart. None picks a frame's own."""
-    frame = as_frame(data)
-    if categorical is None:
-        columns = () if frame is None else frame.iter_columns()
-        categorical = [j for j, each in enumerate(columns) if _holds_categories(each)]
-    if not (chosen := [categorical] if isinstance(categorical, str | int) else list(categorical)):
+    """`data`, with the `categorical` columns set apart."""
+    if not (chosen := categorical_in(data, categorical)):
         return Parsed(*as_rows(data))
-    if frame is None:
+    if (frame := as_frame(data)) is None:
         cells = _cells(data)
         order = tuple(map(str, range(cells.shape[1])))
     else:

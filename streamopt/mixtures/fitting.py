@@ -38,6 +38,7 @@ _CLEAR_GAIN, _CLEAR_STEPS = 0.02, 6  # If EM adds no more for each row, k-means 
 _CLEAR_DISTANCE = 0.05  # And if it has no further to go, none of them hides a spike.
 _SAMPLING_ERROR = 0.05  # A gap for each row, on the sample, that all the data might close.
 _FINALISTS = 3
+_FEW = 30  # A component with so many rows for each column is in no danger of a chance collapse.
 _CROWDED = 4  # With fewer components, some k-means guess gives each cluster its own.
 _THREADED = 10_000  # The numbers in the sample, times k, from which k-means repays threads.
 
@@ -187,8 +188,11 @@ class Race:
                 entrants.append(self._entered(method, spike.added_to(fit)))
         leader = self._ranked(entrants, to_the_end=True)[0]
         s = leader.snapshot
-        if isinstance(method.start, Mixture) and s.reseedings:
-            return self._alone(method)
+        rows = min(s.current.weights.tolist()) * method.summary.count
+        if isinstance(method.start, Mixture) and (s.reseedings or rows < _FEW * len(method.units)):
+            alone = self._alone(method)
+            if s.reseedings or not alone.is_sound:
+                return alone
         if leader.is_sound and s.best is not s.current:  # As a run that started here would have it.
             s = s.changed(
                 best=s.current,
@@ -200,7 +204,7 @@ class Race:
         return leader._replace(snapshot=s.changed(status=Status.DEGENERATE) if s.spurious else s)
 
     def _alone(self, method: GaussianEM) -> Entrant:
-        """Plain EM from the user's start. Past a collapse, jumps could change whether it fails."""
+        """Plain EM from the user's start. Near a collapse, jumps could change whether it fails."""
         s = method.first(self.seed)
         while s.status == RUNNING and not self.limit(s):
             s = method.step(s)
@@ -260,9 +264,12 @@ class Race:
             if is_close and finalists[-1].score - each.score > _DISTINCT * weight:
                 finalists.append(each)
         ends = (each.snapshot for each in finalists[:_FINALISTS])
-        return [
-            self._entered(method, blurred(s.current, s.collapsed, method.units)) for s in ends
-        ], is_settled
+        start, *others = (blurred(s.current, s.collapsed, method.units) for s in ends)
+        first = self._entered(method, start)
+        if others:  # If it has a component to spare, the others could only fit the noise better.
+            (first,) = self._ranked([first], to_the_end=False)
+            others = [] if first.is_sound and method.has_surplus(first.snapshot) else others
+        return [first, *(self._entered(method, each) for each in others)], is_settled
 
     def _rearranged(self, entrants: list[Entrant], is_settled: bool) -> tuple[list[Entrant], bool]:
         """A heat's result, with a split and merge of its leader for as long as that wins."""

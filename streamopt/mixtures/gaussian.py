@@ -43,7 +43,9 @@ _ASKS_AT, _PAIRS = frozenset(base << power for base in (8, 12) for power in rang
 _SLIGHT = 3e-4  # For each row: a loss from a merger that is no more than an unfinished fit's own.
 _SMOOTHING = 0.1  # The share of even chances in a start's probabilities, since EM never leaves a 0.
 _NEAREST = 0.01  # A jump keeps this much of each probability, for the same reason.
-_SAMPLE, _SAMPLE_EACH = 2048, 128  # Rows in all, and for each component.
+_SAMPLE, _SAMPLE_EACH = 2048, 128  # The least rows in all, and for each component.
+_AMPLE = 32  # Rows for each parameter. With fewer, a fit to noise outranks one to a faint cluster.
+_SAMPLE_SHARE, _SAMPLE_NUMBERS = 1 / 32, 2**20  # What those may cost: of all rows, and in memory.
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -164,8 +166,10 @@ class GaussianEM(EM[MixtureSnapshot]):
 
     def step(self, snapshot: MixtureSnapshot) -> MixtureSnapshot:
         s = EM.step(self, snapshot)
-        if s.iteration in _ASKS_AT and s.status == RUNNING and self._has_surplus(snapshot, s):
-            return s.changed(status=self.verdict(s))
+        if s.iteration in _ASKS_AT and s.status == RUNNING and s.distance**2 >= self.tol:
+            gain = (s.current_value - snapshot.current_value) / self.summary.weight
+            if 0 < gain < _CRAWL * self.tol and self.has_surplus(s):
+                return s.changed(status=self.verdict(s))
         return s
 
     def e_step(self, parameters: Mixture, snapshot: MixtureSnapshot) -> Expectation:
@@ -269,13 +273,12 @@ class GaussianEM(EM[MixtureSnapshot]):
         needed = self.evidence(mixture) - 2 * self.penalty(mixture) / mixture.free_parameters
         return tuple(c for c in suspects if self.evidence(without(mixture, c)) > needed)
 
-    def _has_surplus(self, before: MixtureSnapshot, s: MixtureSnapshot) -> bool:
-        """Whether the run crawls because two components share what one could explain.
+    def has_surplus(self, s: MixtureSnapshot) -> bool:
+        """Whether two components share what one could explain.
 
         The data then cannot tell how they should share it, so all that is left to fit is noise.
         """
-        gain = (s.current_value - before.current_value) / self.summary.weight
-        if not 0 < gain < _CRAWL * self.tol or s.distance**2 < self.tol or self.fixed.any():
+        if self.fixed.any():
             return False
         slight = max(self.penalty(s.current) / self.k / 2, _SLIGHT * self.summary.weight)
         needed = s.current_value - slight
@@ -367,7 +370,9 @@ def gaussian_mixture(data: Data, k: int, options: Options) -> Stream[MixtureSnap
     return method.stream(resolve_seed(options.seed))
 
 
-def methods_for(data: Data | Parsed, ks: list[int], *choices: Options) -> list[GaussianEM]:
+def methods_for(
+    data: Data | Parsed, ks: list[int], *choices: Options, sample_share: float = _SAMPLE_SHARE
+) -> list[GaussianEM]:
     """Settings over one table, for those of the ascending `ks` that the data allows.
 
     Each k comes with each of the `choices`, which differ only in their covariance.
@@ -397,7 +402,7 @@ def methods_for(data: Data | Parsed, ks: list[int], *choices: Options) -> list[G
         for name, given in [("weights", weights), ("labels", labels)]
     ]
     table = table_of(RowBlock(0, rows, weights, labels, layout.codes(values)))
-    sample_size = rows_to_rank(most, width)
+    sample_size = rows_to_rank(most, d, width, sample_share * n)
     summary = summarised(table, names, most, sample_size if n > 2 * sample_size else None)
     ks = [k for k in ks if k >= summary.classes]
     if summary.distinct < ks[0]:
@@ -427,9 +432,10 @@ def methods_for(data: Data | Parsed, ks: list[int], *choices: Options) -> list[G
     ]
 
 
-def rows_to_rank(k: int, width: int) -> int:
-    """How many rows it takes to tell a good start from a bad one."""
-    return max(_SAMPLE, k * max(_SAMPLE_EACH, 4 * width))
+def rows_to_rank(k: int, d: int, width: int, affordable: float = math.inf) -> int:
+    """How many rows it takes to tell a good start from a bad one, for covariances d by `width`."""
+    ample = min(_AMPLE * k * (1 + d + d * (width + 1) / 2), affordable, _SAMPLE_NUMBERS / (d + 1))
+    return max(_SAMPLE, k * max(_SAMPLE_EACH, 4 * width), int(ample))
 
 
 def maximised(mixture: Mixture, moments: Floats, counts: Any, fixed: Bools) -> Mixture:

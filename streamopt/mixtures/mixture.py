@@ -268,6 +268,12 @@ def remade(
     return assembled(Mixture, fields)
 
 
+def variances_of(mixture: Mixture) -> Floats:
+    """The covariances' diagonals, by layer and column."""
+    layers = stacked(mixture)
+    return layers.diagonal(0, 1, 2) if mixture.covariance_type in CORRELATED else layers[:, 0]
+
+
 def bic_penalty(mixture: Mixture, weight: float, count: int) -> float:
     """What BIC takes off the log-likelihood of `count` rows of that total `weight`.
 

@@ -4,7 +4,8 @@ The mixture stands for the moments of the rows so far. An update adds the batch'
 to those, and takes the M-step. Old rows fade, since they were shared out by a worse mixture.
 
 Stepwise EM only refines, so it needs a good start. The first rows are held, and fitted in full each
-time that their number doubles.
+time that their number doubles. A later stray cannot have a component of its own, so its pull is
+bounded, as by Huber's weights. A whole new cluster still pulls hard enough to be taken in.
 """
 
 import contextlib
@@ -24,19 +25,21 @@ from streamopt.mixtures.collapse import above_floor
 from streamopt.mixtures.fitting import Race
 from streamopt.mixtures.gaussian import GaussianEM, maximised, methods_for, rows_to_rank
 from streamopt.mixtures.inputs import Data, Names, per_row, refuse_infinity
-from streamopt.mixtures.kernels import factorised, stacked
-from streamopt.mixtures.mixture import Mixture
-from streamopt.mixtures.options import ModelOptions, Options, keywords_of
+from streamopt.mixtures.kernels import CORRELATED, factorised, stacked
+from streamopt.mixtures.mixture import Mixture, variances_of
+from streamopt.mixtures.options import COLLAPSE, ModelOptions, Options, keywords_of
 from streamopt.mixtures.summary import check_rows
 from streamopt.mixtures.tables import ABSENT, RowBlock, Table
 from streamopt.pipeline.rules import NEVER
 from streamopt.support import checks
-from streamopt.support.arrays import Floats
+from streamopt.support.arrays import Floats, read_only
 from streamopt.support.inputs import aligned
 from streamopt.support.values import FrozenDict, brief, described, frozen
 
 _SLIVER = 1e-9  # The probability that a new category starts with, since EM never leaves a 0.
 _FADING = 0.6  # Of n rows, about n**0.6 are recalled. Any power from 0.5 to 1 converges.
+_SUDDEN = 1.1  # A variance that grows by this factor in one batch may have met a stray.
+_REMOTE = 25.0  # The remoteness past which a row counts for less: about eight deviations.
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -144,7 +147,9 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
             values = FrozenDict(table.plain_values())
             own = block.weights if len(weights) else np.ones(len(block.rows))
             s = s.changed(held=(*s.held, frozen((block.rows, own, values))))
-            if sum(len(rows) for rows, *_ in s.held) >= rows_to_rank(self.k, block.rows.shape[1]):
+            d, is_correlated = block.rows.shape[1], self.options.covariance_type in CORRELATED
+            enough = rows_to_rank(self.k, d, d if is_correlated else 1)
+            if sum(len(rows) for rows, *_ in s.held) >= enough:
                 return self._refitted(s).changed(held=())
             if s.current is None or s.rows >= 2 * s.fitted:
                 with contextlib.suppress(ValueError, Failed):  # More rows may mend it.
@@ -178,9 +183,8 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
             name: list(itertools.chain(*(each[name] for each in values))) for name in values[0]
         }
         table = Parsed(np.concatenate(rows), s.columns, joined, s.layout)
-        (method,) = methods_for(
-            table, [self.k], attrs.evolve(self.options, weights=np.concatenate(weights))
-        )
+        options = attrs.evolve(self.options, weights=np.concatenate(weights))
+        (method,) = methods_for(table, [self.k], options, sample_share=1)
         final = Race(s.run.seed or 0).winner([method])
         return self.started(s, method, final.best, final.best_value)
 
@@ -194,6 +198,22 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
             old = old.changed(
                 layout=layout, frequencies=layout.shares(frequencies + _SLIVER, frequencies)
             )
+        block = block.weighty()
+        value, new = self._stepped(s, old, block, has_missing)
+        if (variances_of(new) > _SUDDEN * variances_of(old) + COLLAPSE * s.units).any():
+            weights = _bounded_weights(old, block, s.units, has_missing)
+            value, new = self._stepped(s, old, block._replace(weights=weights), has_missing)
+        free = np.zeros((3, self.k), bool)
+        new, is_regular, _ = above_floor(new, s.units, self.options.regularization, free, False)
+        if not is_regular:
+            return s.changed(status=Status.DEGENERATE)
+        mean = (s.recalled * s.best_value + value) / (s.recalled + weight)
+        return _showing(s.changed(recalled=s.fitted * (s.rows / s.fitted) ** _FADING), new, mean)
+
+    def _stepped(
+        self, s: OnlineSnapshot, old: Mixture, block: RowBlock, has_missing: bool
+    ) -> tuple[float, Mixture]:
+        """The batch's log-likelihood under `old`, and the M-step."""
         densities, _ = factorised(old, s.units, has_missing)
         value, moments, counts = Table(block).total(functools.partial(densities.statistics, False))
         if not np.isfinite(value):
@@ -201,15 +221,22 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
         past, height, d = s.recalled * old.weights, stacked(old).shape[1], len(s.units)
         moments[:, 0, 0] += past
         moments[:, 2 : 2 + height, :d] += past[:, None, None] * stacked(old)
-        if layout.size:
+        if old.layout.size:
             counts[:, :-1] += past[:, None] * old.frequencies
-        free = np.zeros((3, self.k), bool)
-        new = maximised(old, moments, counts, free)
-        new, is_regular, _ = above_floor(new, s.units, self.options.regularization, free, False)
-        if not is_regular:
-            return s.changed(status=Status.DEGENERATE)
-        mean = (s.recalled * s.best_value + value) / (s.recalled + weight)
-        return _showing(s.changed(recalled=s.fitted * (s.rows / s.fitted) ** _FADING), new, mean)
+        return value, maximised(old, moments, counts, np.zeros((3, self.k), bool))
+
+
+def _bounded_weights(mixture: Mixture, block: RowBlock, units: Floats, missing: bool) -> Floats:
+    """The rows' weights, lowered for those that are remote from every component.
+
+    Remoteness is what a row gains if all deviations double: 3/8 of its squared Mahalanobis
+    distance, less an allowance for each column that it has.
+    """
+    wide = mixture.changed(covariances=4 * mixture.covariances)
+    near, far = (factorised(each, units, missing)[0].joint(block.rows) for each in (mixture, wide))
+    alive = mixture.weights > 0
+    shares = _REMOTE / np.maximum((far[alive] - near[alive]).min(axis=0), _REMOTE)
+    return read_only(shares * block.weights if len(block.weights) else shares)
 
 
 def _showing(s: OnlineSnapshot, mixture: Mixture, value: float) -> OnlineSnapshot:

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from streamopt.mixtures.kernels import CORRELATED, stacked
-from streamopt.mixtures.mixture import Mixture, remade
+from streamopt.mixtures.mixture import Mixture, remade, variances_of
 
 
 def without(mixture: Mixture, component: int) -> Mixture:
@@ -26,10 +26,7 @@ def without_twins(mixture: Mixture) -> Mixture:
 
 def closest_pairs(mixture: Mixture) -> list[list[int]]:
     """Pairs of components, from the one whose merger is likely to lose least."""
-    layers, weights = stacked(mixture), mixture.weights
-    is_correlated = mixture.covariance_type in CORRELATED
-    variances = np.diagonal(layers, axis1=1, axis2=2) if is_correlated else layers[:, 0]
-    variances = np.broadcast_to(variances, mixture.means.shape)
+    weights, variances = mixture.weights, np.broadcast_to(variances_of(mixture), mixture.means.shape)
     pairs = np.array(list(itertools.combinations(np.flatnonzero(weights), 2)), int).reshape(-1, 2)
     a, b = pairs.T
     # Bhattacharyya's distance, column by column. A merger keeps two moments, so loses its cube.

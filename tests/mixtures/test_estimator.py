@@ -2,12 +2,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import mixture
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 
+import streamopt as so
 from streamopt.sklearn import GaussianMixture
 from tests.mixtures.shared import TYPES, blobs, plain_start, with_missing
+from tests.mixtures.test_categories import survey
 
 ROWS = blobs(400, 3, 3, apart=3, seed=1)[0]
 
@@ -80,3 +83,30 @@ def test_masked_values_are_missing_and_weights_go_by_their_labels():
     assert model.score(pd.DataFrame(ROWS)[::-1], None, weights) == pytest.approx(expected)
     fitted = model.fit(pd.DataFrame(ROWS), None, weights[::-1]).means_
     assert np.array_equal(fitted, plain.fit(ROWS, None, weights.values).means_)
+
+
+@pytest.mark.parametrize("columns", [slice(None), ["colour", "owns"]])
+@pytest.mark.parametrize("warm_start", [False, True])
+def test_a_frame_with_categories_is_fitted_as_by_fit_mixture(columns, warm_start):
+    frame = survey(1500)[0].loc[:, columns]
+    fit = so.fit_mixture(frame, 2, seed=0).best
+    model = GaussianMixture(2, random_state=0, warm_start=warm_start).fit(frame).fit(frame)
+    assert model.score_samples(frame) == pytest.approx(fit.score_samples(frame), abs=0.01)
+    assert [model.bic(frame), model.aic(frame)] == pytest.approx([fit.bic(frame), fit.aic(frame)])
+    assert model.mixture_.categories == fit.categories
+    assert list(model.sample(5)[0]) == list(frame) == list(model.feature_names_in_)
+    later = model.partial_fit(frame[:500].assign(colour="mauve")).mixture_
+    assert later.categories["colour"][-1] == "mauve"
+
+
+def test_categories_go_with_given_starts_named_columns_and_searches():
+    codes = np.c_[ROWS, ROWS[:, 0] > 0]
+    found = GaussianMixture(3, categorical=[3], random_state=0).fit(codes)
+    inits = {"means_init": found.means_, "precisions_init": found.precisions_}
+    again = GaussianMixture(3, categorical=[3], **inits)
+    assert again.fit(codes).score(codes) == pytest.approx(found.score(codes))
+    assert clone(again).partial_fit(codes).score(codes) == pytest.approx(found.score(codes))
+    search = GridSearchCV(GaussianMixture(random_state=0), {"n_components": [1, 2]}, cv=2)
+    assert search.fit(survey(600)[0]).best_params_ == {"n_components": 2}
+    flags = pd.DataFrame({"x": ROWS[:, 0], "flag": ROWS[:, 1] > 0})
+    assert GaussianMixture(categorical=[]).fit(flags).means_.shape == (1, 2)

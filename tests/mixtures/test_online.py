@@ -107,3 +107,26 @@ def test_held_batches_with_gaps_of_any_kind_are_saved_and_resumed(tmp_path):
 def test_the_estimator_skips_an_empty_first_batch_when_given_a_start():
     model = GaussianMixture(3, means_init=ROWS[:3]).partial_fit(ROWS[:0])
     assert model.partial_fit(ROWS[:500]).snapshot_.rows == 500
+
+
+@pytest.mark.parametrize("covariance", TYPES)
+@pytest.mark.parametrize(("stray", "missing"), [(50, 0), (1e3, 0.1), (-1e12, 0)])
+def test_a_late_stray_inflates_no_component(covariance, stray, missing):
+    batches = np.split(with_missing(ROWS[:6000], missing), 12)
+    clean = so.solve(online(batches, covariance=covariance))
+    batches[-1] = np.r_[batches[-1], [[0, stray, np.nan if missing else 0]]]
+    final = so.solve(online(batches, covariance=covariance))
+    assert_close(final.best, clean.best, 0.2)
+    assert final.best_value == pytest.approx(clean.best_value, abs=0.02)
+
+
+def test_a_late_remote_cluster_is_no_stray():
+    late = np.split(ROWS[6000:12_000] + np.outer(np.arange(6000) % 3 == 0, [500, 0, 0]), 12)
+    assert so.solve(online(BATCHES + late)).best.score_samples(late[-1]).min() > -30
+
+
+def test_faint_clusters_among_many_parameters_are_found():
+    truth = so.Mixture([1 / 8] * 8, 2.2 * np.eye(8), [np.eye(8)] * 8)
+    rows = truth.sample(200_000, seed=0)[0]
+    fit = so.solve(online(np.split(rows, 100), 8)).best
+    assert fit.log_likelihood(rows) / 2e5 > truth.log_likelihood(rows) / 2e5 - 0.003

@@ -12,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from streamopt.core.snapshot import CONVERGED, Snapshot
 from streamopt.mixtures.categories import Categorical, categorical_in
+from streamopt.mixtures.densities import CORRELATED
 from streamopt.mixtures.em import Expectation
 from streamopt.mixtures.fitting import Race
 from streamopt.mixtures.gaussian import GaussianEM, methods_for
-from streamopt.mixtures.kernels import CORRELATED
 from streamopt.mixtures.kmeans import Guess
 from streamopt.mixtures.mixture import Mixture
 from streamopt.mixtures.online import StepwiseEM

@@ -98,10 +98,15 @@ class Layout(Record):
             first += math.prod(shape)
         return read_only(np.column_stack(columns)) if columns else ABSENT
 
+    @functools.cached_property
+    def _runs(self) -> tuple[Array, Array]:
+        sizes = np.array([len(each) for each in self.categories.values()])
+        return sizes.cumsum() - sizes, sizes
+
     def shares(self, counts: Floats, otherwise: Floats) -> Floats:
         """`counts` by component and code, scaled to sum to 1 over each column that has any."""
-        sizes = np.array([len(each) for each in self.categories.values()])
-        totals = np.add.reduceat(counts, sizes.cumsum() - sizes, axis=1).repeat(sizes, axis=1)
+        firsts, sizes = self._runs
+        totals = np.add.reduceat(counts, firsts, axis=1).repeat(sizes, axis=1)
         return np.divide(counts, totals, out=otherwise.copy(), where=totals > 0)
 
     def widened(self, frequencies: Floats, narrower: "Layout") -> Floats:

@@ -16,11 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamopt.mixtures import kernels
-from streamopt.mixtures.kernels import CORRELATED, COVARIANCES, MEANS, WEIGHTS, Densities, stacked
+from streamopt.mixtures.densities import CORRELATED, Densities, exceeds, factorised, stacked
+from streamopt.mixtures.kernels import COVARIANCES, MEANS, WEIGHTS
 from streamopt.mixtures.mixture import Mixture, remade
 from streamopt.mixtures.options import COLLAPSE
 from streamopt.mixtures.summary import DataSummary
+from streamopt.mixtures.tiles import ELONGATION
 from streamopt.support.arrays import Bools, Floats
 
 _CLEAR = 0.9  # Tightness times the floor is under 1 only if all variances clear it; less rounding.
@@ -44,9 +45,7 @@ class Spectrum(NamedTuple):
     scales: Floats
 
     @classmethod
-    def of(
-        cls, mixture: Mixture, units: Floats, elongation: float = kernels.ELONGATION
-    ) -> "Spectrum":
+    def of(cls, mixture: Mixture, units: Floats, elongation: float = ELONGATION) -> "Spectrum":
         weights, means, layers = mixture.weights, mixture.means, stacked(mixture)
         offsets = means - means[0] - weights @ (means - means[0])
         within = (weights[:, None, None] * layers).sum(axis=0)
@@ -83,7 +82,7 @@ def above_floor(
     If any component has collapsed, the last result is in how many directions each has. One in
     which the data itself is flat, as with a constant or a collinear column, does not count.
     """
-    densities, tightness = kernels.factorised(mixture, units, missing)
+    densities, tightness = factorised(mixture, units, missing)
     if tightness * max(floor, COLLAPSE) < _CLEAR:
         return mixture, densities, ()
     spectrum, free = Spectrum.of(mixture, units), ~fixed[COVARIANCES, : len(stacked(mixture))]
@@ -92,7 +91,7 @@ def above_floor(
         np.maximum(lost - (spectrum.variances[-1] <= _FLAT).sum(), 0) * free * (mixture.weights > 0)
     )
     mixture = spectrum.raised(mixture, floor, free)
-    densities, tightness = kernels.factorised(mixture, units, missing)
+    densities, tightness = factorised(mixture, units, missing)
     nullities = tuple(lost.tolist()) if lost.any() else ()
     return mixture, densities if tightness < math.inf else None, nullities
 
@@ -100,7 +99,7 @@ def above_floor(
 def at_resolution(mixture: Mixture, summary: DataSummary, units: Floats) -> tuple[Mixture, float]:
     """`mixture` with no variance below `units`, and what to take off its log-likelihood."""
     layers = stacked(mixture)
-    if kernels.exceed(layers, units):
+    if exceeds(mixture, units):
         return mixture, 0.0
     spectrum = Spectrum.of(mixture, units, _RESOLVABLE)
     is_thin = spectrum.variances < 1

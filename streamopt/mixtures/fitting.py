@@ -15,11 +15,13 @@ import toolz
 
 from streamopt.core.randomness import resolve_seed
 from streamopt.core.snapshot import RUNNING, Status
+from streamopt.mixtures.abreast import abreast
 from streamopt.mixtures.collapse import blurred
+from streamopt.mixtures.densities import stacked
 from streamopt.mixtures.em import DEFAULT_LIMIT
 from streamopt.mixtures.gaussian import GaussianEM, MixtureSnapshot, methods_for
 from streamopt.mixtures.inputs import Data
-from streamopt.mixtures.kernels import mismatch, stacked
+from streamopt.mixtures.kernels import mismatch
 from streamopt.mixtures.kmeans import CHAIN, Guess
 from streamopt.mixtures.mixture import Mixture
 from streamopt.mixtures.options import COLLAPSE, Options, keywords_of
@@ -28,7 +30,7 @@ from streamopt.mixtures.splitting import split_and_merged
 from streamopt.mixtures.tables import Table
 from streamopt.pipeline.rules import Predicate
 from streamopt.pipeline.sinks import solve
-from streamopt.pipeline.squarem import cycle
+from streamopt.pipeline.squarem import cycle, mix
 from streamopt.support import checks
 from streamopt.support.threads import map_blocks
 from streamopt.support.values import FrozenDict
@@ -40,7 +42,7 @@ _SAMPLING_ERROR = 0.05  # A gap for each row, on the sample, that all the data m
 _FINALISTS = 3
 _FEW = 30  # A component with so many rows for each column is in no danger of a chance collapse.
 _CROWDED = 4  # With fewer components, some k-means guess gives each cluster its own.
-_THREADED = 10_000  # The numbers in the sample, times k, from which k-means repays threads.
+_SMALL = 10_000  # The numbers in the sample, times k, below which calls cost more than their sums.
 
 _TIE = 1e-5  # Log-likelihoods for each row that differ by less are as good as each other.
 _DISTINCT, _CONFIRMING = 10 * _TIE, 100 * _TIE  # Finalists differ by more, and confirmers by less.
@@ -119,7 +121,7 @@ class Entrant(NamedTuple):
 
     def follows(self, leader: "Entrant") -> bool:
         """Whether it is behind, and so near that it would only reach the leader's maximum."""
-        own, other = self.snapshot.current, leader.snapshot.current
+        own, other = self.snapshot.proposed, leader.snapshot.proposed
         if self.score > leader.score or own.frequencies.size:
             return False
         parts = own.means, stacked(own), other.means, stacked(other)
@@ -141,7 +143,9 @@ def _standings(entrants: list[Entrant], to_the_end: bool) -> tuple[int, list[int
     level = sum([1 if each.score > near else each.is_following / 2 for each in field.values()])
     horizon = max(_HORIZON, _DOUBTFUL_HORIZON / max(level, 1) ** 2)
     going = [i for i, each in field.items() if i != leader and each.may_pass(top + tie, horizon)]
-    if field[leader].may_pass(top + tie, _HORIZON) or (to_the_end and not field[leader].has_ended):
+    first = field[leader]
+    must_go = first.snapshot.best is None or to_the_end
+    if first.may_pass(top + tie, _HORIZON) or (must_go and not first.has_ended):
         going.append(leader)
     return leader, going
 
@@ -169,7 +173,8 @@ class Race:
             status=np.array([str(each.snapshot.status) for each in ends]),
         )
         best = min(range(len(ends)), key=lambda i: (not ends[i].is_sound, bics[i]))
-        return solve([ends[best].snapshot.changed(candidates=candidates)], self.limit)
+        final = ends[best].snapshot.changed(candidates=candidates, memory=FrozenDict())
+        return solve([final], self.limit)
 
     def _finished(self, method: GaussianEM, spikes: Callable[[], list[Spike]]) -> Entrant:
         """The best run of one model. Its `best` is the mixture that it ended on."""
@@ -236,7 +241,12 @@ class Race:
 
     def _stepped(self, entrant: Entrant) -> Entrant:
         method, s = entrant.method, entrant.snapshot
-        is_plain = s.iteration < _PLAIN_STEPS or method.assignment == "hard"
+        if s.best is None or method.assignment == "hard":
+            return self._moved(entrant, method.step(s))
+        # Near the limit Anderson's method saves half of the passes, but its own work is greater.
+        if entrant.gain < _TIE * method.summary.weight and method.summary.is_sampled:
+            return self._moved(entrant, mix(method, method.step, s))
+        is_plain = s.iteration < _PLAIN_STEPS
         return self._moved(entrant, method.step(s) if is_plain else cycle(method, method.step, s))
 
     def _moved(self, entrant: Entrant, s: MixtureSnapshot) -> Entrant:
@@ -255,7 +265,8 @@ class Race:
             return [self._entered(method, method.given(method.start))], True
         if not method.summary.is_sampled:
             return self._rearranged(*self._heat(method, method.start))
-        on_sample = attrs.evolve(method, table=Table(method.summary.sample))
+        whole = attrs.evolve(method.summary, is_sampled=False)
+        on_sample = attrs.evolve(method, table=Table(whole.sample), summary=whole)
         entrants, is_settled = self._rearranged(*self._heat(on_sample, method.start))
         ranked = self._ranked(entrants, to_the_end=False)
         finalists, weight = ranked[:1], method.summary.weight
@@ -264,7 +275,7 @@ class Race:
             if is_close and finalists[-1].score - each.score > _DISTINCT * weight:
                 finalists.append(each)
         ends = (each.snapshot for each in finalists[:_FINALISTS])
-        start, *others = (blurred(s.current, s.collapsed, method.units) for s in ends)
+        start, *others = (blurred(s.current or s.proposed, s.collapsed, method.units) for s in ends)
         first = self._entered(method, start)
         if others:  # If it has a component to spare, the others could only fit the noise better.
             (first,) = self._ranked([first], to_the_end=False)
@@ -302,16 +313,16 @@ class Race:
             return kmeans.tries(start, self.seed, length, lane)
 
         tightest, *others = sorted(chain(0), key=lambda guess: guess.looseness)
-        first = opening = self._entered(method, method.partitioned(tightest))
+        entrants = []
         if self.starts is None and any(map(tightest.resembles, others)):
-            (first,) = self._ranked([opening], to_the_end=False)
+            opening = self._entered(method, method.partitioned(tightest))
+            (first,) = entrants = self._ranked([opening], to_the_end=False)
             if _is_clear_cut(opening, first):
-                s = (
-                    first.snapshot
-                )  # After one step, there is no rate from which to tell the distance.
+                s = first.snapshot  # After one step, no rate tells the distance yet.
                 return [first], (s.distance if s.iteration > 1 else s.movement) < _CLEAR_DISTANCE
         lanes = range(1, math.ceil(count / CHAIN))
-        is_small = method.summary.sample.rows.size * method.k < _THREADED
+        sample = method.summary.sample
+        is_small = (sample.rows.size + sample.codes.size) * method.k < _SMALL
         chains = map(chain, lanes) if is_small else map_blocks(chain, lanes)
         turned = kmeans.tries(start, self.seed, CHAIN, lanes.stop, turned=True) if lanes else []
         others += sorted(turned, key=lambda guess: guess.looseness)[:1]
@@ -319,10 +330,20 @@ class Race:
         for guess in toolz.concatv(others, *chains):
             if not any(map(guess.resembles, distinct)):
                 distinct.append(guess)
+        guesses = distinct[len(entrants) :]
+        if is_small and len(guesses) > 1 and method.regularization <= COLLAPSE:
+            return entrants + self._abreast(method, guesses), False
+        entrants += [self._entered(method, method.partitioned(each)) for each in guesses]
+        return entrants, method.k == 1
+
+    def _abreast(self, method: GaussianEM, guesses: list[Guess]) -> list[Entrant]:
+        """Runs that have no `best` yet. Their scores may flatter them until they step alone."""
+        steps, ends = abreast(method, guesses)
+        blank = method.blank(self.seed).changed(iteration=steps - 1, evaluations=steps)
         return [
-            first,
-            *(self._entered(method, method.partitioned(each)) for each in distinct[1:]),
-        ], method.k == 1
+            Entrant(method, blank.changed(proposed=end), value, gain, is_sound=True)
+            for end, value, gain in ends
+        ]
 
 
 def _is_clear_cut(opening: Entrant, settled: Entrant) -> bool:

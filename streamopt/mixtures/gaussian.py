@@ -3,7 +3,7 @@
 E-step: the responsibility of component c for row x is proportional to weight_c N(x | mean_c,
 covariance_c). M-step: each component takes the weight, mean and covariance of the rows, counted
 by those responsibilities. A categorical column multiplies the density by the probability of its
-value, and its M-step is the share of each value. `em` has the loop, `kernels` the arithmetic,
+value, and its M-step is the share of each value. `em` has the loop, `densities` the E-step,
 `tables` the pass and `collapse` the floor.
 """
 
@@ -22,9 +22,9 @@ from streamopt.core.stream import Stream
 from streamopt.mixtures import kernels
 from streamopt.mixtures.categories import Layout, Parsed, numbered, refuse_identifiers
 from streamopt.mixtures.collapse import above_floor, at_resolution, reseeded
+from streamopt.mixtures.densities import CORRELATED, Densities, Statistics, factorised, stacked
 from streamopt.mixtures.em import EM, EMSnapshot, Expectation
 from streamopt.mixtures.inputs import Data, Names, per_row
-from streamopt.mixtures.kernels import CORRELATED, Densities, Statistics, stacked
 from streamopt.mixtures.kmeans import CHAIN, Guess, KMeans
 from streamopt.mixtures.mixture import Mixture, bic_penalty, remade
 from streamopt.mixtures.options import Options, keywords_of
@@ -39,7 +39,7 @@ from streamopt.support.values import FrozenDict, brief, described
 _NEGLIGIBLE_GAIN = 0.01  # Of `tol`, for each row.
 _CRAWL = 0.3  # Likewise: the gain at which a run asks whether it has a component to spare.
 # The iterations at which it does. They thin out, since asking costs a pass for each of a few pairs.
-_ASKS_AT, _PAIRS = frozenset(base << power for base in (8, 12) for power in range(32)), 3
+_ASKS_AT, _PAIRS = frozenset(base << power for base in (8, 12) for power in range(32)), 5
 _SLIGHT = 3e-4  # For each row: a loss from a merger that is no more than an unfinished fit's own.
 _SMOOTHING = 0.1  # The share of even chances in a start's probabilities, since EM never leaves a 0.
 _NEAREST = 0.01  # A jump keeps this much of each probability, for the same reason.
@@ -210,10 +210,11 @@ class GaussianEM(EM[MixtureSnapshot]):
 
     def started(self, start: Mixture, seed: int, passes: int = 0) -> MixtureSnapshot:
         """The snapshot at iteration 0, from a start that took so many `passes` to make."""
+        return self.opening(start, self.blank(seed).changed(evaluations=passes))
+
+    def blank(self, seed: int) -> MixtureSnapshot:
         run = self._run.changed(seed=int(seed))
-        return self.opening(
-            start, _BLANK.changed(run=run, evaluations=passes, assignment=self.assignment)
-        )
+        return _BLANK.changed(run=run, assignment=self.assignment, tol=self.tol)
 
     @functools.cached_property
     def _run(self) -> Run:
@@ -229,6 +230,12 @@ class GaussianEM(EM[MixtureSnapshot]):
 
     def partitioned(self, guess: Guess) -> Mixture:
         """The mixture that fits best when each row goes to its nearest centre. It costs a pass."""
+        even = self.guessed(guess)
+        densities, _ = factorised(even, self.units, self.summary.has_missing)
+        return self.smoothed(self.m_step(Expectation(even, 0.0, self._pass(densities, "hard"))))
+
+    def guessed(self, guess: Guess) -> Mixture:
+        """Equal components at the centres."""
         k, kind, layout = self.k, self.covariance, self.layout
         if kind in CORRELATED:
             layers = guess.covariance()[None].repeat(k if kind == "full" else 1, axis=0)
@@ -237,13 +244,11 @@ class GaussianEM(EM[MixtureSnapshot]):
         blank = assembled(
             Mixture, {"covariance_type": kind, "columns": self.columns, "layout": layout}
         )
-        even = self._smoothed(
+        return self.smoothed(
             remade(blank, np.full(k, 1 / k), guess.means, layers, guess.frequencies)
         )
-        densities, _ = kernels.factorised(even, self.units, self.summary.has_missing)
-        return self._smoothed(self.m_step(Expectation(even, 0.0, self._pass(densities, "hard"))))
 
-    def _smoothed(self, mixture: Mixture) -> Mixture:
+    def smoothed(self, mixture: Mixture) -> Mixture:
         if not (own := mixture.frequencies).size:
             return mixture
         even = self.layout.shares(np.ones(own.shape), own)
@@ -290,7 +295,7 @@ class GaussianEM(EM[MixtureSnapshot]):
 
     def _value(self, mixture: Mixture) -> float:
         densities = self._above_floor(mixture)[1]
-        return self._pass(densities, self.assignment)[0] if densities else -math.inf
+        return float(self._pass(densities, self.assignment)[0]) if densities else -math.inf
 
     # What `accelerated` asks.
 
@@ -320,7 +325,8 @@ class GaussianEM(EM[MixtureSnapshot]):
         )
         if not point.frequencies.size:
             return apart
-        return math.hypot(apart, np.linalg.norm(point.frequencies - other.frequencies))
+        change = (point.frequencies - other.frequencies).ravel()
+        return math.sqrt(apart * apart + change.dot(change))
 
     # The parts of the E-step.
 

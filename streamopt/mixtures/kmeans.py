@@ -13,7 +13,7 @@ import numpy as np
 
 from streamopt.core.randomness import drawing
 from streamopt.mixtures.categories import Layout
-from streamopt.mixtures.kernels import CORRELATED
+from streamopt.mixtures.densities import CORRELATED
 from streamopt.mixtures.summary import DataSummary
 from streamopt.mixtures.tables import ABSENT
 from streamopt.support.arrays import Array, Bools, Floats
@@ -205,7 +205,7 @@ def _seed_centres(
             cost = 0.0
             for r in range(n):
                 tried[r] = nearest[r] if (c > 0) & (nearest[r] < tried[r]) else tried[r]
-            for r in range(n):  # Apart from the stores, as `kernels` explains.
+            for r in range(n):  # Apart from the stores, as `tiles` explains.
                 cost += weights[r] * tried[r]
             if cost < least * (1 - 1e-9):
                 least, kept, tried = cost, tried, kept

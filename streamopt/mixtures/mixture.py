@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from streamopt.core.randomness import Seed, drawing, resolve_seed
 from streamopt.core.record import Record, assembled
 from streamopt.mixtures.categories import PLAIN, Layout, parsed_like
+from streamopt.mixtures.densities import CORRELATED, UNSTACKING, Densities, factorised, stacked
 from streamopt.mixtures.inputs import (
     Data,
     Names,
@@ -21,7 +22,6 @@ from streamopt.mixtures.inputs import (
     per_row,
     refuse_infinity,
 )
-from streamopt.mixtures.kernels import CORRELATED, UNSTACKING, Densities, factorised, stacked
 from streamopt.mixtures.tables import ABSENT, RowBlock, block_size
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, read_only

@@ -22,10 +22,10 @@ from streamopt.core.snapshot import RUNNING, Failed, Run, Snapshot, Status
 from streamopt.core.stream import Algorithm, Stream
 from streamopt.mixtures.categories import PLAIN, Layout, Parsed, parsed_like
 from streamopt.mixtures.collapse import above_floor
+from streamopt.mixtures.densities import CORRELATED, factorised, stacked
 from streamopt.mixtures.fitting import Race
 from streamopt.mixtures.gaussian import GaussianEM, maximised, methods_for, rows_to_rank
 from streamopt.mixtures.inputs import Data, Names, per_row, refuse_infinity
-from streamopt.mixtures.kernels import CORRELATED, factorised, stacked
 from streamopt.mixtures.mixture import Mixture, variances_of
 from streamopt.mixtures.options import COLLAPSE, ModelOptions, Options, keywords_of
 from streamopt.mixtures.summary import check_rows

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamopt.mixtures.kernels import CORRELATED, stacked
+from streamopt.mixtures.densities import CORRELATED, stacked
 from streamopt.mixtures.mixture import Mixture, remade
 from streamopt.mixtures.summary import DataSummary
 from streamopt.mixtures.surplus import closest_pairs, merged

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from streamopt.mixtures.kernels import factorised, stacked
+from streamopt.mixtures.densities import factorised, stacked
 from streamopt.mixtures.mixture import Mixture, remade
 from streamopt.mixtures.options import COLLAPSE
 from streamopt.mixtures.summary import DataSummary

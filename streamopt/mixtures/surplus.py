@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from streamopt.mixtures.kernels import CORRELATED, stacked
+from streamopt.mixtures.densities import CORRELATED, stacked
 from streamopt.mixtures.mixture import Mixture, remade, variances_of
 
 
@@ -26,7 +26,10 @@ def without_twins(mixture: Mixture) -> Mixture:
 
 def closest_pairs(mixture: Mixture) -> list[list[int]]:
     """Pairs of components, from the one whose merger is likely to lose least."""
-    weights, variances = mixture.weights, np.broadcast_to(variances_of(mixture), mixture.means.shape)
+    weights, variances = (
+        mixture.weights,
+        np.broadcast_to(variances_of(mixture), mixture.means.shape),
+    )
     pairs = np.array(list(itertools.combinations(np.flatnonzero(weights), 2)), int).reshape(-1, 2)
     a, b = pairs.T
     # Bhattacharyya's distance, column by column. A merger keeps two moments, so loses its cube.

@@ -78,7 +78,9 @@ class Table:
 
     def total(self, work: Work) -> tuple[Any, ...]:
         """The sum over blocks of the tuples that `work` returns. Lists add by joining."""
-        return work(self.blocks[0]) if len(self.blocks) == 1 else _sum_over(self.blocks, work)
+        if len(self.blocks) > 2:  # With fewer, waking a thread costs more than it saves.
+            return _sum_over(self.blocks, work)
+        return functools.reduce(_add, map(work, self.blocks))
 
 
 class BorrowedTable(Table):

@@ -9,8 +9,8 @@ from matplotlib.colors import to_rgba_array
 from streamopt.core.snapshot import Snapshot
 from streamopt.mixtures import Mixture
 from streamopt.mixtures.categories import PLAIN, parsed_like
+from streamopt.mixtures.densities import CORRELATED, stacked
 from streamopt.mixtures.inputs import Data
-from streamopt.mixtures.kernels import CORRELATED, stacked
 from streamopt.mixtures.tables import ABSENT
 from streamopt.plot.canvas import axes, ellipse, legend, literal, pair, refusal, some
 from streamopt.support.arrays import Floats

@@ -2,6 +2,7 @@
 
 import copy
 import tempfile
+import time
 import tracemalloc
 import warnings
 from itertools import islice
@@ -271,29 +272,39 @@ def categories(options):
             against_stepmix(n, d)
 
 
+def one_pass(d, k, distance):
+    """Each side is timed once, after a small fit that compiles."""
+    rows = clusters(10**7, d, k, distance).astype(np.float32)
+    fits = {
+        "online": lambda rows: so.solve(so.online_mixture(np.split(rows, 1000), k, seed=0)),
+        "whole": lambda rows: so.fit_mixture(rows, k, seed=0),
+    }
+    seconds, values = {}, {}
+    for name, fit in fits.items():
+        fit(rows[:10_000])
+        began = time.perf_counter()
+        final = fit(rows)
+        seconds[name], values[name] = time.perf_counter() - began, final.best.log_likelihood(rows)
+    tracemalloc.start()
+    fits["online"](rows)
+    peak = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    print(
+        f"one pass over 1e7 rows in batches of 10,000, d={d}, k={k}: {seconds['online']:.3g} s, "
+        f"{seconds['whole'] / seconds['online']:.3g}x fit_mixture (target 5x), "
+        f"{(values['whole'] - values['online']) / 1e7:.2g} nats a row lower (target 0.001), "
+        f"in {peak:.0f} MB (target 50)"
+    )
+
+
 def online(options):
-    for d, k, distance in [(2, 4, 6), (8, 8, 5)]:
-        rows = clusters(10**7, d, k, distance).astype(np.float32)
-        batches, fits = np.split(rows, 1000), {}
+    one_pass(2, 4, 6)
 
-        def ours(batches=batches, k=k, fits=fits):
-            fits["online"] = so.solve(so.online_mixture(batches, k, seed=0)).best
-            return 1, ""
 
-        def whole(rows=rows, k=k, fits=fits):
-            fits["whole"] = so.fit_mixture(rows, k, seed=0).best
-            return 1, ""
-
-        work = f"one pass over 1e7 rows in batches of 10,000, d={d}, k={k}"
-        compare(work, ours, {"fit_mixture": whole}, target=5, repeats=1)
-        tracemalloc.start()
-        ours()
-        peak = tracemalloc.get_traced_memory()[1] / 1e6
-        tracemalloc.stop()
-        lost = (fits["whole"].log_likelihood(rows) - fits["online"].log_likelihood(rows)) / 1e7
-        print(f"  {lost:.2g} nats a row lower (target 0.001), in {peak:.0f} MB (target 50)")
+def online_overlapping(options):
+    one_pass(8, 8, 5)
 
 
 if __name__ == "__main__":
     iterations = full, overlapping, diag, spherical, tied, scoring, missing, categories
-    main(*iterations, small_fits, large_fits, surplus, memory, online)
+    main(*iterations, small_fits, large_fits, surplus, memory, online, online_overlapping)

@@ -35,6 +35,9 @@ SAVED_AT_ITERATION_9 = STREAMS | {
 }
 
 
+_BATCH = np.c_[np.sin(np.arange(300)) + np.arange(300) % 2 * 5, np.arange(300) % 3]
+
+
 def _steep(x):
     return np.exp(x) - [2, 3]
 
@@ -50,6 +53,7 @@ SINCE_VERSION_2 = {
     "system": lambda: so.newton_system(_steep, [30.0, 20.0]),
     "fit": lambda: so.levenberg_marquardt(_steep, [30.0, 20.0]),
     "fixed_point": lambda: so.fixed_point(np.cos, [1.0, 0.2]),
+    "online": lambda: so.online_mixture([_BATCH] * 20, 2, categorical=[1], seed=1),
 }
 FIXTURES = [(1, name) for name in SAVED_AT_ITERATION_9]
 FIXTURES += [(2, name) for name in SAVED_AT_ITERATION_9 | SINCE_VERSION_2]

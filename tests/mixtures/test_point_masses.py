@@ -92,7 +92,9 @@ def test_every_way_to_fit_refuses_a_chance_collapse_that_stays():
         so.fit_mixture(B, 3, **options)
 
 
-@pytest.mark.parametrize(("seed", "fails"), [(5, True), (7, False), (13, True), (17, False), (55, True), (138, True)])
+@pytest.mark.parametrize(
+    ("seed", "fails"), [(5, True), (7, False), (13, True), (17, False), (55, True), (138, True)]
+)
 def test_one_start_that_meets_a_chance_collapse_ends_alike_in_every_way_to_fit(seed, fails):
     rows = np.random.default_rng(seed).normal(size=(40, 1)).round(1)
     start = so.Mixture([0.25] * 4, rows[:4], np.ones((4, 1, 1)))

@@ -1,3 +1,6 @@
+import itertools
+
+import attrs
 import numpy as np
 
 import streamopt as so
@@ -17,13 +20,15 @@ def are_rates(parameters):
     return parameters[0] < 1 and min(parameters) > 0
 
 
-def gaussian(rows, *stages, value_of=log_likelihood, steps=6, **options):
+def gaussian(
+    rows, *stages, value_of=log_likelihood, steps=6, stream_of=so.gaussian_mixture, **options
+):
     def scales(trial):
         alike = options.get("covariance") == "spherical"
         return np.array([trial.x_scale, *[trial.x_scale if alike else trial.f_scale] * 2])
 
     def build(trial):
-        stream = so.gaussian_mixture(rows * scales(trial), 3, seed=trial.seed, **options)
+        stream = stream_of(rows * scales(trial), 3, seed=trial.seed, **options)
         return so.pipe(stream, *stages)
 
     def unscaled(best, trial):
@@ -37,6 +42,11 @@ def gaussian(rows, *stages, value_of=log_likelihood, steps=6, **options):
         unscaled=unscaled,
         steps=steps,
     )
+
+
+def online(rows, k, **options):
+    """The laws take steps again and out of order, so every batch is the same."""
+    return so.online_mixture(itertools.repeat(rows), k, **options)
 
 
 def poisson(*stages):
@@ -73,6 +83,9 @@ SUBJECTS = {
     "missing values": gaussian(with_missing(ROWS), steps=3),
     "accelerated": gaussian(ROWS, so.accelerated()),
     "many blocks": gaussian(blobs(20_000, 3, 3)[0], steps=2),
+    "online": attrs.evolve(
+        gaussian(blobs(600, 3, 3)[0], stream_of=online), value_of=None, invariant=None
+    ),
     "own model": poisson(),
     "own model, accelerated": poisson(so.accelerated()),
     "own model, drawn start": Subject(

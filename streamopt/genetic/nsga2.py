@@ -16,6 +16,7 @@ from streamopt.support.arrays import Floats, Ints
 from streamopt.support.compilation import jitable, kernel
 
 _MANY = 4  # From so many objectives on, nearly all members are on the front.
+_FEW = 20  # With m > 2 objectives, comparing all pairs is quicker up to _FEW^(m - 1) points.
 
 
 @attrs.frozen(slots=False, eq=False, kw_only=True)
@@ -48,14 +49,42 @@ class NSGA2(ParetoMethod):
 nsga2 = optimiser(NSGA2, pose=posed_with_directions)
 
 
-@kernel
 def non_dominated_sort(costs: Floats) -> Ints:
     """Each point's front: 0 if none dominates it, 1 if only those do, and so on.
 
     `costs` are in lexicographic order, in which only an earlier point can dominate a later one.
-    This is the efficient sort with binary search of Zhang, Tian, Cheng and Jin (2015). It keeps of
-    each front only the points that could be the first to dominate a later one: one for two
-    objectives, and about the square root of the front for three.
+    """
+    count, objectives = costs.shape
+    few = objectives > 2 and count < _FEW ** (objectives - 1)
+    return _sort_by_pairs(costs.T.copy()) if few else _sort_by_search(costs)
+
+
+@kernel
+def _sort_by_pairs(columns: Floats) -> Ints:
+    """A point's front follows the last that dominates it. These n² comparisons vectorise."""
+    objectives, count = columns.shape
+    numbers, following = np.zeros(count, np.int64), np.empty(count, np.int64)
+    for point in range(1, count):
+        for rival in range(point):
+            following[rival] = numbers[rival] + 1
+        repeated, number = columns[0, point] == columns[0, point - 1], 0
+        for j in range(1, objectives):
+            cost = columns[j, point]
+            repeated &= cost == columns[j, point - 1]
+            for rival in range(point):
+                following[rival] *= columns[j, rival] <= cost
+        for rival in range(point):
+            number = max(number, following[rival])
+        numbers[point] = number - repeated
+    return numbers
+
+
+@kernel
+def _sort_by_search(costs: Floats) -> Ints:
+    """The efficient sort with binary search of Zhang, Tian, Cheng and Jin (2015).
+
+    It keeps of each front only the points that could be the first to dominate a later one: one for
+    two objectives, and about the square root of the front for three.
     """
     count = len(costs)
     numbers = np.empty(count, np.int64)

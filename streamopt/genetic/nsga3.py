@@ -18,23 +18,22 @@ import numpy as np
 from streamopt.core.constructor import optimiser
 from streamopt.genetic.genes import encoding
 from streamopt.genetic.nsga2 import non_dominated_sort
-from streamopt.genetic.operators import polynomial, simulated_binary
+from streamopt.genetic.operators import polynomial
 from streamopt.genetic.pareto import ParetoMethod, ParetoSnapshot, Survival, posed_with_directions
 from streamopt.support.arrays import Bools, Floats, Ints, read_only
 from streamopt.support.compilation import kernel
 
-_OPERATORS = {
-    "crossover": functools.partial(simulated_binary, eta=30.0),
-    "mutation": functools.partial(polynomial, eta=7.0),
-}
-"""On a wide front parents lie far apart, so children stay near them, as in the paper. Leaving a
-false front then falls to mutation, whose reach was found by trial."""
+_OPERATORS = {"crossover": "differential", "mutation": functools.partial(polynomial, eta=7.0)}
+"""Children stay near a parent, so mutation must leave false fronts. Trials gave its reach."""
 
 _SCOUTS = 0.25
 """The share of places open to dominated points that are the best of their niche. Without them, a
 part of the front that is slow to improve dies out. With no limit, they crowd out a thin front."""
 
-_THETA = 5.0  # Zhang and Li's penalty on the distance from a direction.
+_THETA, _AXIS_THETA = 5.0, 100.0
+"""Zhang and Li's penalty on the distance from a direction; and, after Yuan, Xu, Wang and Yao
+(2016), a greater one on the axes, without which a convex front shrinks from its ends."""
+
 _DRIFT = 0.05  # Found by trial: slower than a front shrinks when one good point takes it over.
 _DRIFT_PERIOD = 5  # Scales move so slowly that they need not be measured in every generation.
 _LEAST_RATIO = 0.01  # Or a front that is flat for a moment would take a scale down for good.
@@ -47,8 +46,10 @@ _NEGLIGIBLE = 1e-3  # A point whose other costs are within this share of the ran
 class NSGA3(ParetoMethod):
     """NSGA-III, which finds a front of trade-offs among three to fifteen objectives.
 
-    Members rank by violation, and then by front. The best in each direction survives, and there is
-    one evenly spread direction for each member of the population.
+    Members rank by violation, and then by front. There is one evenly spread direction for each
+    member of the population, and the best in each survives, in up to a quarter of the places even
+    if it is dominated. Each place left goes to the member at the widest angle from all survivors.
+    On numbers, the crossover is `differential`, and the mutation `polynomial` with `eta=7`.
 
     >>> import streamopt as so
     >>> final = so.solve(so.nsga3(so.problems.dtlz2(5), seed=1), so.max_iterations(100))
@@ -71,16 +72,18 @@ class NSGA3(ParetoMethod):
             return fronts, fronts, {}
         directions = reference_directions(costs.shape[1], self.population)
         normalised, scales = _normalised(costs, fronts, snapshot)
-        niches, along, off = _associate(normalised, directions)
-        by_merit = np.lexsort([along + _THETA * off, fronts])
+        niches, along, off = _associate(np.ascontiguousarray(normalised.T), directions)
+        on_axis = (directions.max(axis=0) == 1)[niches]
+        by_merit = np.lexsort([along + np.where(on_axis, _AXIS_THETA, _THETA) * off, fronts])
         wins = _niche_winners(fronts, niches, by_merit, self.population)
         if len(rows := by_merit[wins]) < self.population:
             units = normalised / (np.hypot(along, off)[:, None] + 1e-150)
-            rows = _filled_up(units, fronts, rows, by_merit[~wins], self.population)
+            rows = _filled_up(units.copy(), fronts, rows, by_merit[~wins], self.population)
         if fronts[rows].any():  # A survivor may have outlived all that dominated it.
             kept = np.sort(rows)
             fronts[kept] = non_dominated_sort(costs[kept])
-            rows = rows[fronts[rows].argsort(kind="stable")]
+        # The ends lead their front, and so breed most: few children of others land there.
+        rows = rows[(2 * fronts[rows] - on_axis[rows]).argsort(kind="stable")]
         return rows, fronts, {"scales": scales}
 
 
@@ -102,7 +105,7 @@ def reference_directions(objectives: int, size: int) -> Floats:
     coarse, fine = _lattice(objectives, parts), _lattice(objectives, parts + 1)
     spare = np.vstack([fine, (coarse + 1 / objectives) / 2, (fine + 1 / objectives) / 2])
     coarse, spare = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in (coarse, spare))
-    chosen, cosines = list(coarse), _associate(spare, read_only(coarse.T.copy()))[1]
+    chosen, cosines = list(coarse), _associate(spare.T.copy(), read_only(coarse.T.copy()))[1]
     while len(chosen) < size:
         chosen.append(spare[cosines.argmin()])
         cosines = np.maximum(cosines, spare @ chosen[-1])
@@ -124,7 +127,8 @@ def _normalised(costs: Floats, fronts: Ints, s: ParetoSnapshot) -> tuple[Floats,
     stays far too large, as an outlier leaves it, falls at once.
     """
     with np.errstate(all="ignore"):
-        shifted = costs / 2 - costs.T.copy().min(axis=1) / 2  # Halves keep differences finite.
+        halves = np.asfortranarray(costs) / 2  # Differences stay finite, and columns are quick.
+        shifted = halves - halves.min(axis=0)
         scales = shifted.max(axis=0) if s.scales is None or not s.scales.all() else s.scales
         if s.iteration % _DRIFT_PERIOD == 0:
             now = _intercepts(shifted[fronts == 0])
@@ -167,26 +171,24 @@ def _extremes(front: Floats) -> Ints:
 
 
 @kernel(fastmath=True)
-def _associate(points: Floats, directions: Floats) -> tuple[Ints, Floats, Floats]:
-    """Each point's nearest direction, how far along it the point is, and how far off it."""
-    niches, along, off = (
-        np.zeros(len(points), np.int64),
-        np.empty(len(points)),
-        np.empty(len(points)),
-    )
-    products = np.empty(directions.shape[1])
-    for k in range(len(points)):
-        square, products[:] = 0.0, 0.0
-        for j in range(points.shape[1]):
-            cost = points[k, j]
-            square += cost * cost
-            for i in range(len(products)):
-                products[i] += cost * directions[j, i]
-        longest = -1.0
-        for i in range(len(products)):
-            if products[i] > longest:
-                niches[k], longest = i, products[i]
-        along[k], off[k] = longest, math.sqrt(max(square - longest * longest, 0.0))
+def _associate(columns: Floats, directions: Floats) -> tuple[Ints, Floats, Floats]:
+    """For points as `columns`: the nearest direction, the way along it, and the way off it."""
+    count = columns.shape[1]
+    niches, along, off = np.zeros(count, np.int64), np.full(count, -1.0), np.empty(count)
+    products = np.zeros(count)
+    for i in range(directions.shape[1]):
+        for j in range(len(columns)):
+            share = directions[j, i]
+            if share:
+                for k in range(count):
+                    products[k] += share * columns[j, k]
+        for k in range(count):
+            niches[k] = i if products[k] > along[k] else niches[k]
+            along[k], products[k] = max(along[k], products[k]), 0.0
+    for k in range(count):
+        for j in range(len(columns)):
+            products[k] += columns[j, k] ** 2
+        off[k] = math.sqrt(max(products[k] - along[k] ** 2, 0.0))
     return niches, along, off
 
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "bit_flip",
     "blend",
+    "differential",
     "gaussian",
     "inversion",
     "one_point",
@@ -46,6 +47,8 @@ __all__ = [
 
 _QUANTILES = 2048
 """How many spreads `simulated_binary` draws from: a table of 16 KiB stays in the nearest cache."""
+
+_DIFFERENTIAL = 1 / 7  # Found by trial: at twice this share, too few children stay near a parent.
 
 
 # Selection: parents in random order. Roulette is Holland's (1975). Linear ranking and stochastic
@@ -187,7 +190,32 @@ def simulated_binary(
 
     A higher `eta` keeps them nearer to the parents. Choices are only exchanged.
     """
-    _spread(first, second, _kernel_seed(rng), _stretches(eta), space.limits)
+    _spread(first, second, _kernel_seed(rng), _stretches(eta), space.limits, 0)
+
+
+@built_in("crossover", NUMBERS, eta=partial(checks.number, low=0))
+def differential(
+    first: Array, second: Array, space: Box, rng: "Generator", eta: float = 30.0
+) -> None:
+    """Keep children near one parent, as suits a wide front, and follow the population's shape.
+
+    In one pair of seven, each parent adds half the difference of two others, as in differential
+    evolution, so coupled genes move together. The rest cross as in `simulated_binary`, but
+    exchange and spread only a quarter of their genes.
+    """
+    pairs = rng.binomial(max(len(first) - 1, 0), _DIFFERENTIAL)
+    _add_differences(first, second, pairs, space.limits)
+    _spread(first[pairs:], second[pairs:], _kernel_seed(rng), _stretches(eta), space.limits, 1)
+
+
+@kernel
+def _add_differences(first: Floats, second: Floats, pairs: int, limits: Floats) -> None:
+    for i in range(pairs):
+        for j in range(first.shape[1]):
+            a, b = first[i, j], second[i, j]
+            if not limits[CATEGORICAL, j]:
+                first[i, j] = _snapped(a + (b / 2 - second[i + 1, j] / 2), limits, j)
+                second[i, j] = _snapped(b + (a / 2 - first[i + 1, j] / 2), limits, j)
 
 
 @lru_cache(maxsize=8)
@@ -198,8 +226,11 @@ def _stretches(eta: float) -> Floats:
 
 
 @kernel
-def _spread(first: Floats, second: Floats, seed: int, stretches: Floats, limits: Floats) -> None:
-    source = draws.new_source(seed, 0, 0)
+def _spread(
+    first: Floats, second: Floats, seed: int, stretches: Floats, limits: Floats, sparse: int
+) -> None:
+    """Of a gene's 16 random bits, 11 pick its stretch. A coin takes one, or two if `sparse`."""
+    source, coin = draws.new_source(seed, 0, 0), 1 | sparse << 13
     count, size = first.shape
     words, drawn = np.empty(size + 3, np.uint16), np.empty(size)
     for i in range(count):
@@ -211,8 +242,8 @@ def _spread(first: Floats, second: Floats, seed: int, stretches: Floats, limits:
             drawn[j] = stretches[(words[j] >> 2) & (_QUANTILES - 1)]
         # With no branch and no look-up left in it, this loop vectorises.
         for j in range(size):
-            exchanged = words[j] & 1 != 0
-            stretched = (words[j] & 2 != 0) & (limits[CATEGORICAL, j] == 0)
+            exchanged = words[j] & coin == coin
+            stretched = (words[j] >> 1 & coin == coin) & (limits[CATEGORICAL, j] == 0)
             a, b, stretch = first[i, j], second[i, j], drawn[j]
             one, other = b if exchanged else a, a if exchanged else b
             step = stretch * (one / 2 - other / 2) if stretched else 0.0

@@ -31,6 +31,9 @@ Survival: TypeAlias = tuple[Ints, Ints, dict[str, Any]]
 _ROUNDING = 1e-13
 """Volumes this close, relative to their size, may differ only by rounding."""
 
+_BLIND, _NEARER = 1e-6, 0.9
+"""Of volumes that single precision cannot tell apart, that of a clearly nearer front is larger."""
+
 _BULGE = 0.05
 """A knee saves at least this share of one objective's range, over the best end of the front."""
 
@@ -326,9 +329,12 @@ def _shares(costs: Floats) -> Floats:
 
 def _is_larger(front: Floats, other: Floats) -> bool:
     """Whether one front of costs has more hypervolume, up to a reference just beyond both."""
-    shares, reference = _shares(np.concatenate([front, other])), np.full(front.shape[1], 1.1)
-    one, another = (dominated_volume(part, reference) for part in np.split(shares, [len(front)]))
-    return one > another * (1 + _ROUNDING)
+    both = np.asfortranarray(np.concatenate([front, other]))  # NumPy is slow along short rows.
+    shares, reference, count = _shares(both), np.full(front.shape[1], 1.1), len(front)
+    one, another = (dominated_volume(part, reference) for part in (shares[:count], shares[count:]))
+    # An estimate is blind near the ideal point, where all the gains are if the fronts have tails.
+    nearer = shares[:count].mean() < _NEARER * shares[count:].mean()
+    return one > another * (1 - _BLIND if nearer else 1 + _ROUNDING)
 
 
 def _default_reference(costs: Floats, front: Floats) -> Floats:

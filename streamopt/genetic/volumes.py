@@ -12,18 +12,19 @@ from numpy.typing import ArrayLike
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats, read_only
 from streamopt.support.compilation import kernel
-from streamopt.support.draws import new_source, uniform
 from streamopt.support.inputs import as_array, as_frame, index_of
 
-_QUICK = {2: math.inf, 3: math.inf, 4: 3000, 5: 250, 6: 50, 7: 35, 8: 20}
+_QUICK = {2: math.inf, 3: math.inf, 4: 3000, 5: 60, 6: 30, 7: 20, 8: 15}
 _THOROUGH = _QUICK | {4: 50_000, 5: 5000, 6: 600, 7: 250, 8: 110, 9: 65, 10: 50, 11: 30, 12: 25}
 _ALWAYS_EXACT = 12
 """By objectives, and for any number: the most points whose exact volume suits a generation, and
 the most for `hypervolume`, which may take a second or so."""
 
-_RAYS, _FINE_RAYS = 2048, 2**16
-"""Likewise, the rays of an estimate. Four samples cost as much as a ray, and tell as much."""
+_RAYS, _FINE_RAYS = 1024, 2**16
+"""Likewise, the rays or samples of an estimate."""
 
+_OVERLAP = 2.0  # Rays are the more precise once the boxes would fill their hull so many times.
+_BLOCK = 512  # So many rays stay in the nearest cache.
 _MOST_OBJECTIVES = 31  # moocore's limit.
 
 
@@ -94,38 +95,37 @@ def dominated_volume(costs: Floats, reference: Floats, thorough: bool = False) -
 
     exact, objectives = _THOROUGH if thorough else _QUICK, len(reference)
     most = exact.get(objectives, _ALWAYS_EXACT) if objectives <= _MOST_OBJECTIVES else 0
+    columns = costs.T
     if len(costs) > most:
-        costs = costs[(costs < reference).all(axis=1)]
-    if len(costs) <= most:
-        volume = float(moocore.hypervolume(costs, ref=reference)) if len(costs) else 0.0
+        columns = columns.copy()  # NumPy is slow along short rows.
+        columns = columns.compress((columns < reference[:, None]).all(axis=0), axis=1)
+    if (count := columns.shape[1]) <= most:
+        volume = float(moocore.hypervolume(columns.T, ref=reference)) if count else 0.0
         return math.inf if math.isnan(volume) else volume  # Overflow can leave inf - inf.
-    rays = max(_RAYS, _FINE_RAYS * 5000 // max(costs.size, 5000)) if thorough else _RAYS
+    rays = max(_RAYS, _FINE_RAYS * 5000 // max(columns.size, 5000)) if thorough else _RAYS
     with np.errstate(all="ignore"):
         # Each point dominates a box. Halves and logarithms keep the sizes finite.
-        sides = reference / 2 - costs / 2
-        hull = sides.max(axis=0)
-        sides /= hull
-        logs = np.log(sides).sum(axis=1)
-        largest = logs.max()
-        if np.exp(logs).sum() >= 1:  # Then rays are the more precise.
-            union = _cast(sides.T.astype(np.float32, order="C"), _rays(objectives, rays)) / np.exp(
-                largest
-            )
+        sides = reference[:, None] / 2 - columns / 2
+        hull = sides.max(axis=1)
+        sides /= hull[:, None]
+        logs = np.log(sides).sum(axis=0)
+        volumes, sides = np.exp(logs - logs.max()), sides.astype(np.float32)
+        if np.exp(logs).sum() > _OVERLAP:
+            log_union = np.log(_cast(sides, _points(objectives, rays, as_rays=True)))
         else:
-            union = _sampled_union(sides.T.copy(), np.exp(logs - largest), 4 * rays)
-        return float(
-            np.exp(
-                np.log(max(union, 1.0)) + largest + np.log(hull).sum() + objectives * math.log(2)
-            )
-        )
+            union = _sampled_union(sides, volumes, _points(objectives, rays, as_rays=False))
+            log_union = np.log(union) + logs.max()
+        return float(np.exp(log_union + np.log(hull).sum() + objectives * math.log(2)))
 
 
 @functools.lru_cache(maxsize=4)
-def _rays(objectives: int, count: int) -> Array:
-    """The reciprocals of evenly spread points on the far faces of the unit cube, one to a row."""
+def _points(objectives: int, count: int, as_rays: bool) -> Array:
+    """Evenly spread columns in the unit cube, in blocks; or their reciprocals on its far faces."""
     primes = (n for n in itertools.count(2) if all(n % d for d in range(2, math.isqrt(n) + 1)))
-    points = np.outer(np.arange(1, count + 1), np.sqrt(np.fromiter(primes, float, objectives))) % 1
-    return read_only((points.max(axis=1, keepdims=True) / points).astype(np.float32))
+    numbers = np.arange(1, count // _BLOCK * _BLOCK + 1).reshape(-1, 1, _BLOCK)
+    points = numbers * np.sqrt(np.fromiter(primes, float, objectives))[:, None] % 1
+    points = points.max(axis=1, keepdims=True) / points if as_rays else points
+    return read_only(points.astype(np.float32))
 
 
 @kernel(fastmath=True)
@@ -134,44 +134,52 @@ def _cast(sides: Array, rays: Array) -> float:
 
     A ray that is covered for a share r of its length stands for a cone that is r^m covered.
     """
-    (objectives, count), total = sides.shape, 0.0
-    reaches = np.empty(count, np.float32)
-    # Floats that are not negative are in the order of their bits, and integer maxima vectorise.
-    as_bits = reaches.view(np.int32)
-    for k in range(len(rays)):
-        reaches[:] = 1.0
-        for j in range(objectives):
-            stretch = rays[k, j]
-            for i in range(count):
-                reaches[i] = min(reaches[i], sides[j, i] * stretch)
-        farthest = as_bits[0]
-        for i in range(count):
-            farthest = max(farthest, as_bits[i])
-        as_bits[0] = farthest
-        total += float(reaches[0]) ** objectives
-    return total / len(rays)
+    last, total = len(sides) - 1, 0.0
+    reach, farthest = np.empty(_BLOCK, np.float32), np.empty(_BLOCK, np.float32)
+    for n in range(len(rays)):
+        block, farthest[:], reach[:] = rays[n], 0.0, 1.0
+        for i in range(sides.shape[1]):
+            # Four objectives in a pass spare loads and stores. The last may be repeated.
+            for j in range(0, last + 1, 4):
+                b, c, d = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+                p, q, r, s = sides[j, i], sides[b, i], sides[c, i], sides[d, i]
+                for k in range(_BLOCK):
+                    reach[k] = min(
+                        reach[k], p * block[j, k], q * block[b, k], r * block[c, k], s * block[d, k]
+                    )
+            for k in range(_BLOCK):
+                farthest[k], reach[k] = max(farthest[k], reach[k]), 1.0
+        for k in range(_BLOCK):
+            total += float(farthest[k]) ** (last + 1)
+    return total / (len(rays) * _BLOCK)
 
 
 @kernel
-def _sampled_union(sides: Floats, volumes: Floats, samples: int) -> float:
+def _sampled_union(sides: Array, volumes: Floats, points: Array) -> float:
     """The same for thin boxes, which rays would miss, in the unit of their `volumes`.
 
     As in Karp and Luby (1983), each box is sampled by its volume, and a sample counts less the more
     boxes hold it.
     """
-    (objectives, count), source = sides.shape, new_source(0, 0, 0)
-    stride, inside = volumes.sum() / samples, np.empty(count, np.bool_)
-    box, passed, union = 0, 0.0, 0.0
-    for k in range(samples):
-        while box < count - 1 and passed + volumes[box] < (k + 0.5) * stride:
-            box, passed = box + 1, passed + volumes[box]
-        inside[:] = True
-        for j in range(objectives):
-            x = uniform(source) * sides[j, box]
-            for i in range(count):
-                inside[i] &= x <= sides[j, i]
-        holders = 0
-        for i in range(count):
-            holders += inside[i]
-        union += stride / holders
+    last, stride = len(sides) - 1, volumes.sum() / (len(points) * _BLOCK)
+    samples, inside = np.empty(points.shape[1:], np.float32), np.ones(_BLOCK, np.int32)
+    box, passed, union = 0, -stride / 2, 0.0
+    for n in range(len(points)):
+        for k in range(_BLOCK):
+            passed += stride
+            while box < len(volumes) - 1 and passed > volumes[box]:
+                box, passed = box + 1, passed - volumes[box]
+            for j in range(last + 1):
+                samples[j, k] = points[n, j, k] * sides[j, box]
+        holders = np.zeros(_BLOCK, np.int32)
+        for i in range(len(volumes)):
+            for j in range(0, last + 1, 2):
+                b = min(j + 1, last)
+                p, q = sides[j, i], sides[b, i]
+                for k in range(_BLOCK):
+                    inside[k] &= (samples[j, k] <= p) & (samples[b, k] <= q)
+            for k in range(_BLOCK):
+                holders[k], inside[k] = holders[k] + inside[k], 1
+        for k in range(_BLOCK):
+            union += stride / holders[k]
     return union

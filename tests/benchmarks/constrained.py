@@ -112,8 +112,8 @@ def equality(options):
             )
 
 
-TUNED_ON = ("dtlz1", "dtlz2", "dtlz3", "dtlz4", "dtlz7", "wfg4", "wfg6")
-HELD_OUT = ("wfg1", "wfg2", "wfg5", "wfg7", "wfg8", "wfg9")
+TUNED_ON = ("dtlz1", "dtlz2", "dtlz3", "dtlz4", "dtlz7", "wfg2", "wfg4", "wfg6")
+HELD_OUT = ("dtlz5", "dtlz6", "wfg1", "wfg3", "wfg5", "wfg7", "wfg8", "wfg9")
 SHAPES = {3: (12, 400), 5: (6, 600), 8: (3, 750)}
 """By objectives: the partitions of the simplex, which set the population, and the generations."""
 

@@ -26,6 +26,25 @@ def test_a_front_behind_false_ones_is_found_whole_in_any_units():
     assert so.hypervolume(values / 0.55, [1] * 5) > 0.95
 
 
+def test_best_keeps_up_with_a_front_whose_gains_no_estimate_can_see():
+    sphere = dtlz2(8)
+
+    def far(x):
+        on_it = sphere.values(np.where(np.arange(17) < 7, x, 0.5), several=True)
+        return on_it * (1 + 1000 * ((x[:, 7:] - 0.5) ** 2).sum(axis=1, keepdims=True))
+
+    final = so.solve(so.nsga3(so.vectorized(far), [(0, 1)] * 17, seed=1), so.max_iterations(200))
+    assert np.median(np.linalg.norm(final.best_front_values, axis=1)) < 1.5
+
+
+def test_a_convex_front_keeps_its_ends():
+    def convex(x):
+        return dtlz2(4).values(x, several=True) ** 4
+
+    stream = so.nsga3(so.vectorized(convex), dtlz2(4).space, seed=1)
+    assert so.solve(stream, so.max_iterations(200)).front_values.max(axis=0).min() > 0.7
+
+
 @pytest.mark.parametrize(
     ("objectives", "population"), [(2, 7), (3, 50), (8, 13), (8, 33), (15, 8), (15, 60)]
 )

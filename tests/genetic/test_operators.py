@@ -26,7 +26,7 @@ bits, permutations = sizes.map(so.Bits), sizes.map(so.Permutation)
 
 CROSSOVERS = {
     **dict.fromkeys(["one_point", "two_point", "uniform"], mixed | bits),
-    **dict.fromkeys(["blend", "simulated_binary"], mixed),
+    **dict.fromkeys(["blend", "differential", "simulated_binary"], mixed),
     **dict.fromkeys(["order", "partially_mapped"], permutations),
 }
 MUTATIONS = {
@@ -64,6 +64,8 @@ def test_operators_take_no_rows(rng):
 def test_equal_parents_have_equal_children(name, data):
     space, rng = data.draw(CROSSOVERS[name]), np.random.default_rng(0)
     parents = space.sample(rng, 5)
+    if name == "differential":  # It also draws on other pairs.
+        parents[:] = parents[0]
     for children in getattr(operators, name)(parents, parents, space, rng):
         np.testing.assert_array_equal(children, parents)
 
@@ -104,6 +106,15 @@ def test_simulated_binary_keeps_the_mean_and_has_the_published_spread(rng, eta):
     assert len(spread) == pytest.approx(5000, rel=0.05)
     shares = np.where(spread < 1, spread ** (eta + 1) / 2, 1 - spread ** -(eta + 1) / 2)
     assert stats.kstest(shares, "uniform").pvalue > 1e-3
+
+
+def test_differential_follows_the_parents_line_or_changes_few_genes(rng):
+    first, second = rng.normal(size=(2, 4000, 1)) * np.ones(40)
+    children, _ = operators.differential(first, second, WIDE * 40, rng)
+    on_the_line = (np.ptp(children, axis=1) == 0) & (children != first).all(axis=1)
+    assert on_the_line.mean() == pytest.approx(1 / 7, abs=0.02)
+    assert (children - first)[on_the_line].var() == pytest.approx(2 / 4, rel=0.2)
+    assert (children == first)[~on_the_line].mean() == pytest.approx(0.75**2, abs=0.01)
 
 
 @pytest.mark.parametrize("cross", [operators.blend, operators.simulated_binary])

@@ -8,18 +8,29 @@ A poor step shows how the function curves, so it is tried once more with that ta
 geodesic acceleration (Transtrum and Sethna 2012), with the step itself as the difference.
 """
 
+import functools
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import attrs
 import numpy as np
 
-from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Snapshot, Status
+from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Status
 from streamopt.core.stream import Algorithm, Measures
 from streamopt.pipeline.stopping import max_iterations
+from streamopt.roots.linear import (
+    Model,
+    Vector,
+    length_and_ratio,
+    linear_model,
+    norm,
+    typed_kernel,
+    weighted_norm,
+)
 from streamopt.roots.residuals import WIDTH, Residuals
+from streamopt.roots.snapshots import LabelledBest, by_label
 from streamopt.roots.state import EPS
 from streamopt.support import checks
 from streamopt.support.arrays import Floats
@@ -34,12 +45,11 @@ FLOOR = 1e-4
 RUNAWAY = 6
 """Steps away from zero, after which a failure is put down to a runaway."""
 
-_FAINTEST = 1e-60  # Of scaled slopes and radii, whose fourth powers must not underflow.
 _LIMIT = max_iterations(5000)
 
 
 @attrs.frozen(slots=False, kw_only=True)
-class DampedSnapshot(Snapshot):
+class DampedSnapshot(LabelledBest):
     """What systems and fits share. `best` is x.
 
     Attributes:
@@ -86,18 +96,13 @@ class DampedSnapshot(Snapshot):
 
     @property
     def sizes(self) -> Floats:
-        """The genes' sizes. One that is passing zero takes a size from the others and its past."""
-        sizes = abs(self.genes)
-        return np.maximum(
-            sizes, np.fmin(0.01 * norm(self.scales * sizes) / self.scales, self.largest)
-        )
+        """The genes' sizes. One at or near zero takes a size from the others and from its past."""
+        return _sizes(self.genes, self.scales, self.largest, 0.0)
 
     @property
     def widths(self) -> Floats:
         """Steps for differences. Near zero they stay wide, lest a constant in F swallow them."""
-        sizes = self.sizes
-        least = np.minimum(self.width * FLOOR * self.largest, WIDEST * sizes)
-        return np.where(sizes > 0, np.maximum(self.width * sizes, least), self.width)
+        return _sizes(self.genes, self.scales, self.largest, self.width)
 
     @property
     def precision(self) -> float:
@@ -108,6 +113,8 @@ class DampedSnapshot(Snapshot):
         return _LIMIT
 
     def failure(self, at_default_limit: bool) -> str | None:
+        if self.status is CONVERGED:
+            return None
         place = f"at x = {brief(self.best)}, where the residuals are {brief(self.residuals)}"
         if at_default_limit:
             return f"{Status.NO_PROGRESS}: {self.iteration} iterations ended {place}"
@@ -122,16 +129,6 @@ _CAUSES = {
 }
 
 D = TypeVar("D", bound=DampedSnapshot)
-
-
-class Model(NamedTuple):
-    """The linear model at a point, along the unknowns that no bound holds back."""
-
-    step: Floats  # Gauss-Newton's, undamped.
-    gain: float  # The share of the weighted sum of squares that it would remove.
-    slope: float  # The length of the gradient, between 0 and about 1 in scaled units.
-    regularity: float  # The least singular value as a share of the greatest; 0 if singular.
-    damped: Callable[[Floats], Floats]  # The step that would take away some residuals.
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -159,13 +156,13 @@ class Damped(Algorithm[D]):
     def step(self, snapshot: D) -> D:
         s, x, spent = snapshot, snapshot.proposed, 1
         p, r = x - s.genes, self.function.at(x, s.residuals)
-        length, ratio = norm(s.scales * p), _gain_ratio(s, p, r)
+        length, ratio = _assessed(s, p, r)
         if ratio < POOR and not s.updates:
-            bend = self._model(s).damped(r - s.residuals - s.jacobian @ p)
+            bend = self._model(s, r - s.residuals - s.jacobian @ p).damped
             if norm(s.scales * bend) < length / 2:
                 y, spent = self.function.clipped(x + bend), 2
                 bent = self.function.at(y, s.residuals)
-                if (better := _gain_ratio(s, p, bent)) > ratio:
+                if (better := _assessed(s, p, bent)[1]) > ratio:
                     x, r, ratio = y, bent, better
         if ratio >= POOR:
             radius, setbacks = (max(s.radius, 2 * length) if ratio > GOOD else s.radius), 0
@@ -190,8 +187,8 @@ class Damped(Algorithm[D]):
         """`best_value`."""
 
     @abstractmethod
-    def rescaled(self, s: D) -> D:
-        """`s` with the W and D that follow from a fresh Jacobian."""
+    def rescaled(self, s: D, jacobian: Floats) -> dict[str, Any]:
+        """The fields that follow from a fresh Jacobian, such as W and D."""
 
     @abstractmethod
     def revised(self, stayed: D, s: D, p: Floats, r: Floats) -> D:
@@ -205,34 +202,33 @@ class Damped(Algorithm[D]):
         """`s` with its next point, unless it has ended."""
         while s.status is RUNNING:
             try:
-                model = self._model(s)
-            except FloatingPointError:
+                model = self._model(s, s.residuals)
+            except np.linalg.LinAlgError:
                 return ended(s, Status.NAN_VALUE)
-            s = s.changed(proposed=self.function.clipped(s.genes + model.damped(s.residuals)))
+            s = s.changed(proposed=self.function.clipped(s.genes + model.damped))
             if (judged := self.judged(s, model)).jacobian is s.jacobian:
                 return judged
             s = judged
         return s
 
     def moved(self, s: D, x: Floats, r: Floats) -> D:
-        sizes = abs(x)
+        largest, is_outward = _extent(x, s.largest)
         return s.changed(
             genes=x,
             residuals=r,
-            best=self.function.space.solution(x),
+            best=self.function.solution(x),
             best_value=self.value_of(r),
             best_iteration=s.iteration,
-            largest=np.maximum(s.largest, sizes),
-            outward=s.outward + 1 if (sizes > 1.0001 * s.largest).any() else 0.75 * s.outward,
+            largest=largest,
+            outward=s.outward + 1 if is_outward else 0.75 * s.outward,
         )
 
     def refreshed(self, s: D) -> D:
         """`s` with its Jacobian found afresh. A radius of NaN is chosen anew."""
         jacobian, spent = self.function.jacobian(s.genes, s.residuals, s.widths)
-        s = self.rescaled(
-            s.changed(jacobian=jacobian, evaluations=s.evaluations + spent, updates=0)
-        )
-        if not math.isfinite(s.scales.sum()):
+        fields = self.rescaled(s, jacobian)
+        s = s.changed(jacobian=jacobian, evaluations=s.evaluations + spent, updates=0, **fields)
+        if not math.isfinite(sum(s.scales.tolist())):
             return ended(s, Status.NAN_VALUE)
         if s.radius == s.radius:
             return s
@@ -247,7 +243,7 @@ class Damped(Algorithm[D]):
 
     @np.errstate(all="ignore")
     def resumed(self, saved: D) -> D:
-        s = super().resumed(saved)
+        s = super().resumed(saved).changed(best=self.function.solution(saved.genes))
         if s.status == CONVERGED and self.tol < s.tol:
             return self.planned(s.changed(tol=self.tol, status=RUNNING))
         return s.changed(tol=self.tol)
@@ -262,7 +258,8 @@ class Damped(Algorithm[D]):
             if same(before.radius, after.radius):
                 return after
             return self.planned(after.changed(radius=checks.positive("radius", after.radius)))
-        fresh = self._started(self.function.space.encode(after.best, "best"))
+        best = by_label(after.best, self.function.like)
+        fresh = self._started(self.function.space.encode(best, "best"))
         return fresh.changed(
             iteration=after.iteration,
             best_iteration=after.iteration,
@@ -273,11 +270,11 @@ class Damped(Algorithm[D]):
     @np.errstate(all="ignore")
     def _started(self, x: Floats, checks_jacobian: bool = False) -> D:
         function = self.function
-        r = np.ravel(function.problem.values(x[None].copy(), several=True))
-        s: Any = self.snapshot_type(
+        r = np.ravel(function.problem.values(x[None], several=True))
+        s: Any = _blank(self.snapshot_type).changed(
             run=self.describe(None),
             evaluations=1,
-            best=function.space.solution(x),
+            best=function.solution(x),
             best_value=self.value_of(r),
             tol=self.tol,
             residuals=r,
@@ -297,28 +294,18 @@ class Damped(Algorithm[D]):
             s = s.changed(evaluations=s.evaluations + spent)
         return self.planned(s)
 
-    def _model(self, s: D) -> Model:
-        function, r = self.function, s.weights * s.residuals
-        units = np.where(s.scales > 0, 1 / s.scales, 0.0)
-        matrix, unknowns = s.weights[:, None] * s.jacobian * units, function.count
-        if function.is_confined:
-            low, high = function.space.low, function.space.high
-            is_held = function.free & np.where(r @ matrix > 0, s.genes <= low, s.genes >= high)
-            matrix, units, unknowns = matrix * ~is_held, units * ~is_held, unknowns - is_held.sum()
-        if not math.isfinite(matrix.sum()):
-            raise FloatingPointError
-        u, sigma, vt = decomposed(matrix, 64 * EPS if function.derivatives else s.precision / 16)
-        size = norm(r) or 1.0
-        along = r @ u / size
-        damping = _damping(sigma.tolist(), along.tolist(), s.radius / size)
-        back, factors = vt * -units, sigma / (sigma * sigma + damping)
-        return Model(
-            step=(size * along / sigma) @ back,
-            gain=float(along @ along),
-            slope=norm(sigma * along),
-            regularity=sigma[-1] / sigma[0] if len(sigma) >= unknowns > 0 else float(not unknowns),
-            damped=lambda residuals: ((s.weights * residuals) @ u * factors) @ back,
-        )
+    def _model(self, s: D, unwanted: Floats) -> Model:
+        """The model at `s`, whose damped step would take away the `unwanted` residuals."""
+        function = self.function
+        precision = 64 * EPS if function.derivatives else s.precision / 16
+        point = s.jacobian, s.residuals, unwanted, s.weights, s.scales, s.genes
+        return Model._make(linear_model(*point, function.space.limits, precision, s.radius))
+
+
+@functools.cache
+def _blank(kind: Any) -> Any:
+    """A snapshot to change into a first one, which is far quicker than to build that."""
+    return kind(**{f.name: None for f in attrs.fields(kind) if f.default is attrs.NOTHING})
 
 
 def ended(s: D, status: Status) -> D:
@@ -326,45 +313,29 @@ def ended(s: D, status: Status) -> D:
     return s.changed(status=Status.DIVERGED if ran_away else status)
 
 
-def norm(vector: Floats) -> float:
-    """The Euclidean length, with no overflow or underflow of the squares."""
-    square = float(vector @ vector)
-    return math.sqrt(square) if 1e-280 < square < 1e280 else math.hypot(*vector.tolist())
+def _assessed(s: DampedSnapshot, p: Floats, r: Floats) -> tuple[float, float]:
+    return length_and_ratio(s.jacobian, s.residuals, s.weights, s.scales, p, r)
 
 
-def column_norms(matrix: Floats) -> Floats:
-    return np.hypot.reduce(matrix, axis=0, initial=0.0)  # type: ignore[no-any-return]
+@typed_kernel
+def _extent(x: Vector, before: Vector) -> tuple[Floats, bool]:
+    """The greatest sizes so far, and whether x has just passed one."""
+    largest, is_outward = np.empty(len(x)), False
+    for j in range(len(x)):
+        largest[j] = max(before[j], abs(x[j]))
+        is_outward |= largest[j] > 1.0001 * before[j]
+    return largest, is_outward
 
 
-def decomposed(matrix: Floats, precision: float) -> tuple[Floats, Floats, Floats]:
-    """The SVD, less each direction whose slope is within the errors of the columns it combines."""
-    u, sigma, vt = np.linalg.svd(matrix, full_matrices=False)
-    if sigma[-1] > max(precision * sigma[0], _FAINTEST):
-        return u, sigma, vt
-    errors = precision * np.sqrt((vt * vt) @ (matrix * matrix).sum(axis=0))
-    kept = sigma > errors + EPS * sigma[0] + _FAINTEST
-    return u[:, kept], sigma[kept], vt[kept]
-
-
-def _gain_ratio(s: DampedSnapshot, p: Floats, r: Floats) -> float:
-    """The fall in the weighted sum of squares, as a share of what the model predicts for p."""
-    weights = s.weights / (norm(s.weights * s.residuals) or 1.0)
-    before, after, change = weights * s.residuals, weights * r, weights * (s.jacobian @ p)
-    predicted = -(change @ (2 * before + change))
-    return float((before - after) @ (before + after) / predicted) if predicted > 0 else -1.0
-
-
-def _damping(sigma: list[float], along: list[float], radius: float) -> float:
-    """The lambda that gives the step about the length `radius`: Newton's method on 1 / length."""
-    if not radius > _FAINTEST:
-        return math.inf
-    damping = 0.0
-    for _ in range(30):
-        square = slope = 0.0
-        for s, a in zip(sigma, along, strict=True):
-            term = (s * a / (s * s + damping)) ** 2
-            square, slope = square + term, slope + term / (s * s + damping)
-        if (excess := math.sqrt(square) / radius - 1) <= 0.1:
-            break
-        damping += excess * square / slope
-    return damping
+@typed_kernel
+def _sizes(genes: Vector, scales: Vector, largest: Vector, width: float) -> Floats:
+    """The genes' sizes; or with a `width`, their steps for differences."""
+    sizes, length = np.empty(len(genes)), weighted_norm(scales, genes)
+    for j in range(len(genes)):
+        lent, floor = 0.01 * length / scales[j], FLOOR * largest[j]
+        size = max(abs(genes[j]), lent if lent < largest[j] else largest[j])
+        if not width:
+            sizes[j] = max(size, floor)
+        else:
+            sizes[j] = max(width * size, min(width * floor, WIDEST * size)) if size else width
+    return sizes

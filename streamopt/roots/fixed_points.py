@@ -4,7 +4,6 @@ A short step proves little, since a slow map takes short steps far from its limi
 by a steady rate, so the rest of the way is about step / (1 - rate), and that is what is judged.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -13,12 +12,12 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Snapshot, Status
+from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Status
 from streamopt.core.stream import Algorithm, Measures, Stream
 from streamopt.pipeline.squarem import FixedPointMap
 from streamopt.pipeline.stopping import max_evaluations
-from streamopt.roots.damping import norm
-from streamopt.roots.snapshots import labelled
+from streamopt.roots.linear import norm
+from streamopt.roots.snapshots import LabelledBest, by_label, labelled
 from streamopt.roots.state import EPS
 from streamopt.support import checks
 from streamopt.support.arrays import Floats, read_only
@@ -41,7 +40,7 @@ _CAUSES = {
 
 
 @attrs.frozen(slots=False, kw_only=True)
-class FixedPointSnapshot(Snapshot):
+class FixedPointSnapshot(LabelledBest):
     """The state of an iteration. `best` is the latest x, and `best_value` the norm of g(x) - x.
 
     Attributes:
@@ -89,6 +88,7 @@ class FixedPoint(Algorithm[FixedPointSnapshot], FixedPointMap[FixedPointSnapshot
     g: Callable[[Any], Any]
     x0: Any
     tol: float = checks.field(checks.number, low=0.0, high=1.0)
+    like: Any = None  # A series or a frame, whose labels g and `best` get.
 
     def describe(self, seed: int | None) -> Run:
         return Run(self.name, settings=(("shape", str(np.shape(self.x0))),))
@@ -124,7 +124,7 @@ class FixedPoint(Algorithm[FixedPointSnapshot], FixedPointMap[FixedPointSnapshot
             best_iteration=s.iteration + 1,
             evaluations=s.evaluations + 1,
             status=status,
-            best=x,
+            best=labelled(x, self.like),
             best_value=norm(after - now),
             current=x,
             proposed=gx,
@@ -136,18 +136,18 @@ class FixedPoint(Algorithm[FixedPointSnapshot], FixedPointMap[FixedPointSnapshot
     def resumed(self, saved: FixedPointSnapshot) -> FixedPointSnapshot:
         s = super().resumed(saved)
         goes_on = s.status == CONVERGED and self.tol < s.tol
-        return s.changed(tol=self.tol, status=RUNNING if goes_on else s.status)
+        best = labelled(s.current, self.like)
+        return s.changed(best=best, tol=self.tol, status=RUNNING if goes_on else s.status)
 
     def remeasured(self, saved: FixedPointSnapshot, nudge: float) -> Measures:
-        x = saved.best * (1 + nudge)
+        x = saved.current * (1 + nudge)
         return saved.best_value, norm(self.flat(self._image(x) - x))
 
     def steered(self, before: FixedPointSnapshot, after: FixedPointSnapshot) -> FixedPointSnapshot:
         if same(before.proposed, after.proposed):
             return after
-        return after.changed(
-            proposed=self.shaped(self.flat(_point("proposed", after.proposed)), self.x0)
-        )
+        proposed = _point("proposed", by_label(after.proposed, self.like))
+        return after.changed(proposed=self.shaped(self.flat(proposed), self.x0))
 
     def mapped(self, snapshot: FixedPointSnapshot, point: Any) -> FixedPointSnapshot | None:
         image = self.admitted(self._image(point), snapshot)
@@ -172,7 +172,8 @@ class FixedPoint(Algorithm[FixedPointSnapshot], FixedPointMap[FixedPointSnapshot
 
     def _image(self, x: Any) -> Any:
         try:
-            image = _point("the result of g", self.g(x.copy() if np.ndim(x) else x))
+            result = self.g(labelled(x.copy(), self.like) if np.ndim(x) else x)
+            image = _point("the result of g", by_label(result, self.like))
         except OverflowError:
             return x + math.inf
         if np.shape(image) != np.shape(x):
@@ -187,12 +188,6 @@ def _point(name: str, value: Any) -> Any:
     return read_only(array.astype(float)) if array.ndim else float(array)
 
 
-def _by_label(g: Callable[[Any], Any], like: Any, x: Floats) -> Any:
-    """g on a series or a frame with the labels of `like`, and its result in their order."""
-    image = g(labelled(x, like))
-    return image.reindex_like(like) if hasattr(image, "reindex_like") else image
-
-
 def _length(vector: Floats, units: Floats, measure: Callable[[Floats], Any] = norm) -> float:
     return float(measure(np.where(units > 0, abs(vector) / units, 0.0)))
 
@@ -204,7 +199,7 @@ def fixed_point(
 
     Args:
         g: From a point to another of its shape.
-        x0: The start: a number, or an array of any shape. If it has labels, g gets them too.
+        x0: The start: a number, or an array of any shape. If it has labels, g and `best` get them.
         tol: The run ends once the distance to the limit is estimated at this share of x.
 
     Returns:
@@ -214,7 +209,5 @@ def fixed_point(
     >>> round(solve(fixed_point(math.cos, 1)).best, 9)
     0.739085133
     """
-    g = checks.function("g", g)
-    if index_of(x0) is not None:
-        g = functools.partial(_by_label, g, x0)
-    return FixedPoint(g, _point("x0", x0), tol).stream(None)
+    like = None if index_of(x0) is None else x0
+    return FixedPoint(checks.function("g", g), _point("x0", x0), tol, like).stream(None)

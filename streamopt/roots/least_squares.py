@@ -11,18 +11,15 @@ from streamopt.core.snapshot import CONVERGED, RUNNING, Status
 from streamopt.core.stream import Stream
 from streamopt.objectives.calling import Function
 from streamopt.roots.damping import (
-    FLOOR,
     RUNAWAY,
     WIDEST,
     Damped,
     DampedSnapshot,
-    Model,
-    column_norms,
-    decomposed,
     ended,
-    norm,
 )
+from streamopt.roots.linear import Model, column_norms, decomposed, norm
 from streamopt.roots.residuals import WIDTH, Residuals
+from streamopt.roots.snapshots import labelled
 from streamopt.roots.state import EPS
 from streamopt.spaces.reading import SpaceLike
 from streamopt.support.arrays import Floats, read_only
@@ -69,24 +66,28 @@ class FitSnapshot(DampedSnapshot):
         return min(WIDTH, 64 * EPS / self.width)
 
     @functools.cached_property
-    def covariance(self) -> Floats:
+    def covariance(self) -> Any:
         """That of the parameters, if the residuals' errors are independent and of one variance.
 
         It is infinite for parameters that the data cannot tell apart.
         """
-        columns = column_norms(self.jacobian)
+        columns = column_norms(self.jacobian, self.weights)
         columns[columns == 0] = 1.0
         _, sigma, vt = decomposed(self.jacobian / columns, self.precision)
+        sigma, vt = sigma[sigma > 0], vt[sigma > 0]
         freedom = len(self.residuals) - len(sigma)
         root = vt / sigma[:, None] * (self.stretch / columns)
         covariance = root.T @ root * (self.best_value / freedom if freedom else math.nan)
         is_loose = ((vt * vt).sum(axis=0) < 1 - WIDTH) & (self.stretch != 0)
-        return read_only(np.where(np.outer(is_loose, is_loose), math.inf, covariance))
+        covariance = read_only(np.where(np.outer(is_loose, is_loose), math.inf, covariance))
+        if not hasattr(self.best, "axes"):
+            return covariance
+        return type(self.best.to_frame())(covariance, self.best.index, self.best.index)
 
     @property
-    def standard_errors(self) -> Floats:
+    def standard_errors(self) -> Any:
         """The roots of the covariance's diagonal, in the order of the parameters."""
-        return np.sqrt(np.diag(self.covariance))
+        return labelled(np.sqrt(np.diag(self.covariance)), self.best)
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -105,11 +106,11 @@ class LevenbergMarquardt(Damped[FitSnapshot]):
             )
 
     def value_of(self, residuals: Floats) -> float:
-        return float(residuals @ residuals)
+        return float(residuals.dot(residuals))
 
-    def rescaled(self, s: FitSnapshot) -> FitSnapshot:
-        scales = np.maximum(s.scales, column_norms(s.jacobian))
-        return s.changed(scales=scales, stretch=self.function.stretch(s.genes))
+    def rescaled(self, s: FitSnapshot, jacobian: Floats) -> dict[str, Any]:
+        scales = np.maximum(s.scales, column_norms(jacobian, s.weights))
+        return {"scales": scales, "stretch": self.function.stretch(s.genes)}
 
     def revised(self, stayed: FitSnapshot, s: FitSnapshot, p: Floats, r: Floats) -> FitSnapshot:
         if s is stayed or not self._is_on_plateau(s := self.refreshed(s)):
@@ -128,16 +129,16 @@ class LevenbergMarquardt(Damped[FitSnapshot]):
         # Rounding errors may hide a long valley, as between a slope in time and its intercept.
         wide = self.refreshed(s.changed(width=WIDEST, radius=math.nan, setbacks=0))
         if wide.status is RUNNING:
-            x = self.function.clipped(s.genes + self._model(wide).step)
+            x = self.function.clipped(s.genes + self._model(wide, s.residuals).step)
             wide = wide.changed(evaluations=wide.evaluations + 1)
             if self.value_of(self.function.at(x, s.residuals)) < (1 - NEGLIGIBLE) * s.best_value:
                 return wide
         return judged.changed(evaluations=wide.evaluations)
 
     def _verdict(self, s: FitSnapshot, model: Model) -> FitSnapshot:
-        sizes = np.maximum(s.sizes, FLOOR * s.largest)
+        sizes = s.sizes
         gain, step = (NEGLIGIBLE, NEGLIGIBLE) if s.setbacks else (0.0, self.tol / 100)
-        if model.gain > max(self.tol, gain) and (abs(model.step) > step * sizes).any():
+        if model.gain > max(self.tol, gain) and np.count_nonzero(abs(model.step) > step * sizes):
             if not s.setbacks or (abs(s.proposed - s.genes) > NEGLIGIBLE / 1000 * sizes).any():
                 return s
             if model.slope > FLAT and (wider := self.widened(s)):
@@ -151,11 +152,11 @@ class LevenbergMarquardt(Damped[FitSnapshot]):
 
     def _is_on_plateau(self, s: FitSnapshot) -> bool:
         """Whether a parameter has no effect, and neither a bound nor an exact fit explains that."""
-        function, matters = self.function, s.jacobian.any(axis=0)
+        function, matters = self.function, column_norms(s.jacobian, s.weights)
         if np.count_nonzero(matters) == function.count or (matters.any() and not s.best_value):
             return False
         is_at_bound = (s.genes == function.space.low) | (s.genes == function.space.high)
-        return not (is_at_bound & matters).any()
+        return not matters[is_at_bound].any()
 
 
 def levenberg_marquardt(

@@ -1,6 +1,7 @@
 """A function from unknowns to residuals, within bounds, and its Jacobian."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +10,14 @@ import numpy as np
 
 from streamopt.objectives.calling import Function, as_objective
 from streamopt.objectives.problem import Problem, box_problem
+from streamopt.roots.linear import Indices, Matrix, Output, Vector, typed_kernel
+from streamopt.roots.snapshots import labelled
 from streamopt.roots.state import EPS
 from streamopt.spaces.box import Box
 from streamopt.spaces.reading import SpaceLike
 from streamopt.support import checks
-from streamopt.support.arrays import Bools, Floats
-from streamopt.support.inputs import as_array
+from streamopt.support.arrays import Floats, Ints, read_only
+from streamopt.support.inputs import as_array, index_of
 from streamopt.support.values import brief
 
 MOST_UNKNOWNS = 1000
@@ -36,6 +39,10 @@ class Residuals:
     space: Box
     start: Floats
     derivatives: Callable[[Any], Any] | None
+    free: Floats  # 1 for each unknown, and 0 for a gene that is held.
+    unknowns: Ints  # Their indices.
+    is_confined: bool
+    like: Any  # A series whose labels the results take, or None.
 
     @classmethod
     def of(cls, function: Function, x0: Any, jacobian: Any, bounds: SpaceLike | None) -> Any:
@@ -51,21 +58,16 @@ class Residuals:
         if not isinstance(space := problem.space, Box):
             raise TypeError(f"bounds must be pairs, a dict or SciPy's Bounds, not {brief(bounds)}")
         jacobian = None if jacobian is None else checks.function("jacobian", jacobian)
-        return cls(problem, space, space.encode(x0), jacobian)
+        like = x0 if space.names is None and index_of(x0) is not None else None
+        return cls(problem, space, space.encode(x0), jacobian, *_freedom(space), like)
 
-    @functools.cached_property
-    def free(self) -> Bools:
-        return ~self.space.discrete & (self.space.low < self.space.high)
+    def solution(self, genes: Floats) -> Any:
+        best = self.space.solution(genes)
+        return best if self.like is None else labelled(best, self.like)
 
-    @functools.cached_property
+    @property
     def count(self) -> int:
-        """How many unknowns are free."""
-        return int(self.free.sum())
-
-    @functools.cached_property
-    def is_confined(self) -> bool:
-        space = self.space
-        return bool(np.isfinite(space.low).any() or np.isfinite(space.high).any())
+        return len(self.unknowns)
 
     def __call__(self, genes: Floats, count: int) -> Floats:
         """A row of `count` residuals for each row of genes, with NaN where they are undefined."""
@@ -83,7 +85,7 @@ class Residuals:
         raise ValueError(f"{objective.name} returned {values.shape[1]} values, but first {count}")
 
     def at(self, x: Floats, like: Floats) -> Floats:
-        return self(x[None].copy(), len(like))[0]  # type: ignore[no-any-return]
+        return self(x[None], len(like))[0]  # type: ignore[no-any-return]
 
     def clipped(self, genes: Floats) -> Floats:
         if not self.is_confined:
@@ -92,13 +94,13 @@ class Residuals:
 
     def stretch(self, genes: Floats) -> Floats:
         """The derivative of each unknown by its gene, which may be a logarithm; 0 if it is held."""
-        return np.exp(genes * self.space.log) * self.free
+        return self.free if self.space.plain else np.exp(genes * self.space.log) * self.free
 
     def jacobian(self, x: Floats, r: Floats, widths: Floats) -> tuple[Floats, int]:
         """The Jacobian at x, and the evaluations that it took."""
         if self.derivatives is None:
             return self.differences(x, r, widths)
-        given = as_array("the jacobian", self.derivatives(self.space.decode(x[None].copy())[0]))
+        given = as_array("the jacobian", self.derivatives(self.space.decode(x[None])[0]))
         shape = len(r), len(x)
         if np.squeeze(given).shape != tuple(n for n in shape if n != 1):
             raise ValueError(
@@ -109,26 +111,21 @@ class Residuals:
 
     def differences(self, x: Floats, r: Floats, widths: Floats) -> tuple[Floats, int]:
         """Forward differences, in one batch. Those that fail or vanish are taken again."""
-        slopes, spent = np.zeros((len(x), len(r))), 0
-        wanted = self.free.nonzero()[0]
+        slopes, spent, wanted = np.zeros((len(x), len(r))), 0, self.unknowns
         for attempt in range(_MOST_WIDENINGS + 1):
             if not len(wanted):
                 break
-            ends = self.moved(x, widths)
-            points = np.where(wanted[:, None] == np.arange(len(x)), ends, x)
-            change, spent = self(points, len(r)) - r, spent + len(wanted)
-            slopes[wanted] = change / (ends - x)[wanted, None]
-            if (failed := ~np.isfinite(change.sum(axis=1))).any():
-                slopes[wanted[failed]] = change[failed] = 0.0
-            terms = abs(r) + abs(x) @ abs(slopes)
-            if (is_good := (abs(change) > _LOST * terms).any(axis=1)).all():
+            ends, spent = self.moved(x, widths), spent + len(wanted)
+            values = self(_one_moved(x, ends, wanted), len(r))
+            flaws = _fill_slopes(slopes, wanted, x, r, ends, values)
+            if not np.count_nonzero(flaws):
                 break
             widths = widths.copy()
             retreat = 1 / _WIDENING if attempt % 2 else -1.0  # The other side, and then nearer.
-            widths[wanted] *= np.where(failed, retreat, _WIDENING)
+            widths[wanted] *= np.where(np.isnan(flaws), retreat, _WIDENING)
             # Beyond the size of x, unless that is all but 0, a difference is no derivative.
             is_local = (abs(widths) <= abs(x) / 32) | (abs(x) < WIDTH)
-            wanted = wanted[~is_good & is_local[wanted]]
+            wanted = wanted[(flaws != 0) & is_local[wanted]]
         return slopes.T, spent
 
     def verify(self, x: Floats, r: Floats, jacobian: Floats, widths: Floats) -> int:
@@ -156,6 +153,54 @@ class Residuals:
             return x + widths
         ahead, behind = self.clipped(x + widths * self.free), self.clipped(x - widths * self.free)
         return np.where(2 * abs(ahead - x) >= abs(behind - x), ahead, behind)
+
+
+@typed_kernel
+def _one_moved(x: Vector, ends: Vector, wanted: Indices) -> Floats:
+    """A copy of x for each of the `wanted` unknowns, with that one moved to its end."""
+    points = np.empty((len(wanted), len(x)))
+    for k in range(len(wanted)):
+        for j in range(len(x)):
+            points[k, j] = ends[j] if j == wanted[k] else x[j]
+    return points
+
+
+@typed_kernel
+def _fill_slopes(
+    slopes: Output, wanted: Indices, x: Vector, r: Vector, ends: Vector, values: Matrix
+) -> Floats:
+    """Fill the `wanted` rows of `slopes`, given the `values` at the points of `_one_moved`.
+
+    Returns a flaw for each: NaN if a value is not finite, 1 if all changes may be rounding, else 0.
+    """
+    flaws, doubts = np.empty(len(wanted)), len(wanted)
+    for k in range(len(wanted)):
+        j, total = wanted[k], 0.0
+        width = ends[j] - x[j]
+        for i in range(len(r)):
+            change = values[k, i] - r[i]
+            slopes[j, i], total = change / width, total + change
+        flaws[k] = 1.0
+        if not abs(total) < math.inf:
+            flaws[k] = math.nan
+            for i in range(len(r)):
+                slopes[j, i] = 0.0
+    for i in range(len(r)):
+        terms = abs(r[i])
+        for j in range(len(x)):
+            terms += abs(x[j] * slopes[j, i])
+        for k in range(len(wanted)):
+            if flaws[k] == 1 and abs(values[k, i] - r[i]) > _LOST * terms:
+                flaws[k], doubts = 0.0, doubts - 1
+        if not doubts:
+            break
+    return flaws
+
+
+@functools.lru_cache(maxsize=32)
+def _freedom(space: Box) -> tuple[Floats, Ints, bool]:
+    free = ~space.discrete & (space.low < space.high)
+    return read_only(free * 1.0), np.flatnonzero(free), bool(np.isfinite(space.limits[:2]).any())
 
 
 @functools.lru_cache(maxsize=32)

@@ -180,6 +180,19 @@ class RootBatchSnapshot(RootSnapshot, _UnstoredCodes):
         return fields | {name: np.asarray(fields[name]) for name in REPORTED}
 
 
+class LabelledBest(Snapshot):
+    """A snapshot whose `best` has the labels of a pandas `x0`, until it is saved."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        fields = super().__getstate__()
+        return fields | {"best": np.asarray(self.best)} if hasattr(self.best, "axes") else fields
+
+
+def by_label(value: Any, like: Any) -> Any:
+    """`value` in the order of `like`, if both have labels."""
+    return value.reindex_like(like) if hasattr(value, "axes") and like is not None else value
+
+
 def labelled(array: Array, like: Any) -> Any:
     """`array` with the labels of `like`, if that is a series or a frame."""
     return type(like)(array, *like.axes, copy=False) if hasattr(like, "axes") else array

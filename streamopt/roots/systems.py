@@ -14,15 +14,12 @@ from streamopt.core.snapshot import CONVERGED, Status
 from streamopt.core.stream import Stream
 from streamopt.objectives.calling import Function
 from streamopt.roots.damping import (
-    FLOOR,
     RUNAWAY,
     Damped,
     DampedSnapshot,
-    Model,
-    column_norms,
     ended,
-    norm,
 )
+from streamopt.roots.linear import Model, column_norms, norm
 from streamopt.roots.residuals import WIDTH, Residuals
 from streamopt.roots.state import EPS
 from streamopt.spaces.reading import SpaceLike
@@ -95,8 +92,8 @@ class NewtonSystem(Damped[SystemSnapshot]):
         s = s.changed(radius=math.nan, width=WIDTH, setbacks=0, mark=None)
         return self.planned(self.refreshed(s))
 
-    def rescaled(self, s: SystemSnapshot) -> SystemSnapshot:
-        slopes, r = abs(s.jacobian), s.residuals
+    def rescaled(self, s: SystemSnapshot, jacobian: Floats) -> dict[str, Any]:
+        slopes, r = abs(jacobian), s.residuals
         terms = abs(r) + slopes @ s.largest
         if not terms.all():  # Such an equation takes its unknowns' scales from the others.
             reach = np.fmin.reduce(np.where(terms[:, None] > 0, terms[:, None] / slopes, np.inf))
@@ -104,10 +101,10 @@ class NewtonSystem(Damped[SystemSnapshot]):
         weights = 1 / np.where(terms > 0, terms, 1.0)
         if size := norm(weights * r):
             weights *= norm(s.weights * r) / size  # So that the radius keeps its meaning.
-        s = s.changed(weights=weights, scales=column_norms(weights[:, None] * s.jacobian))
+        fields = {"weights": weights, "scales": column_norms(jacobian, weights)}
         if s.mark is None or norm(weights * r) < PROGRESS * norm(weights * s.mark):
-            return s.changed(mark=r, waited=0)
-        return s.changed(waited=s.waited + 1)
+            return fields | {"mark": r, "waited": 0}
+        return fields | {"waited": s.waited + 1}
 
     def revised(
         self, stayed: SystemSnapshot, s: SystemSnapshot, p: Floats, r: Floats
@@ -125,7 +122,7 @@ class NewtonSystem(Damped[SystemSnapshot]):
         return s.changed(jacobian=jacobian, updates=s.updates + 1)
 
     def judged(self, s: SystemSnapshot, model: Model) -> SystemSnapshot:
-        sizes = np.maximum(s.sizes, FLOOR * s.largest)  # A root may be 0.
+        sizes = s.sizes
         terms, tol = abs(s.jacobian) @ sizes, max(self.tol, 4 * EPS)
 
         def is_within(share: float, step: float) -> bool:

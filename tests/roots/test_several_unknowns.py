@@ -1,4 +1,7 @@
+import itertools
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -160,6 +163,27 @@ def test_differences_are_one_batch(method):
     assert sum(sizes[1:3]) == 3
 
 
+@BOTH
+def test_parallel_differences_run_at_once_and_change_nothing(method):
+    together, calls = threading.Barrier(2, timeout=30), itertools.count()
+
+    def f(x):
+        if next(calls) in (1, 2):  # The first Jacobian.
+            together.wait()
+        return circle(x)
+
+    plain = so.solve(method(circle, [5, 1]))
+    with ThreadPoolExecutor(2) as pool:
+        assert so.solve(method(so.parallel(f, pool), [5, 1])) == plain
+    rows = so.vectorized(lambda rows: np.array([circle(x) for x in rows]))
+    assert so.solve(method(rows, [5, 1])) == plain
+
+
+def test_an_error_in_a_worker_process_shortens_the_step():
+    f = so.parallel(lambda x: [math.log(x[0]) + 5, x[1] - 1], 2)
+    assert so.solve(so.newton_system(f, [1, 3])).best == pytest.approx([math.exp(-5), 1])
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -303,7 +327,26 @@ def test_a_peak_is_fitted_to_timestamps():
 def test_a_fixed_point_of_a_series_is_matched_by_label():
     demand, x0 = pd.Series({"b": 1.0, "a": 2}), pd.Series({"a": 0.0, "b": 0})
     final = so.solve(so.fixed_point(lambda x: (x / 2 + demand)[["b", "a"]], x0))
-    assert final.best == pytest.approx([4, 2])
+    assert final.best.to_dict() == pytest.approx({"a": 4, "b": 2})
+
+
+@pytest.mark.parametrize("method", [so.newton_system, so.levenberg_marquardt, so.fixed_point])
+def test_a_series_keeps_its_index_through_a_checkpoint(method):
+    def stream():
+        return method(np.cos, pd.Series({"b": 1.0, "a": 1.2}))
+
+    run = list(so.until()(stream()))
+    for saved in (run[1], run[-2], run[-1]):
+        final = so.solve(so.resume(through_a_file(saved))(stream()))
+        pd.testing.assert_series_equal(final.best, run[-1].best)
+    assert list(final.best.index) == ["b", "a"]
+
+
+def test_the_errors_of_a_series_have_its_labels():
+    plain = so.solve(so.levenberg_marquardt(decay, [1, 1]))
+    fit = so.solve(so.levenberg_marquardt(decay, pd.Series({"size": 1, "rate": 1})))
+    assert fit.standard_errors["rate"] == plain.standard_errors[1]
+    assert fit.covariance.loc["size", "rate"] == plain.covariance[0, 1]
 
 
 def test_anderson_fits_em_too():

@@ -21,6 +21,7 @@ from streamopt.core.snapshot import CONVERGED, RUNNING, Run, Status
 from streamopt.core.stream import Algorithm, Measures
 from streamopt.pipeline.stopping import max_iterations
 from streamopt.roots.linear import (
+    Matrix,
     Model,
     Vector,
     length_and_ratio,
@@ -32,6 +33,7 @@ from streamopt.roots.linear import (
 from streamopt.roots.residuals import WIDTH, Residuals
 from streamopt.roots.snapshots import LabelledBest, by_label
 from streamopt.roots.state import EPS
+from streamopt.spaces.box import HIGH, LOW
 from streamopt.support import checks
 from streamopt.support.arrays import Floats
 from streamopt.support.values import brief, same
@@ -102,7 +104,10 @@ class DampedSnapshot(LabelledBest):
     @property
     def widths(self) -> Floats:
         """Steps for differences. Near zero they stay wide, lest a constant in F swallow them."""
-        return _sizes(self.genes, self.scales, self.largest, self.width)
+        return self.widths_for(self.width)
+
+    def widths_for(self, share: float) -> Floats:
+        return _sizes(self.genes, self.scales, self.largest, share)
 
     @property
     def precision(self) -> float:
@@ -116,6 +121,8 @@ class DampedSnapshot(LabelledBest):
         if self.status is CONVERGED:
             return None
         place = f"at x = {brief(self.best)}, where the residuals are {brief(self.residuals)}"
+        if len(undefined := np.flatnonzero(~np.isfinite(self.residuals))):
+            place += f" (item {undefined[0]} is {self.residuals[undefined[0]]})"
         if at_default_limit:
             return f"{Status.NO_PROGRESS}: {self.iteration} iterations ended {place}"
         if (cause := (_CAUSES | self.causes).get(self.status)) is not None:
@@ -212,7 +219,7 @@ class Damped(Algorithm[D]):
         return s
 
     def moved(self, s: D, x: Floats, r: Floats) -> D:
-        largest, is_outward = _extent(x, s.largest)
+        largest, is_outward = _extent(x, s.largest, self.function.space.limits)
         return s.changed(
             genes=x,
             residuals=r,
@@ -271,7 +278,8 @@ class Damped(Algorithm[D]):
     def _started(self, x: Floats, checks_jacobian: bool = False) -> D:
         function = self.function
         r = np.ravel(function.problem.values(x[None], several=True))
-        s: Any = _blank(self.snapshot_type).changed(
+        kind: Any = self.snapshot_type
+        s: Any = _blank(kind).changed(
             run=self.describe(None),
             evaluations=1,
             best=function.solution(x),
@@ -318,12 +326,13 @@ def _assessed(s: DampedSnapshot, p: Floats, r: Floats) -> tuple[float, float]:
 
 
 @typed_kernel
-def _extent(x: Vector, before: Vector) -> tuple[Floats, bool]:
-    """The greatest sizes so far, and whether x has just passed one."""
+def _extent(x: Vector, before: Vector, limits: Matrix) -> tuple[Floats, bool]:
+    """The greatest sizes so far, and whether x has just passed one with no bound ahead."""
     largest, is_outward = np.empty(len(x)), False
     for j in range(len(x)):
         largest[j] = max(before[j], abs(x[j]))
-        is_outward |= largest[j] > 1.0001 * before[j]
+        is_open = abs(limits[HIGH if x[j] > 0 else LOW, j]) == math.inf
+        is_outward |= is_open and largest[j] > 1.0001 * before[j]
     return largest, is_outward
 
 

@@ -28,6 +28,8 @@ ROUNDING = 1e-6
 """The greatest distance, as a share of x, at which rounding errors in g may end the steps."""
 NOISE = 32 * EPS
 """A step of this share of x is rounding error."""
+PATIENCE = 128
+"""Tiny steps are rounding errors if so many of them neither shrink nor lead anywhere."""
 TOLERATED = 10.0
 """How many times longer a jump may make the next step. It stirs up the fast modes for a while."""
 
@@ -51,6 +53,7 @@ class FixedPointSnapshot(LabelledBest):
         slowest_rate: The slowest rate of convergence that `accelerated` has met.
         largest: The greatest size that each coordinate has had.
         tol: The distance at which the run converges. A resume with a smaller one carries on.
+        mark: x and the length of its step, when `iteration` last passed a power of two.
     """
 
     saved_as: ClassVar[str] = "fixed point"
@@ -64,12 +67,14 @@ class FixedPointSnapshot(LabelledBest):
     slowest_rate: float = attrs.field(default=0.0, repr=False)
     largest: Floats = attrs.field(repr=False)
     tol: float = attrs.field(repr=False)
+    mark: tuple[Any, ...] = attrs.field(default=(), repr=False)
 
     def default_rule(self) -> Callable[[Self], bool]:
         return _LIMIT
 
     def failure(self, at_default_limit: bool) -> str | None:
-        advice = f"at x = {brief(self.best)}; try so.accelerated(), or newton_system on g(x) - x"
+        other = "" if self.slowest_rate else "so.accelerated(), or "
+        advice = f"at x = {brief(self.best)}; try {other}newton_system on g(x) - x"
         if at_default_limit:
             return f"{Status.NO_PROGRESS}: {self.evaluations} evaluations ended {advice}"
         if self.status in _CAUSES:
@@ -119,7 +124,14 @@ class FixedPoint(Algorithm[FixedPointSnapshot], FixedPointMap[FixedPointSnapshot
         elif share <= NOISE or (after == before).all():  # No later step will do better.
             is_near = max(share, EPS) <= ROUNDING * (1 - s.slowest_rate)
             status = CONVERGED if is_near else Status.CYCLE if share > NOISE else Status.DIVERGED
+        mark = s.mark
+        if s.iteration >= PATIENCE and s.iteration.bit_count() == 1:
+            if mark and status is RUNNING and share <= ROUNDING and ahead >= mark[1]:
+                is_wandering = _length(now - mark[0], largest) <= 8 * ahead
+                status = CONVERGED if is_wandering else RUNNING
+            mark = read_only(now.copy()), ahead
         return s.changed(
+            mark=mark,
             iteration=s.iteration + 1,
             best_iteration=s.iteration + 1,
             evaluations=s.evaluations + 1,

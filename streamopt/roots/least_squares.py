@@ -30,6 +30,8 @@ FLAT, NOISY = 1e-6, 1e-2
 """Slopes at which stalled steps are at a minimum: at once, and after the widest differences."""
 ROUGH = 1e-5
 """So they are if the step that they cannot take is within this share of x."""
+COARSE = 2.0**-6
+"""The share of x for differences of a function whose noise spoils even the `WIDEST`."""
 OFFSET = 2.0**12
 """How far one parameter's difference may outweigh the usual, and the most that it is narrowed."""
 
@@ -86,8 +88,11 @@ class FitSnapshot(DampedSnapshot):
 
     @property
     def standard_errors(self) -> Any:
-        """The roots of the covariance's diagonal, in the order of the parameters."""
-        return labelled(np.sqrt(np.diag(self.covariance)), self.best)
+        """The roots of the covariance's diagonal, with the names or labels of `best`."""
+        errors = np.sqrt(np.diag(self.covariance))
+        if isinstance(self.best, dict):
+            return dict(zip(self.best, errors.tolist(), strict=True))
+        return labelled(errors, self.best)
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -143,12 +148,29 @@ class LevenbergMarquardt(Damped[FitSnapshot]):
                 return s
             if model.slope > FLAT and (wider := self.widened(s)):
                 return wider
+            if model.slope > FLAT and s.width == WIDEST:
+                s, is_better = self._tried_coarser(s)
+                if is_better:
+                    return self.refreshed(s.changed(width=COARSE, radius=math.nan, setbacks=0))
+            if model.regularity <= FLAT and model.gain > NOISY / 10 and _terms_cancel(s):
+                return ended(s, Status.DIVERGED)
             is_noise = model.slope <= NOISY or (abs(model.step) <= ROUGH * sizes).all()
-            if not is_noise or s.outward >= RUNAWAY:
+            is_adrift = s.outward >= RUNAWAY and (s.width == WIDTH or model.regularity <= NOISY)
+            if not is_noise or is_adrift:
                 return ended(s, Status.NO_PROGRESS)
         if self._is_on_plateau(s) or (s.outward >= RUNAWAY and not model.regularity):
             return ended(s, Status.ZERO_DERIVATIVE)
         return ended(s, CONVERGED)
+
+    def _tried_coarser(self, s: FitSnapshot) -> tuple[FitSnapshot, bool]:
+        """Whether differences on the two sides of x agree better if they are `COARSE`."""
+        flaws, spent = [], s.evaluations
+        for widths in (s.widths, s.changed(width=COARSE).widths):
+            ahead, more = self.function.differences(s.genes, s.residuals, widths)
+            behind, most = self.function.differences(s.genes, s.residuals, -widths)
+            spent, lengths = spent + more + most, column_norms(ahead + behind, s.weights)
+            flaws.append(np.nansum(column_norms(ahead - behind, s.weights) / lengths))
+        return s.changed(evaluations=spent), bool(flaws[1] < flaws[0])
 
     def _is_on_plateau(self, s: FitSnapshot) -> bool:
         """Whether a parameter has no effect, and neither a bound nor an exact fit explains that."""
@@ -157,6 +179,11 @@ class LevenbergMarquardt(Damped[FitSnapshot]):
             return False
         is_at_bound = (s.genes == function.space.low) | (s.genes == function.space.high)
         return not matters[is_at_bound].any()
+
+
+def _terms_cancel(s: FitSnapshot) -> bool:
+    """Whether x lies along a valley in which the model hardly changes, as if towards infinity."""
+    return norm(s.jacobian @ s.genes) < 0.01 * norm(abs(s.jacobian) @ abs(s.genes))
 
 
 def levenberg_marquardt(

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from streamopt.objectives.calling import Function, as_objective
+from streamopt.objectives.calling import BadResult, Function, as_objective
 from streamopt.objectives.problem import Problem, box_problem
 from streamopt.roots.linear import Indices, Matrix, Output, Vector, typed_kernel
 from streamopt.roots.snapshots import labelled
@@ -27,6 +27,7 @@ WIDTH = 2.0**-26
 _LOST = 2.0**12 * EPS
 """A difference under this share of an equation's terms has too few digits, and is taken wider."""
 _WIDENING, _MOST_WIDENINGS = 2.0**10, 6
+_UNBOUNDED = (-math.inf, math.inf)
 _MISMATCH = 1e-3
 """The share by which a given Jacobian may differ from differences."""
 
@@ -52,7 +53,12 @@ class Residuals:
                 f"{count:,} unknowns are past the limit of {MOST_UNKNOWNS:,} for a dense Jacobian: "
                 "use a sparse or Krylov method of SciPy's, or newton if the equations are separate"
             )
-        if bounds is None and np.ndim(x0) == 1:
+        if isinstance(x0, dict):
+            if isinstance(bounds, dict):
+                bounds = dict.fromkeys(x0, _UNBOUNDED) | bounds
+        elif (start := np.asarray(x0)).ndim > 1 or start.dtype.kind == "c":
+            raise ValueError(f"x0 must be a flat list of real numbers, not {brief(x0)}")
+        elif bounds is None:
             bounds = _unbounded(count)
         problem = box_problem(as_objective(function, "function"), bounds, None, None, x0)
         if not isinstance(space := problem.space, Box):
@@ -74,7 +80,10 @@ class Residuals:
         objective: Any = self.problem.objective
         try:
             values = objective.at(self.space, genes).reshape(len(genes), -1)
-        except (ArithmeticError, ValueError):  # As from math.log, where NumPy gives NaN.
+        except (ArithmeticError, ValueError, BadResult) as error:
+            # Where NumPy gives NaN, math.log raises an error, and ** gives a complex number.
+            if isinstance(error, BadResult) and objective.vectorized:
+                raise
             if len(genes) > 1:
                 return np.concatenate([self(row[None], count) for row in genes])
             values = np.full((1, 1), np.nan)
@@ -206,4 +215,4 @@ def _freedom(space: Box) -> tuple[Floats, Ints, bool]:
 @functools.lru_cache(maxsize=32)
 def _unbounded(count: int) -> Box:
     """Building a box takes as long as a step of a small fit."""
-    return Box([(-np.inf, np.inf)] * count)
+    return Box([_UNBOUNDED] * count)

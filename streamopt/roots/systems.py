@@ -32,6 +32,8 @@ MOST_LEAPS = 8
 """How often stuck steps may leap uphill."""
 PROBE = 2.0**-20
 """The share of x over which a root is confirmed. Noise in F may hide a root by as much."""
+NARROWEST = 2.0**-38
+"""The least share of x for a difference, which then keeps about four digits."""
 FLAT = 1e-6
 """A gain or a regularity that the errors of differences could explain."""
 
@@ -47,6 +49,7 @@ class SystemSnapshot(DampedSnapshot):
         waited: The Jacobians since then.
         leaps: How often the steps have been stuck. An infinite `radius` marks a leap to come.
         was_regular: Whether the Jacobian has ever had full rank.
+        ran_away: Whether the steps have got stuck after a long run away from zero.
     """
 
     saved_as: ClassVar[str] = "system"
@@ -61,6 +64,13 @@ class SystemSnapshot(DampedSnapshot):
     waited: int = attrs.field(default=0, repr=False)
     leaps: int = attrs.field(default=0, repr=False)
     was_regular: bool = attrs.field(default=False, repr=False)
+    ran_away: bool = attrs.field(default=False, repr=False)
+
+    @property
+    def widths(self) -> Floats:
+        """Near a multiple root, a difference wider than the way left overstates the slope."""
+        left = float(np.max(abs(self.residuals) / (abs(self.jacobian) @ self.sizes)))
+        return self.widths_for(max(left, NARROWEST) if left < self.width == WIDTH else self.width)
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -132,7 +142,7 @@ class NewtonSystem(Damped[SystemSnapshot]):
         if model.regularity > FLAT and not (s.was_regular or s.updates):
             s = s.changed(was_regular=True)
         if is_within(tol, math.sqrt(tol)):
-            s = s.changed(evaluations=s.evaluations + 1)
+            s = s.changed(evaluations=s.evaluations + 2)
             if self._is_root(s, sizes, tol):
                 return ended(s, CONVERGED)
             if s.updates:
@@ -152,24 +162,33 @@ class NewtonSystem(Damped[SystemSnapshot]):
                 s = s.changed(evaluations=s.evaluations + len(_SAMPLED))
                 if self._is_noise(s, sizes, terms):
                     return ended(s, CONVERGED)
-        if s.leaps < MOST_LEAPS and s.outward < 4 * RUNAWAY:
+        ran_away = s.ran_away or s.outward >= 2 * RUNAWAY
+        if s.leaps < MOST_LEAPS:
             p = model.step if model.gain > FLAT else _irregular(sizes, s.leaps)
+            proposed = self.function.moved(s.genes, p)
             return s.changed(
-                proposed=self.function.moved(s.genes, p), radius=math.inf, leaps=s.leaps + 1
+                proposed=proposed, radius=math.inf, leaps=s.leaps + 1, ran_away=ran_away
             )
-        return ended(s, Status.NO_PROGRESS if s.was_regular else Status.ZERO_DERIVATIVE)
+        stuck = Status.NO_PROGRESS if s.was_regular else Status.ZERO_DERIVATIVE
+        return ended(s, Status.DIVERGED if ran_away else stuck)
 
     def _is_root(self, s: SystemSnapshot, sizes: Floats, tol: float) -> bool:
-        """Whether one more call shows each residual to be slight beside its change nearby."""
-        step = np.copysign(PROBE * _irregular(sizes, 0), s.genes)
-        change = self.function.at(self.function.moved(s.genes, step), s.residuals) - s.residuals
-        is_slight = abs(s.residuals) < 16 * tol / PROBE * abs(change)
-        return bool((is_slight | (np.isnan(change) & (s.residuals == 0))).all())
+        """Whether two more calls show each residual to be slight beside its change nearby.
+
+        The far one cannot be deceived by a jump, nor the near one by a minimum that just misses 0.
+        """
+        step, r = np.copysign(_irregular(sizes, 0), s.genes), s.residuals
+        points = self.function.moved(s.genes, np.outer([PROBE, 16 * tol], step))
+        far, near = abs(self.function(points, len(r)) - r)
+        is_slight = (abs(r) < 16 * tol / PROBE * far) & (abs(r) <= near)
+        return bool((is_slight | (np.isnan(far) & (r == 0))).all())
 
     def _is_noise(self, s: SystemSnapshot, sizes: Floats, terms: Floats) -> bool:
         """Whether F scatters about a cubic, just beside x, by as much as the residuals."""
         step = self.function.moved(s.genes, PROBE * _irregular(sizes, 0)) - s.genes
         values = self.function(s.genes + _SAMPLED[:, None] * step, len(s.residuals))
+        rise = 4 * abs(values[-1] - values[0]) / PROBE  # Wide differences may overstate the terms.
+        terms = np.where(rise > 0, np.minimum(terms, rise), terms)
         changes = (values - values[0]) / terms
         powers = np.vander(_SAMPLED, 4)
         scatter = abs(changes - powers @ np.linalg.pinv(powers) @ changes).max(axis=0)

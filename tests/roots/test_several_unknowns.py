@@ -71,6 +71,7 @@ def test_the_units_of_an_unknown_or_an_equation_change_nothing():
         (lambda x: [math.log(x[0]) + 20, x[1] - 1], [1, 3], [math.exp(-20), 1], 1e-6),
         (lambda x: [np.exp(x[0]) - 1, np.sin(x[1]) + x[0]], [1, 0.5], [0, 0], 0),
         (lambda x: x * x, [1, 2], [0, 0], 0),
+        (lambda x: [(float(x[0]) - 1) ** 0.5 - 0.1, x[1] - 1], [9, 2], [1.01, 1], 1e-10),
         (lambda x: np.sqrt(1 - x) - 0.5, [1], [0.75], 1e-10),
         (lambda x: circle(x.astype(np.float32)), [5.3, 1.1], [4, 3], 1e-5),
         (lambda x: circle(x) + 1e-7 * np.sin(1e15 * x), [5.3, 1.1], [4, 3], 1e-5),
@@ -88,6 +89,8 @@ def test_hard_roots(method, f, x0, root, rel):
         (lambda x: [x[0] ** 2 + 1, x[1] - 1], [3, 2], "local minimum"),
         (lambda x: [(x[0] - 1) ** 2 + 1e-9], [3], "local minimum"),
         (lambda x: x * x + 1, [1e11], "local minimum"),
+        (lambda x: (x - 1.7e9) ** 2 + 1, [1.7e9 + 10], "local minimum"),
+        (lambda x: [x[1] + 4.9 * (x[0] - 1.7e9) ** 2 - 100, x[1] - 101], [1.7e9 + 3, 50], "local"),
         (lambda x: [x[0] + x[1] - 1, x[0] + x[1] - 2], [0, 0], "singular"),
         (lambda x: np.exp(-x * x), [50], "singular|diverged"),
         (lambda x: np.exp(-x), [0], "diverged"),
@@ -95,7 +98,7 @@ def test_hard_roots(method, f, x0, root, rel):
         (lambda x: [x[0] - x[1] + 1 / x[0], x[0] - x[1]], [1, 2], "diverged"),
         (lambda x: x - 1 + np.copysign(0.5, x - 1), [3], "no progress"),
         (lambda x: np.sin(x) + 2, [1], "no progress|diverged"),
-        (lambda x: np.sqrt(x), [-1], "nan value"),
+        (lambda x: np.sqrt(x), [1, -1], "nan value.*item 1 is nan"),
     ],
 )
 def test_no_false_root(f, x0, cause):
@@ -109,6 +112,7 @@ def test_no_false_root(f, x0, cause):
         (lambda p: p[0] * np.exp(-((T - p[1]) ** 2)) - Y, [1, 90], "no effect"),
         (lambda p: p[0] * T / (p[1] + T) - T**1.1, [1, 1], "diverged"),
         (lambda p: np.exp(-p), [0], "diverged"),
+        (lambda p: decay(p) + p[2] - 0.5, [0.01] * 3, "diverged"),
     ],
 )
 def test_no_false_fit(f, x0, cause):
@@ -123,6 +127,34 @@ def test_a_fit_may_end_where_the_jacobian_is_singular():
     assert fit.standard_errors == pytest.approx(
         [np.inf, np.inf, plain.standard_errors[1]], rel=1e-4
     )
+
+
+@pytest.mark.parametrize("x0", [[1, 1, 1], [2, 0.5, 0.3]])
+@pytest.mark.parametrize("digits", [3, 4, 6])
+def test_a_model_that_prints_few_digits_has_true_standard_errors(digits, x0):
+    def model(t, size, rate, offset):
+        return size * np.exp(-rate * t) + offset
+
+    best, covariance = optimize.curve_fit(model, T, Y + 0.5)
+    fit = so.solve(so.levenberg_marquardt(lambda p: model(T, *p).round(digits) - Y - 0.5, x0))
+    assert (abs(fit.best - best) < fit.standard_errors).all()
+    np.testing.assert_allclose(fit.standard_errors, np.diag(covariance) ** 0.5, rtol=0.1)
+
+
+def test_double_roots_are_found_to_many_digits():
+    final = so.solve(so.newton_system(lambda x: (x - [1, 2, 3]) ** 2, [3, 1, 7]))
+    assert final.best == pytest.approx([1, 2, 3], rel=1e-10)
+
+
+@pytest.mark.parametrize(("x0", "high"), [([0] * 5, 1), ([1e-4, 1e-9, 1e-8, 0.1, 1e-3], None)])
+def test_concentrations_that_grow_from_nothing_are_no_runaway(x0, high):
+    def carbonate(x):
+        h, oh, a, b, c = x
+        laws = [h * oh - 1e-14, h * b - 4.45e-7 * a, h * c - 4.69e-11 * b]
+        return [*laws, a + b + c - 1e-3, h - oh - b - 2 * c]
+
+    final = so.solve(so.newton_system(carbonate, x0, bounds=[(0, high)] * 5))
+    assert final.best[0] == pytest.approx(2.087399e-5, rel=1e-6)
 
 
 def test_bounded_fits_keep_inside_and_match_scipy():
@@ -191,6 +223,8 @@ def test_an_error_in_a_worker_process_shortens_the_step():
         (lambda: next(so.levenberg_marquardt(np.sum, [1, 1])), "not the sum"),
         (lambda: so.newton_system(circle, np.ones(100_000)), "limit of 1,000"),
         (lambda: so.newton_system(circle, [5, 1], bounds=[(0, 2)] * 2), "outside"),
+        (lambda: so.newton_system(circle, [5 + 1j, 1]), "real numbers"),
+        (lambda: so.newton_system(circle, [[5], [1]]), "flat"),
         (lambda: next(so.fixed_point(np.sum, [1, 2])), "shape"),
         (lambda: so.accelerated("aitken"), "one of"),
     ],
@@ -234,6 +268,24 @@ def test_named_parameters_have_errors_in_their_own_units():
     fit = so.solve(named)
     assert fit.best == {"size": 3, "rate": pytest.approx(rate)}
     np.testing.assert_allclose(fit.covariance, [[0, 0], [0, variance]], rtol=1e-4)
+    assert fit.standard_errors == {"size": 0, "rate": pytest.approx(variance**0.5, rel=1e-4)}
+
+
+def test_bounds_may_name_only_some_parameters():
+    start, bounds = {"size": 1, "rate": 0.1}, {"rate": (0, 0.5)}
+    fit = so.solve(so.levenberg_marquardt(lambda p: decay([*p.values()]), start, bounds=bounds))
+    assert (list(fit.best), fit.best["rate"]) == (["size", "rate"], 0.5)
+
+
+def test_an_iteration_in_single_precision_ends():
+    links = (np.random.default_rng(0).random((200, 200)) < 0.01) + 20 * np.roll(np.eye(200), 1, 0)
+    links = (links / links.sum(axis=0)).astype(np.float32)
+    ranks = so.fixed_point(lambda x: 0.99 * (links @ x.astype(np.float32)) + 5e-5, [0.005] * 200)
+    final = so.solve(ranks, so.max_evaluations(3000))
+    assert final.status == "converged"
+    exact = np.linalg.solve(np.eye(200) - 0.99 * links, [5e-5] * 200)
+    assert final.best == pytest.approx(exact, rel=1e-4)
+    assert ending(so.fixed_point(lambda x: x + 1, 1e7)).status == "running"
 
 
 @pytest.mark.parametrize("name", problems.contractions())

@@ -1,5 +1,6 @@
 """The shape of every population method: propose genes, evaluate them, select."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -194,7 +195,7 @@ class PopulationMethod(Algorithm[P], Generic[P]):
 
     def ask(self, snapshot: P) -> Any:
         """The candidates to evaluate: rows of an array, or dicts for a named space."""
-        self.describe(None).require_like(snapshot.run, "ask")
+        self._own_run.require_like(snapshot.run, "ask")
         return self.problem.space.decode(self.propose(snapshot)[0])
 
     def tell(self, snapshot: P, values: Told, violations: ArrayLike | None = None) -> P:
@@ -203,12 +204,16 @@ class PopulationMethod(Algorithm[P], Generic[P]):
         A value may be a `Result`. `violations` adds to those of the constraints; at most 0 is
         feasible.
         """
-        self.describe(None).require_like(snapshot.run, "tell")
+        self._own_run.require_like(snapshot.run, "tell")
         if snapshot.status != RUNNING:
             return snapshot.changed(iteration=snapshot.iteration + 1)
         genes, extra = self.propose(snapshot)
         found = self.problem.told(genes, values, violations, self.several_objectives)
         return self.advance_with(snapshot, genes, extra, found)
+
+    @functools.cached_property
+    def _own_run(self) -> Run:
+        return self.describe(None)
 
     def as_proposal(self, snapshot: P, genes: Array) -> tuple[Array, Any] | None:
         """For a `Study`: what `propose` would give had it drawn `genes`, if that is known."""

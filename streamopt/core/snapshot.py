@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any, ClassVar, Self, TypeVar
 
 import attrs
@@ -70,6 +71,8 @@ class Run(Record):
 
     def require_like(self, saved: "Run", verb: str) -> None:
         """Refuse a snapshot of another run, seeds aside. A setting not given now is let by."""
+        if _TRAITS(self) == _TRAITS(saved):
+            return
         was = saved._traits()
         for trait, now in self._traits().items():
             if now is not None and was.get(trait, now) != now:
@@ -79,8 +82,11 @@ class Run(Record):
 
     def _traits(self) -> dict[str, object]:
         names = ("algorithm", "space", "data set", "direction (maximize)")
-        own = zip(names, (self.algorithm, self.space, self.data, self.maximize), strict=True)
-        return dict([*own, *self.settings])
+        *own, settings = _TRAITS(self)
+        return dict([*zip(names, own, strict=True), *settings])
+
+
+_TRAITS = attrgetter("algorithm", "space", "data", "maximize", "settings")
 
 
 @attrs.frozen(slots=False, kw_only=True)

@@ -126,7 +126,8 @@ class Objective:
         if isinstance(result, Result) and self.role != "constraint":
             constraints = self._as_numbers(result.constraints, as_constraints=True).ravel()
             extras = {name: frozen(each) for name, each in result.extras.items()}
-            return Result(self.checked(self._as_numbers(result.value)), constraints, **extras)
+            value = result.value if type(result.value) is float else self._as_numbers(result.value)
+            return Result(self.checked(value), constraints, **extras)
         values = self._as_numbers(result)
         return float(values.item()) if values.size == 1 else values.ravel()
 
@@ -272,7 +273,7 @@ class Objective:
         """A private float copy, since the function may reuse its output."""
         if type(result) is np.ndarray and result.dtype.kind in "fiu":
             return result.astype(np.float64, order="C")
-        parts = result if isinstance(result, list | tuple) else [result]
+        parts = result if isinstance(result, (list, tuple)) else [result]
         if _NUMBERS.issuperset(map(type, parts)):
             return np.array(result, float)
         try:

@@ -129,11 +129,12 @@ class Problem:
         self, genes: Array, values: Any, violations: Any = None, several: bool = False
     ) -> Evaluation:
         """`evaluate`, given a user's own numbers or `Result`s, and any further violations."""
-        values, violations = aligned(values=values, violations=violations)
+        if violations is not None:
+            values, violations = aligned(values=values, violations=violations)
         reader, count = self.objective or Objective(_told), len(genes)
         if isinstance(values, Result):
             results = reader.split(values, count)
-        elif np.iterable(values) and any(isinstance(each, Result) for each in values):
+        elif np.iterable(values) and any(issubclass(kind, Result) for kind in {*map(type, values)}):
             if len(results := packed([*map(reader.checked, in_order("values", values))])) != count:
                 raise ValueError(f"values has {len(results)} results, but ask gave {count}")
         else:

@@ -89,9 +89,12 @@ def packed(results: Sequence[Any]) -> Array:
 def unpacked(results: Array) -> Evaluation:
     """The parts of an array of objects. A bare value reports no constraint, and so breaks none."""
     listed = [each if isinstance(each, Result) else Result(each) for each in results]
-    counts = np.array([len(each.constraints) for each in listed])
-    given = np.arange(counts.max()) < counts[:, None]
-    excesses = np.full(given.shape, np.nan)
-    excesses[given] = np.concatenate([each.constraints for each in listed])
     values, extras = packed([each.value for each in listed]), [each.extras for each in listed]
+    rows = [each.constraints for each in listed]
+    if len(widths := set(map(len, rows))) == 1:
+        excesses = np.array(rows, float)
+        return Evaluation(values, total_violation(excesses), excesses, extras)
+    given = np.arange(max(widths)) < np.array([*map(len, rows)])[:, None]
+    excesses = np.full(given.shape, np.nan)
+    excesses[given] = np.concatenate(rows)
     return Evaluation(values, total_violation(np.where(given, excesses, 0.0)), excesses, extras)

@@ -1,8 +1,10 @@
 """A table with a row for each evaluation, from a run or from a store."""
 
+import functools
 import math
 import os
 from collections.abc import Container, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -70,7 +72,7 @@ def _trial(entry: Entry) -> Trial:
 
 def _table(rows: Sequence[Trial], iterations: list[Any]) -> dict[str, list[Any]]:
     values = [row.value for row in rows]
-    if width := max((len(value) for value in values if np.ndim(value)), default=0):
+    if width := max((len(value) for value in values if type(value) is not float), default=0):
         values = [value if np.ndim(value) else [math.nan] * width for value in values]
     own = dict(zip(OWN_COLUMNS, (values, [row.violation for row in rows], iterations), strict=True))
     coordinates = _columns([_by_name(row.candidate) for row in rows], own)
@@ -81,12 +83,18 @@ def _table(rows: Sequence[Trial], iterations: list[Any]) -> dict[str, list[Any]]
 def _by_name(candidate: Any) -> Mapping[str, Any]:
     if candidate is None or isinstance(candidate, Mapping):
         return candidate or {}
-    return {f"x{i}": each for i, each in enumerate(np.ravel(candidate).tolist())}
+    coordinates = np.ravel(candidate).tolist()
+    return dict(zip(_positions(len(coordinates)), coordinates, strict=True))
+
+
+@functools.lru_cache(maxsize=1)
+def _positions(size: int) -> list[str]:
+    return [f"x{i}" for i in range(size)]
 
 
 def _columns(rows: Sequence[Mapping[str, Any]], taken: Mapping[str, Any]) -> dict[str, list[Any]]:
     """A column for each name in any row."""
-    names = dict.fromkeys(name for row in rows for name in row)
+    names = dict.fromkeys(chain.from_iterable(rows))
     return {column_name(name, taken): [row.get(name) for row in rows] for name in names}
 
 

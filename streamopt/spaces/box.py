@@ -174,7 +174,8 @@ class Box(Space):
             columns[i] = whole if options is None else map(options.__getitem__, whole)
         rows = list(map(self._as_dict, *columns))
         if self.conditions:
-            for i, j in np.argwhere(~self._active(values)).tolist():
+            places, inactive = (~self._active(values)).nonzero()
+            for i, j in zip(places.tolist(), inactive.tolist(), strict=True):
                 del rows[i][self.names[j]]
         return rows
 

@@ -54,7 +54,7 @@ class LogIntegers:
         return (self.low - 0.5) * np.exp(genes / self.density)
 
     def values(self, genes: Floats) -> Floats:
-        return np.rint(self.unrounded(genes)).clip(self.low, self.high)
+        return np.minimum(np.maximum(np.rint(self.unrounded(genes)), self.low), self.high)
 
     def genes(self, values: Floats) -> Floats:
         return np.rint(self.density * np.log(values / (self.low - 0.5))).clip(0, self.top)

@@ -113,7 +113,7 @@ def extra(name: str, feature: str) -> Iterator[None]:
 
 def one_each(name: str, given: ArrayLike, count: int, several: bool) -> Floats:
     """`given` as a float for each of `count` candidates, or with `several` perhaps a row."""
-    has_gap = isinstance(given, list | tuple) and any(each is None for each in given)
+    has_gap = isinstance(given, list | tuple) and type(None) in map(type, given)
     if has_gap or (values := as_array(name, in_order(name, given))).dtype.kind == "c":
         raise TypeError(f"{name} must be numbers, with NaN for a failure, not {given!r:.80}")
     if values.shape == (count, 1):

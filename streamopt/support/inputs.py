@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 _PLAIN = (np.ndarray, np.generic, numbers.Number, list, tuple, range, dict, str, type(None))
 """What is plainly no frame, and so need not wait for narwhals to load."""
 
+_FLOATS = frozenset({float, np.float64})
+
 
 def as_frame(value: Any) -> "DataFrame[Any] | None":
     """A data frame of any library, such as pandas, polars or pyarrow; None if it is not one."""
@@ -27,6 +29,8 @@ def as_series(value: Any) -> "Series[Any] | None":
 
 def as_array(name: str, value: Any) -> Array:
     """Numbers as an array, which may share memory. What is masked or null becomes NaN."""
+    if type(value) is list and _FLOATS.issuperset(map(type, value)):
+        return np.array(value)
     if (frame := as_frame(value)) is not None:
         columns = [
             _column(f"column {each.name!r} of {name}", each) for each in frame.iter_columns()

@@ -13,6 +13,8 @@ import numpy as np
 
 from streamopt.support.arrays import digest, read_only
 
+_MAY_CHANGE = (np.ndarray, tuple)
+
 
 class FrozenDict(dict[str, Any]):
     """A dict that cannot change, and whose arrays are read-only."""
@@ -22,7 +24,7 @@ class FrozenDict(dict[str, Any]):
     def __init__(self, *args: Any, **items: Any) -> None:
         super().__init__(*args, **items)
         for key, value in self.items():
-            if type(value) is not float:
+            if isinstance(value, _MAY_CHANGE):
                 dict.__setitem__(self, key, frozen(value))
 
     def set(self, key: str, value: object) -> "FrozenDict":

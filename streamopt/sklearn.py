@@ -51,8 +51,8 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         warm_start: Whether `fit` starts from the last fit.
         verbose: If positive, `fit` prints one line at the end.
         verbose_interval: Accepted as in scikit-learn, and unused.
-        categorical: The columns that hold categories, by name or position. By default a data
-            frame's text, category and boolean columns.
+        categorical: The columns that hold categories, by name or position, besides a data frame's
+            text, category and boolean ones. `[]` means none.
 
     Attributes:
         mixture_: The fitted `so.Mixture`, which has the `probabilities` of any categories.

@@ -18,8 +18,10 @@ from streamopt.mixtures.kmeans import Guess
 from streamopt.mixtures.mixture import Mixture, remade
 from streamopt.mixtures.options import COLLAPSE
 
-_MOST_STEPS = 24  # By then a run that still gains is crawling, and needs acceleration.
-_BRISK = 1e-3  # A gain for each row. Steps are shared while several runs gain so much.
+_MOST_STEPS = 100  # By then a run that still gains is crawling, and needs acceleration.
+# A gain for each row. Steps are shared while several runs gain so much, which sees most past their
+# saddles. A race that began at a saddle would drop the run.
+_BRISK = 1e-4
 
 
 def abreast(

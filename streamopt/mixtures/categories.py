@@ -23,10 +23,9 @@ from streamopt.support.values import FrozenDict, brief
 
 Categorical: TypeAlias = str | int | Iterable[str | int] | None
 
-_PACKED = (
-    256  # Combinations that one packed code may stand for. Their table must stay in the cache.
-)
+_PACKED = 256  # Combinations for one packed code. Their table must stay in the cache.
 _FEW = 20  # So many categories pass for categories in a table of any length.
+_UNKNOWN = -1, "-1", "nan", ""  # Labels. An array of text turns -1 and NaN into the next two.
 
 
 @attrs.frozen(slots=False)
@@ -160,16 +159,17 @@ class Parsed(NamedTuple):
 
 
 def categorical_in(data: Any, categorical: Categorical) -> list[str | int]:
-    """The columns that `categorical` names. None picks a frame's own."""
-    if categorical is not None:
-        return [categorical] if isinstance(categorical, str | int) else list(categorical)
-    columns = () if (frame := as_frame(data)) is None else frame.iter_columns()
-    return [j for j, each in enumerate(columns) if _holds_categories(each)]
+    """The columns that `categorical` names, and a frame's own. An empty list means none at all."""
+    named = [categorical] if isinstance(categorical, str | int) else categorical
+    named = [] if named is None else list(named)
+    if (frame := as_frame(data)) is None or not (named or categorical is None):
+        return named
+    return named + [j for j, each in enumerate(frame.iter_columns()) if _holds_categories(each)]
 
 
-def parsed(data: Any, categorical: Categorical) -> Parsed:
-    """`data`, with the `categorical` columns set apart."""
-    if not (chosen := categorical_in(data, categorical)):
+def parsed(data: Any, chosen: Sequence[str | int]) -> Parsed:
+    """`data`, with the `chosen` columns set apart as categorical."""
+    if not chosen:
         return Parsed(*as_rows(data))
     if (frame := as_frame(data)) is None:
         cells = _cells(data)
@@ -210,7 +210,19 @@ def parsed_like(data: Any, names: Names, layout: Layout) -> Parsed:
         raise ValueError(f"the mixture has {len(layout.order)} columns, but the data has {width}")
     chosen = [layout.order.index(name) for name in layout.categories]
     rows, _, values, _ = parsed(data, chosen)
-    return Parsed(rows, names, dict(zip(layout.categories, values.values(), strict=True)), layout)
+    columns = zip(layout.categories.items(), values.values(), strict=True)
+    return Parsed(rows, names, {name: _respelled(v, own) for (name, own), v in columns}, layout)
+
+
+def _respelled(values: Sequence[Any], known: tuple[Any, ...]) -> Sequence[Any]:
+    """`values` as the `known` ones that they spell. Chunks of one file may hold 1, 1.0 and "1"."""
+
+    def spelling(value: Any) -> str:
+        return str(value).removesuffix(".0")
+
+    spelt, new = {spelling(each): each for each in known}, levels(set(values) - set(known))
+    twins = {each: spelt[spelling(each)] for each in new if spelling(each) in spelt}
+    return [twins.get(each, each) for each in values] if twins else values
 
 
 def refuse_identifiers(table: Parsed) -> None:
@@ -236,7 +248,7 @@ def numbered(labels: Any, known: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]
         values = _cells(labels)[:, 0].tolist() if np.asarray(labels).dtype.kind in "OUT" else []
     if not any(isinstance(each, str) for each in set(values)):
         return labels, known
-    classes = known + levels(set(values) - {-1, *known})
+    classes = known + levels(set(values) - {*_UNKNOWN, *known})
     numbers = {each: place for place, each in enumerate(classes)}
     return [numbers.get(each, -1) for each in values], classes
 

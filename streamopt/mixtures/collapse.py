@@ -8,7 +8,8 @@ own resolution, as by the length of a message that holds the rows (Wallace and F
   rounding explains then gains nothing.
 - The rows that it takes to place a point or a plane are not predicted by it. They count as if
   they might have fallen anywhere in the table's range, which only a stray gains by.
-- No row counts as more precise than its share of that range, or a repeated row would be a cluster.
+- The next few count as no more precise than a row's share of that range, or a row that is merely
+  repeated would be a cluster.
 """
 
 import math
@@ -28,6 +29,7 @@ _CLEAR = 0.9  # Tightness times the floor is under 1 only if all variances clear
 _ON_THE_FLOOR = 1.01 * COLLAPSE  # A variance that was raised to the floor, give or take rounding.
 _FLAT = 100 * COLLAPSE  # Data with no more variance in a direction has none to lose there.
 _RESOLVABLE = 1e12  # Past this ratio of two variances, rounding hides the lesser.
+_REPEATS = 4  # A row may well recur so many times as often as the table's rows do on average.
 _BLUR = 0.05  # Of a column's scale: wide enough to reach the rows that a sample left out.
 
 
@@ -116,7 +118,8 @@ def at_resolution(mixture: Mixture, summary: DataSummary, units: Floats) -> tupl
     counts = summary.weight * (mixture.weights if len(layers) > 1 else np.ones(1))
     placing = 1 if spectrum.loadings is None else 1 + (~is_thin[:-1]).sum(axis=1)
     placing = np.minimum(counts, placing * min(summary.weight / summary.count, 1))
-    cost = placing @ (parts @ steps) + (counts - placing) @ excess
+    repeats = np.minimum(counts - placing, _REPEATS * summary.weight / summary.variety)
+    cost = placing @ (parts @ steps) + repeats @ excess
     return spectrum.raised(mixture, 1.0, np.ones(len(layers), bool)), float(cost)
 
 

@@ -1,7 +1,13 @@
 """`fit_mixture`: a race of several starts for each model, and a choice among the models by BIC.
 
-Only the runs that may still win are given more passes. The rest are paused, and run on if the
-leader collapses.
+1. Each model, a k with a covariance type, gets twelve k-means guesses, or three if two of those
+   agree on plainly distinct clusters, and one along the principal axes if columns are correlated.
+2. The distinct guesses race. Only the runs that may still win, and do not simply follow the leader,
+   are given more passes. The rest are paused, and run on if the leader collapses.
+3. From four components on, the leader is split and merged for as long as that wins.
+4. On a large table all that is a heat on a weighted sample, from which a few finalists go on.
+5. Where a column's values crowd together, a further start puts a component there.
+6. Each model's leader runs to convergence, and the least BIC wins.
 """
 
 import functools
@@ -195,7 +201,7 @@ class Race:
         s = leader.snapshot
         rows = min(s.current.weights.tolist()) * method.summary.count
         if isinstance(method.start, Mixture) and (s.reseedings or rows < _FEW * len(method.units)):
-            alone = self._alone(method)
+            alone = self._alone(method, self.limit if s.status == RUNNING else DEFAULT_LIMIT)
             if s.reseedings or not alone.is_sound:
                 return alone
         if leader.is_sound and s.best is not s.current:  # As a run that started here would have it.
@@ -208,10 +214,10 @@ class Race:
             s = s if s.status == RUNNING else s.changed(status=method.verdict(s))
         return leader._replace(snapshot=s.changed(status=Status.DEGENERATE) if s.spurious else s)
 
-    def _alone(self, method: GaussianEM) -> Entrant:
+    def _alone(self, method: GaussianEM, limit: Predicate) -> Entrant:
         """Plain EM from the user's start. Near a collapse, jumps could change whether it fails."""
         s = method.first(self.seed)
-        while s.status == RUNNING and not self.limit(s):
+        while s.status == RUNNING and not limit(s):
             s = method.step(s)
         run = self._moved(Entrant(method, s), s)
         return run._replace(is_sound=s.status != Status.DEGENERATE and not s.violation)

@@ -367,7 +367,8 @@ def gaussian_mixture(data: Data, k: int, options: Options) -> Stream[MixtureSnap
         k: The number of components.
 
     Returns:
-        The stream. Building it checks the data, and takes no step.
+        The stream. Building it checks and samples the data, and takes no step. With every label
+        known, iteration 0 is the closed-form fit.
     """
     (method,) = methods_for(data, [checks.whole("k", k, least=1)], options)
     if method.layout.categories and options.categorical is None:

@@ -1,7 +1,8 @@
 """Data as users hold it, turned into arrays of numbers without copying what is large."""
 
+import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -32,7 +33,8 @@ def as_rows(data: Any) -> tuple[Any, Names]:
     """`data` as a 2-D array of any numeric type, and the names of its columns if it has any."""
     frame = as_frame(data)
     names = as_names(getattr(data if frame is None else frame, "columns", ()))
-    rows = _array("data", data)
+    with _hinting():
+        rows = _array("data", data)
     if rows.ndim not in (1, 2):
         raise ValueError(f"data must be a dense table of rows and columns, not {brief(data)}")
     if rows.ndim == 1:
@@ -40,9 +42,18 @@ def as_rows(data: Any) -> tuple[Any, Names]:
     if 0 in rows.shape:
         raise ValueError(f"data has no {'columns' if rows.shape[0] else 'rows'}")
     if rows.dtype.kind not in _NUMERIC:
-        columns = [_numbers(column(names, j), rows[:, j]) for j in range(rows.shape[1])]
+        with _hinting():
+            columns = [_numbers(column(names, j), rows[:, j]) for j in range(rows.shape[1])]
         rows = np.stack(columns, axis=1)
     return rows, names
+
+
+@contextlib.contextmanager
+def _hinting() -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        raise TypeError(f"{error}. If a column holds categories, name it in categorical=") from None
 
 
 def as_table(data: Any, width: int) -> Any:

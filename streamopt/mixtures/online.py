@@ -52,7 +52,7 @@ class OnlineSnapshot(Snapshot):
 
     Attributes:
         current: The mixture that the next batch updates. `steer` may change it.
-        batches: How many batches have been taken in, empty ones included.
+        batches: How many batches have been drawn, empty and refused ones included.
         rows: How many rows they held, or their total weight.
         recalled: How many rows `current` counts as, against a new batch.
         fitted: How many rows the last full fit had.
@@ -89,7 +89,7 @@ class OnlineSnapshot(Snapshot):
 
 @attrs.frozen(eq=False)
 class StepwiseEM(Algorithm[OnlineSnapshot]):
-    """The settings of `online_mixture`. Only `source` changes, as `step` takes from it."""
+    """The settings of `online_mixture`. Only `source` and `_drawn` change, as `step` reads."""
 
     name = "online_mixture"
     snapshot_type = OnlineSnapshot
@@ -97,6 +97,7 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
     source: Iterator[Any]
     k: int
     options: Options
+    _drawn: list[None] = attrs.field(factory=list, init=False)  # Batches that no snapshot counts.
 
     def describe(self, seed: int | None) -> Run:
         own = {"k": str(self.k), "covariance": self.options.covariance_type}
@@ -115,12 +116,16 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
         return saved.changed(status=RUNNING) if has_ended else saved
 
     def step(self, snapshot: OnlineSnapshot) -> OnlineSnapshot:
-        s = snapshot
         for batch in self.source:
-            if (s := self.update(s, batch)).iteration > snapshot.iteration:
-                return s
-        s = s.changed(iteration=s.iteration + 1, status=Status.EXHAUSTED)
-        return self._refitted(s) if s.held and s.rows > s.fitted else s
+            self._drawn.append(None)
+            if (s := self.update(snapshot, batch)).iteration > snapshot.iteration:
+                break
+        else:
+            s = snapshot.changed(iteration=snapshot.iteration + 1, status=Status.EXHAUSTED)
+            s = self._refitted(s) if s.held and s.rows > s.fitted else s
+        s = s.changed(batches=snapshot.batches + len(self._drawn))
+        self._drawn.clear()
+        return s
 
     def update(
         self, snapshot: OnlineSnapshot, batch: Data, weights: Data | None = None
@@ -184,7 +189,10 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
         }
         table = Parsed(np.concatenate(rows), s.columns, joined, s.layout)
         options = attrs.evolve(self.options, weights=np.concatenate(weights))
-        (method,) = methods_for(table, [self.k], options, sample_share=1)
+        try:
+            (method,) = methods_for(table, [self.k], options, sample_share=1)
+        except ValueError as error:
+            raise ValueError(f"in the first {len(table.rows):,} rows, {error}") from None
         final = Race(s.run.seed or 0).winner([method])
         return self.started(s, method, final.best, final.best_value)
 

@@ -10,7 +10,14 @@ import attrs
 import numpy as np
 
 from streamopt.core.randomness import Seed
-from streamopt.mixtures.categories import Categorical, Layout, Parsed, parsed, parsed_like
+from streamopt.mixtures.categories import (
+    Categorical,
+    Layout,
+    Parsed,
+    categorical_in,
+    parsed,
+    parsed_like,
+)
 from streamopt.mixtures.inputs import Data
 from streamopt.mixtures.kernels import COVARIANCES
 from streamopt.mixtures.kmeans import STARTS
@@ -37,8 +44,8 @@ class ModelOptions:
 
     Args:
         covariance: "full", "diag", "spherical" or "tied". By default that of `start`, or "full".
-        categorical: The columns that hold categories, by name or position. By default those of
-            `start`, or a data frame's text, category and boolean columns.
+        categorical: The columns that hold categories, by name or position, besides a data frame's
+            text, category and boolean ones. `[]` means none. A `start` brings its own.
         start: "k-means++", "random" or a `Mixture`.
         regularization: The least variance in any direction, in units of the columns' squared
             scales. It has no effect on a fit that stays above it.
@@ -58,7 +65,7 @@ class ModelOptions:
         elif isinstance(self.start, Mixture) and (self.start.categories or not self.categorical):
             table = parsed_like(data, self.start.columns, self.start.layout)
         else:
-            table = parsed(data, self.categorical)
+            table = parsed(data, categorical_in(data, self.categorical))
         return table._replace(layout=table.layout.including(table.values))
 
 

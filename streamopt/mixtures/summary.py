@@ -26,7 +26,8 @@ class DataSummary:
         centre: Each column's mean.
         spread: Its standard deviation, or its size if it is constant.
         varies: Whether it holds more than one value.
-        scale: Its spread, less the effect of outliers and of the space between clusters.
+        scale: The lesser of `spread` and `spacing` times `values`. Outliers, and the space between
+            clusters, do not inflate it.
         spacing: The usual step between its distinct values.
         values: The number of those in the sample.
         sample: All rows of a small table, or else a weighted sample that stands for them.

@@ -114,3 +114,18 @@ def test_categories_that_are_numbers_can_be_read_as_numbers():
     fit = so.fit_mixture(typed, 2, categorical=[], labels=labels, seed=0).best
     assert fit == so.fit_mixture(plain, 2, categorical=[], labels=classes, seed=0).best
     assert fit.log_likelihood(typed) == fit.log_likelihood(plain)
+
+
+@pytest.mark.parametrize("unknown", [np.nan, -1, ""])
+def test_an_array_of_text_labels_may_spell_unknown(unknown):
+    frame, classes = survey(300)
+    labels = np.array(["ab"[c] if row < 30 else unknown for row, c in enumerate(classes)])
+    assert set(so.fit_mixture(frame, range(1, 4), labels=labels, seed=0).best.predict(frame)) == {
+        *"ab"
+    }
+
+
+def test_named_columns_are_categorical_besides_a_frame_s_own():
+    frame = survey(300)[0].assign(code=np.arange(300) % 3)
+    fit = so.fit_mixture(frame, 2, categorical="code", seed=0).best
+    assert set(fit.categories) == {"colour", "owns", "code"}

@@ -224,11 +224,11 @@ def frame(b):
         (frame(["a", "b", "c"]), {"categorical": []}, TypeError, "column 'age'.*must hold numbers"),
         (
             pl.DataFrame({"x": [1, 2], "town": ["a", "b"]}),
-            {"categorical": "x"},
+            {"categorical": []},
             TypeError,
             "column 'town'",
         ),
-        ([[1, 2], [3, "4"]], {}, TypeError, "column 1.*row 1"),
+        ([[1, 2], [3, "4"]], {}, TypeError, "column 1.*row 1.*categorical="),
         (pl.DataFrame({"x": [1], "day": [datetime.date.min]}), {}, TypeError, "'day'.*not Date"),
         (B * 1j, {}, TypeError, "real numbers"),
         (frame([np.nan] * 3), {}, ValueError, "column 'age' holds only NaN"),

@@ -1,8 +1,10 @@
 import functools
+import io
 import itertools
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import streamopt as so
@@ -130,3 +132,22 @@ def test_faint_clusters_among_many_parameters_are_found():
     rows = truth.sample(200_000, seed=0)[0]
     fit = so.solve(online(np.split(rows, 100), 8)).best
     assert fit.log_likelihood(rows) / 2e5 > truth.log_likelihood(rows) / 2e5 - 0.003
+
+
+def test_chunks_of_a_file_may_spell_a_category_as_text_or_as_a_number():
+    kids = ["3+" if i % 900 == 0 else "" if i == 400 else i % 3 for i in range(3000)]
+    text = "x,kids\n" + "".join(f"{x},{each}\n" for x, each in zip(ROWS[:, 0], kids, strict=False))
+    typed, guessed = (
+        so.solve(online(pd.read_csv(io.StringIO(text), chunksize=300, dtype=dtype), 1)).best
+        for dtype in ({"kids": str}, None)
+    )
+    assert guessed == typed
+
+
+def test_batches_is_the_place_in_the_source_even_past_a_refusal():
+    source = [*BATCHES[:5], [], ROWS[:9, :2], *BATCHES[5:]]
+    stream = online(source)
+    with pytest.raises(ValueError, match="3 columns"):
+        so.solve(stream)
+    saved = so.solve(stream, so.max_iterations(8))
+    assert so.pipe(online(source[saved.batches :]), so.resume(saved), so.solve).rows == 6000

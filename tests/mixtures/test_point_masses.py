@@ -20,6 +20,7 @@ def slanted():
 
 ZEROS = np.r_[np.zeros((300, 1)), normal(700, 5)]
 STRAY = np.r_[quantiles(150), quantiles(150) + 8, 200][:, None]
+PLANE = normal(2000, d=2) + 6 * (np.arange(2000) % 2)[:, None]
 MARKS = np.arange(200) % 2
 
 SIZES = {
@@ -30,6 +31,9 @@ SIZES = {
     "a cap": (np.minimum(quantiles(1000), 2), [23, 977]),
     "a marker": (np.c_[normal(200)[:, 0] + 20 * MARKS, MARKS], [100, 100]),
     "tight": (np.r_[normal(100, 5, 1e-4), normal(300)], [100, 300]),
+    "a few tight rows": (np.r_[PLANE, normal(8, 3, 1e-6, 2)], [8, 1000, 1000]),
+    "twenty ties in a plane": (np.r_[PLANE, np.full((20, 2), 0.5)], [20, 1000, 1000]),
+    "a few repeated rows": (np.r_[normal(300, d=4), normal(300, d=4)[[0, 0, 0, 1, 1]]], [305]),
     "a stray": (STRAY, [1, 150, 150]),
     "slanted strips": (slanted(), [200, 200, 200]),
     "rounded": (np.r_[normal(300), normal(400, 9)].round(1), [300, 400]),
@@ -93,7 +97,8 @@ def test_every_way_to_fit_refuses_a_chance_collapse_that_stays():
 
 
 @pytest.mark.parametrize(
-    ("seed", "fails"), [(5, True), (7, False), (13, True), (17, False), (55, True), (138, True)]
+    ("seed", "fails"),
+    [(5, True), (7, False), (13, True), (17, False), (55, True), (138, True), (164, True)],
 )
 def test_one_start_that_meets_a_chance_collapse_ends_alike_in_every_way_to_fit(seed, fails):
     rows = np.random.default_rng(seed).normal(size=(40, 1)).round(1)

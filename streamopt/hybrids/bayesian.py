@@ -3,7 +3,7 @@
 Jones, Schonlau and Welch (1998), "Efficient global optimization of expensive black-box
 functions", with lies for pending points after Ginsbourger, Le Riche and Carraro (2010).
 After a Latin hypercube, each point has the greatest expected improvement among mutants of the
-best so far. Numbers without a reason were tuned on four scikit-learn tasks.
+best so far. Numbers without a reason were tuned with those of the process.
 """
 
 import math
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamopt.core.population import Population
-from streamopt.hybrids.gaussian_process import GaussianProcess, fitted
+from streamopt.hybrids.gaussian_process import fitted
 from streamopt.local.regression import regression_optimum
 from streamopt.spaces.box import Box
 from streamopt.spaces.space import Space
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 Sieve = Callable[[Floats], Floats]
 """Keeps the distinct rows of genes that are neither known nor pending."""
 
-_MOST_COORDINATES, _MOST_OPTIONS = 30, 1000
-"""Beyond these, a few hundred points teach a model too little."""
+_MOST_COORDINATES = 30
+"""Beyond this, a few hundred points teach a model too little."""
 
 _MOST_POINTS = 80
 """The model sees only so many of the best, which bounds its cost."""
@@ -35,30 +35,49 @@ _APART = 0.01
 """The least distance in the cube from a pending point, or from one on a step."""
 
 _PARENTS = 8
-_COARSE, _RANDOM, _FINE = 250, 50, 150  # Candidates of each kind.
-_COARSE_STEP, _FINE_STEP, _STEP_RANGE = 0.3, 0.1, 15  # The widest steps, and widest over least.
+_COARSE, _RANDOM, _FINE = 150, 30, 70  # Candidates of each kind.
+_COARSE_STEP, _FINE_STEP, _STEP_RANGE = 0.5, 0.1, 15  # The widest steps, and widest over least.
 _REDRAW_CHANCE = 0.3  # That a choice moves, where a number would.
-_OPTION_DISTANCE = 0.5  # Of each of two options from the middle, in a cube of side 1.
-_GOOD_SHARE = 0.15  # Of the points, whose heights the warp leaves nearly linear.
+_GOOD_SHARE = 0.4  # Of the points, whose heights the warp leaves nearly linear.
+
+_DESIGN_WIDTH = 0.6
+"""The share of each range that the first points cover. People put bounds beyond what is sensible,
+and the model goes there soon enough if the values lead that way."""
+
+_DOUBT, _FEW = 1.9, 30
+"""A fit to few points is too sure of itself, so its deviations are widened. With more points they
+narrow in proportion, so that the search closes in."""
+
+_LAST_REACH = 0.15
+"""How far from the best, in the cube, the last point of a budget may lie. The first is free."""
 
 
 def can_model(space: Space) -> bool:
     """Whether the space is a bounded box, and small enough to model."""
-    if not (isinstance(space, Box) and space.bounded):
-        return False
-    free, options = (space.low < space.high).sum(), space.high[space.categorical].sum()
-    return bool(0 < free <= _MOST_COORDINATES and options < _MOST_OPTIONS)
+    return isinstance(space, Box) and space.bounded and _is_small(space)
+
+
+def _is_small(box: Box) -> bool:
+    return bool(0 < (box.low < box.high).sum() <= _MOST_COORDINATES)
 
 
 def most_promising(
-    box: Box, known: Population, pending: Floats, count: int, unseen: Sieve, rng: "Generator"
+    box: Box,
+    known: Population,
+    pending: Floats,
+    count: int,
+    progress: float,
+    unseen: Sieve,
+    rng: "Generator",
 ) -> Floats:
-    """Up to `count` rows of genes; none while all that is known is level."""
+    """Up to `count` rows of genes, with this share of the budget spent; none if all is level."""
     best = known.best(_MOST_POINTS)
     heights, taken = _heights(best), pending
     if not heights.any():
         return pending[:0]
-    cube = Cube(box, around=best.genes if len(best) < len(known) else None)
+    cube = Cube(box, around=best.genes if len(best) < len(known) or not box.bounded else None)
+    if not _is_small(box):
+        return unseen(cube.mutants(best.genes[:_PARENTS], count, _FINE_STEP, rng))
     points = cube.features(best.genes)
     # Beside a point whose value has been seen twice, the value is likely the same again.
     tied = best.genes[np.isin(heights, heights[1:][heights[1:] == heights[:-1]])]
@@ -66,21 +85,31 @@ def most_promising(
     def open_to_us(genes: Floats) -> Floats:
         return cube.apart(cube.apart(unseen(genes), taken), tied)
 
+    def fittest(*groups: Floats) -> Floats:
+        genes = open_to_us(cube.near(best.genes[0], np.vstack(groups), _LAST_REACH**progress))
+        gains = lied.improvement(cube.features(genes), _DOUBT * min(1.0, _FEW / len(points)))
+        return genes[np.argsort(-gains)[:_PARENTS]]
+
     if not (box.categorical.any() or box.conditions):
         taken = np.vstack([taken, open_to_us(cube.genes(regression_optimum(points, heights)))])
     if missing := len(pending) + count - len(taken):
-        process = fitted(points, _warped(heights), cube.owners)
+        process = fitted(points, _warped(heights), cube.choices)
     for _ in range(missing):
         lied = process.awaiting(cube.features(taken))
-        taken = np.vstack([taken, _by_improvement(cube, lied, best.genes, open_to_us, rng)])
+        anywhere = cube.genes(rng.random((_RANDOM, len(cube.free))))
+        genes = fittest(cube.mutants(best.genes[:_PARENTS], _COARSE, _COARSE_STEP, rng), anywhere)
+        if len(genes):
+            genes = fittest(genes, cube.mutants(genes, _FINE, _FINE_STEP, rng))
+        taken = np.vstack([taken, genes[:1]])
     return taken[len(pending) :]
 
 
 def latin_hypercube(box: Box, count: int, rng: "Generator") -> Floats:
-    """Genes that fall once in each of `count` equal slices of every coordinate."""
+    """Genes that fall once in each of `count` equal slices of the middle of every coordinate."""
     cube = Cube(box)
     slices = rng.permuted(np.tile(np.arange(count)[:, None], len(cube.free)), axis=0)
-    return cube.genes((slices + rng.random(slices.shape)) / count)
+    widths = np.where(cube.choices, 1.0, _DESIGN_WIDTH)
+    return cube.genes(0.5 + widths * ((slices + rng.random(slices.shape)) / count - 0.5))
 
 
 class Cube:
@@ -91,16 +120,16 @@ class Cube:
         if around is not None:
             least, most = around.min(axis=0), around.max(axis=0)
             margins = most / 2 - least / 2 + box.discrete
+            margins = np.where(
+                (margins > 0) | (high / 2 - low / 2 < math.inf), margins, 1 + abs(least)
+            )
             narrows = (margins > 0) & ~box.categorical
             with np.errstate(over="ignore"):
-                low = np.where(narrows, np.maximum(low, least - margins), low)
-                high = np.where(narrows, np.minimum(high, most + margins), high)
+                low = np.where(narrows, np.maximum(box.walls[0], least - margins), low)
+                high = np.where(narrows, np.minimum(box.walls[1], most + margins), high)
         self.box, self.free = box, np.flatnonzero(box.low < box.high)
         self.low, self.high = low[self.free], high[self.free]
         self.choices = box.categorical[self.free]
-        widths = np.where(self.choices, box.high[self.free] + 1, 1).astype(np.int64)
-        self.owners = np.repeat(np.arange(len(widths)), widths)
-        self.options = np.arange(widths.sum()) - (widths.cumsum() - widths)[self.owners]
 
     def places(self, genes: Floats) -> Floats:
         """Where rows of genes lie in the cube."""
@@ -113,11 +142,16 @@ class Cube:
         return self.box.snapped(genes)
 
     def features(self, genes: Floats) -> Floats:
-        """Places, with a column for each option. Inactive names have one place, so add nothing."""
-        genes, owners = self.box.canonical(genes), self.owners
-        is_chosen = genes[:, self.free[owners]] == self.options
-        places = self.places(genes)[:, owners]
-        return np.where(self.choices[owners], _OPTION_DISTANCE * is_chosen, places)
+        """Places at which inactive names rest, so that they add no distance."""
+        return self.places(self.box.canonical(genes)).clip(0, 1)
+
+    def near(self, centre: Floats, genes: Floats, reach: float) -> Floats:
+        """`genes`, with each number brought within `reach` of `centre`, or to a neighbour of it."""
+        reaches = np.full(len(centre), math.inf)
+        with np.errstate(over="ignore"):
+            reaches[self.free] = np.where(self.choices, math.inf, reach * (self.high - self.low))
+            reaches = np.maximum(reaches, self.box.discrete)
+            return self.box.snapped(genes.clip(centre - reaches, centre + reaches))
 
     def apart(self, genes: Floats, others: Floats) -> Floats:
         """The rows of `genes` that differ from all `others` by a whole gene, or by `_APART`."""
@@ -132,7 +166,8 @@ class Cube:
 
     def mutants(self, parents: Floats, count: int, step: float, rng: "Generator") -> Floats:
         """Copies of parents with some genes moved, by steps of every scale up to `step`."""
-        places = self.places(parents)[rng.integers(len(parents), size=count)]
+        genes = parents[rng.integers(len(parents), size=count)]
+        places = self.places(genes)
         half_cells = self.box.discrete[self.free] / 4 / (self.high / 2 - self.low / 2)
         steps = np.maximum(step * _STEP_RANGE ** -rng.random((count, 1)), half_cells)
         moved = np.where(
@@ -140,21 +175,9 @@ class Cube:
         )
         chances = rng.uniform(1 / len(self.free), 1, (count, 1))
         moves = rng.random(places.shape) < chances * np.where(self.choices, _REDRAW_CHANCE, 1)
-        return self.genes(np.where(moves, moved, places))
-
-
-def _by_improvement(
-    cube: Cube, process: GaussianProcess, best: Floats, unseen: Sieve, rng: "Generator"
-) -> Floats:
-    """A row for the best of a coarse and then a fine generation of mutants, if any is unseen."""
-
-    def fittest(*groups: Floats) -> Floats:
-        genes = unseen(np.vstack(groups))
-        return genes[np.argsort(-process.improvement(cube.features(genes)))[:_PARENTS]]
-
-    anywhere = cube.genes(rng.random((_RANDOM, len(cube.free))))
-    genes = fittest(cube.mutants(best[:_PARENTS], _COARSE, _COARSE_STEP, rng), anywhere)
-    return fittest(genes, cube.mutants(genes, _FINE, _FINE_STEP, rng))[:1] if len(genes) else genes
+        # The way through the cube rounds, so a gene that stays does not take it.
+        genes[:, self.free] = np.where(moves, self.genes(moved)[:, self.free], genes[:, self.free])
+        return genes
 
 
 def _heights(known: Population) -> Floats:
@@ -171,7 +194,10 @@ def _heights(known: Population) -> Floats:
 
 
 def _warped(heights: Floats) -> Floats:
-    """Standard scores of logarithms, so that a few dreadful values do not flatten the good ones."""
+    """Logarithms, lest a few dreadful values flatten the good ones.
+
+    The worst is 0, which the process expects far from all points: else corners would draw it.
+    """
     logs = np.log(heights + np.quantile(heights[heights > 0], _GOOD_SHARE))
-    scores: Floats = (logs - logs.mean()) / logs.std()
+    scores: Floats = (logs - logs.max()) / logs.std()
     return scores

@@ -161,7 +161,7 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
             s = s.changed(polished=s.searching_locally, outcome=team.outcome_kept(before, s))
         if not (len(genes) or is_whole):
             return _ended(s, CONVERGED if _is_enumerated(s) else Status.EXHAUSTED)
-        if team.turn_is_over(before, s) if is_whole else s.evaluations < self.task.budget:
+        if team.turn_is_over(s) if is_whole else s.evaluations < self.task.budget:
             s = team.concluded(s)
             if s.evaluations < self.task.budget:
                 s = team.next_turn(s)
@@ -195,7 +195,7 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
     # For `Study`
 
     def suggest(self, snapshot: PortfolioSnapshot, n: int, pending_genes: Array) -> Array:
-        """Genes that are neither known nor pending: the model's choices, or else random ones.
+        """Genes that are neither known nor pending: the model's choices, or else offspring.
 
         Args:
             snapshot: The latest snapshot.

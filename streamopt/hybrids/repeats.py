@@ -15,14 +15,18 @@ from streamopt.core.population import Population, PopulationMethod
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import CONVERGED, Run
 from streamopt.evolution.surrogate import SurrogateSnapshot
-from streamopt.hybrids.archive import keys_of
 from streamopt.hybrids.enumeration import Batch
-from streamopt.hybrids.survey import LEAST_BUDGET
+from streamopt.hybrids.suggestions import is_left_to_model
+from streamopt.hybrids.survey import HAIR, LEAST_BUDGET, nudged
 from streamopt.hybrids.turns import Member, PortfolioSnapshot, Task
+from streamopt.local.sqp import real_coordinates
 from streamopt.support.arrays import Array, Floats
 
 _LEAST = 3
 """The repeats of each finalist in a round. Fewer would mostly choose by luck again."""
+
+_MOST_CHECKS, _BUDGET_PER_CHECK = 4, 100
+"""Noise may tie by chance, or lie only where the values are good. So the end looks again."""
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -94,10 +98,15 @@ def _rounds(finalists: int) -> int:
 
 
 class NoiseCheck(Member):
-    """One valid point is evaluated again, unless the survey has seen a value repeat."""
+    """A point is moved in its last digits, and evaluated again only if the value then jumps.
+
+    With no real coordinate to move, only a repeat can tell, and there is just one.
+    """
 
     name = "noise check"
     repeats = True
+
+    WAIT = 100  # The model needs no early answer, and a value that is best by luck seldom ties.
 
     @staticmethod
     def suits(task: Task) -> bool:
@@ -107,32 +116,41 @@ class NoiseCheck(Member):
         return Batch(self.problem)
 
     def is_due(self, s: PortfolioSnapshot) -> bool:
-        if s.surveyed or s.member == self.name or s.evaluations == s.failures:
+        if s.noisy or s.evaluations == s.failures or not math.isfinite(s.best_cost):
             return False
-        return math.isfinite(s.best_cost)
+        if s.surveyed:
+            left = self.task.left(s)
+            return (
+                not s.rough and 1 < left <= _MOST_CHECKS + 1 and left <= _last_checks(self.task, s)
+            )
+        if s.member == self.name:
+            return s.rough and math.isfinite(s.archive.results[-1, 0])
+        wait = min(self.WAIT, self.task.planned / 2) if is_left_to_model(self.task, s) else 0
+        return s.evaluations >= wait
 
     def share(self, s: PortfolioSnapshot) -> float:
         return 0.0
 
     def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
+        if s.rough and s.member == self.name:
+            return self.start(seed, genes=s.current.batch)
         known = s.archive.population(self.space, self.problem.maximize)
         valid = known.genes[np.isfinite(known.values)]
-        latest = s.archive.look_up(keys_of(self.space, valid))[1].argmax()
-        return self.start(seed, genes=valid[[latest]])
+        # A start is often special: a baseline whose value was on file, or a zero.
+        is_start = (valid == self.task.origin(s.run.seed)).all(axis=1) & (not s.surveyed)
+        return self.start(
+            seed, genes=nudged(self.space, valid[is_start.argmin()], HAIR, seed)[None]
+        )
 
 
 class Confirmation(Member):
-    """The last evaluations repeat the most promising points; with no sign of noise, the best.
-
-    A value may repeat by chance, but the luckiest of a whole run seldom does.
-    """
+    """The last evaluations repeat the most promising points; on a mere sign of noise, the best."""
 
     name = "repeats"
     repeats = True
 
     SHARE = 0.1  # Of the budget. The search would gain little from it, as errors fall by its root.
     LEAST = 3
-    MOST_CHECKS, BUDGET_PER_CHECK = 4, 100  # Noise that ties one time in three then hides in 81.
     FINALISTS, AVERAGED = 16, 64  # Of the luckiest evaluations. Found by trial.
 
     @staticmethod
@@ -146,15 +164,11 @@ class Confirmation(Member):
         if s.enumerated:
             return s.noisy or (s.member != self.name and s.feasible_cost < math.inf)
         share = self.SHARE * self.task.planned if s.noisy else 0
-        return self.task.left(s) <= max(self.reserve(s), share)
+        return (s.noisy or s.rough) and self.task.left(s) <= max(self.reserve(s), share)
 
     def reserve(self, s: PortfolioSnapshot) -> int:
         """The last evaluations, which no search may take."""
-        if s.noisy:
-            return self.LEAST
-        can_check = s.enumerated or self.task.budget >= LEAST_BUDGET
-        checks = min(1 + self.task.planned // self.BUDGET_PER_CHECK, self.MOST_CHECKS)
-        return checks if can_check and s.feasible_cost < math.inf else 0
+        return self.LEAST if s.noisy else _last_checks(self.task, s)
 
     def share(self, s: PortfolioSnapshot) -> float:
         return 0.0
@@ -163,7 +177,7 @@ class Confirmation(Member):
         known = s.archive.population(self.space, self.problem.maximize)
         ranked = known.best(self.AVERAGED).genes
         if not s.noisy:
-            checks = min(self.reserve(s), self.task.left(s))
+            checks = 1 if s.enumerated else self.task.left(s)
             return self.start(seed, candidates=ranked[:1], budget=checks)
         candidates = ranked if s.enumerated else ranked[: self.FINALISTS]
         if isinstance(s.current, SurrogateSnapshot):
@@ -172,3 +186,13 @@ class Confirmation(Member):
             means = self.space.snapped(np.where(self.space.categorical, ranked[0], means))
             candidates = np.vstack([ranked[:1], means])
         return self.start(seed, candidates=candidates, budget=self.task.left(s))
+
+
+def _last_checks(task: Task, s: PortfolioSnapshot) -> int:
+    """The evaluations that end a run by looking for noise at its best point, with one to repeat."""
+    box: Any = task.problem.space
+    checks = min(task.planned // _BUDGET_PER_CHECK, _MOST_CHECKS)
+    if not (checks and s.feasible_cost < math.inf):
+        return 0
+    reals = real_coordinates(box)
+    return checks + 1 if len(reals) and box.active(s.archive.rows[:1, :-2])[0, reals].any() else 0

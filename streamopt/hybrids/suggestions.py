@@ -1,47 +1,70 @@
 """New points for a portfolio that rest on its archive alone, and so on no member's run."""
 
+from functools import partial
 from typing import Any
 
+import attrs
 import numpy as np
 
+from streamopt.core.population import Population
 from streamopt.core.randomness import drawing
+from streamopt.genetic import GeneticAlgorithm
 from streamopt.hybrids.archive import keys_of
 from streamopt.hybrids.bayesian import can_model, latin_hypercube, most_promising
 from streamopt.hybrids.enumeration import Batch, has_ordered_genes
 from streamopt.hybrids.turns import Member, PortfolioSnapshot, Task
 from streamopt.local.sqp import real_coordinates
+from streamopt.spaces.box import Box
 from streamopt.support.arrays import Array
 
 _DESIGN = 10
-"""The points to have before the first model. Tuned on four scikit-learn tasks."""
+"""The points to have before the first model. Tuned on stand-ins for four scikit-learn tasks."""
+
+_PARENTS = 8
+"""The best points that breed where there is no model. Few, since results come one by one."""
 
 _DRAWS = 4096
 """Random points with nothing new among them, after which the space is taken to be used up."""
 
 
 def suggestions(task: Task, s: PortfolioSnapshot, count: int, pending: Array) -> Array:
-    """Up to `count` new points: the starts, a Latin hypercube, and then the model's choices."""
+    """Up to `count` new points: the starts, a design, and then a model's choices or offspring."""
     space: Any = task.problem.space
     known = s.archive.population(space, task.problem.maximize)
     opening = task.starts if len(task.starts) or len(known) else task.origin(s.run.seed)[None]
-    if can_model(space):
-        opening = np.vstack([opening, design(task, s, len(pending))])
-    genes = unseen(task, s, pending, opening)[:count]
-    if len(genes) < count and len(known) and can_model(space):
+    genes = unseen(task, s, pending, np.vstack([opening, design(task, s, len(pending))]))[:count]
+    if (missing := count - len(genes)) and len(known):
         taken = np.vstack([pending, genes])
+        sieve = partial(unseen, task, s, taken)
         with drawing(s.run.seed, s.evaluations + len(taken), lane=5) as rng:
-            more = most_promising(
-                space, known, taken, count - len(genes), lambda g: unseen(task, s, taken, g), rng
-            )
+            if can_model(space) or (isinstance(space, Box) and not space.bounded):
+                progress = max(s.evaluations + len(taken) - _DESIGN, 0) / max(
+                    task.budget - _DESIGN, 1
+                )
+                more = most_promising(space, known, taken, missing, min(progress, 1), sieve, rng)
+            else:
+                more = sieve(_offspring(task, known, missing, int(rng.integers(2**62))))[:missing]
         genes = np.vstack([genes, more])
     return np.vstack([genes, strays(task, s, count - len(genes), np.vstack([pending, genes]))])
 
 
+def _offspring(task: Task, known: Population, count: int, seed: int) -> Array:
+    """A generation from the best, with spares for those that turn out to be known."""
+    problem = attrs.evolve(task.problem, constraints=None)
+    method = GeneticAlgorithm(problem, population=4 * (count + _PARENTS), mutation_rate=1.0)
+    children = method.propose(method.with_members(method.start(seed), known[:_PARENTS]))[0]
+    return children.astype(known.genes.dtype)
+
+
 def design(task: Task, s: PortfolioSnapshot, pending: int) -> Array:
-    """What a Latin hypercube must still add, before there are enough points to model."""
+    """What a Latin hypercube, or random points, must still add before there is enough to go by."""
     space: Any = task.problem.space
+    if (done := s.archive.count + pending) >= _DESIGN:
+        return task.starts[:0]
     with drawing(s.run.seed, -1, lane=4) as rng:
-        return latin_hypercube(space, _DESIGN, rng)[s.archive.count + pending :]
+        count = _DESIGN - 1
+        genes = latin_hypercube(space, count, rng) if can_model(space) else task.sample(rng, count)
+    return genes[max(done - 1, 0) :]
 
 
 def strays(task: Task, s: PortfolioSnapshot, count: int, pending: Array) -> Array:
@@ -80,15 +103,16 @@ class Bayesian(Member):
         return Batch(self.problem)
 
     def is_due(self, s: PortfolioSnapshot) -> bool:
-        box, budget = self.space, self.task.budget
-        if s.has_slopes and len(real_coordinates(box)):
-            if s.constrained:
-                return False
-            if not box.discrete.any():
-                is_small = budget <= self.SMALL_FOR_SLOPES * box.size
-                return is_small and (s.evaluations < budget / 2 or s.polished)
-        is_mixed = has_ordered_genes(box) and (s.stepped or box.discrete.any())
-        return budget <= self.SMALL or (is_mixed and s.evaluations < self.OPENING)
+        if is_left_to_model(self.task, s):
+            return True
+        is_small = self.task.budget <= self.SMALL_FOR_SLOPES * self.space.size
+        is_next = s.evaluations < self.task.budget / 2 or s.polished
+        return (
+            is_small
+            and is_next
+            and s.has_slopes
+            and not (s.constrained or self.space.discrete.any())
+        )
 
     def share(self, s: PortfolioSnapshot) -> float:
         return 0.0
@@ -96,3 +120,16 @@ class Bayesian(Member):
     def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
         count = max(1, len(design(self.task, s, 0)))
         return self.start(seed, genes=suggestions(self.task, s, count, self.task.starts[:0]))
+
+
+def is_left_to_model(task: Task, s: PortfolioSnapshot) -> bool:
+    """Whether the model searches alone for now, so that no differences are taken."""
+    box: Any = task.problem.space
+    if not (s.evaluations < Bayesian.OPENING or task.budget <= Bayesian.SMALL) or not can_model(
+        box
+    ):
+        return False
+    if s.has_slopes and len(real_coordinates(box)) and (s.constrained or not box.discrete.any()):
+        return False
+    is_mixed = has_ordered_genes(box) and (s.stepped or box.discrete.any())
+    return bool(task.budget <= Bayesian.SMALL or is_mixed)

@@ -1,11 +1,13 @@
 """A portfolio's first points, which tell whether the objective is stepped, separable or noisy."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from streamopt.core.randomness import drawing
 from streamopt.hybrids.archive import keys_of
+from streamopt.hybrids.bayesian import can_model
 from streamopt.hybrids.turns import PortfolioSnapshot, Task
 from streamopt.local.sqp import extents, real_coordinates
 from streamopt.spaces.box import Box
@@ -16,6 +18,12 @@ _ROUNDING = 1e-11
 
 _NUDGE = 1e-6
 """A move of this many units changes a smooth value even in single precision."""
+
+HAIR, _JUMP, _OUTLIERS = 1e-14, 1e-10, 4
+"""A move of so many units changes no deterministic value by this share, unless at a cliff."""
+
+_SHORT = 100
+"""Under this budget, a line search in a mixed space would not finish."""
 
 _TIES_BY, _TIES_AMONG = 100, 20
 """After so many evaluations of a stepped objective, two of so many best ones are equal."""
@@ -28,48 +36,76 @@ def survey(task: Task, seed: int | None) -> Array:
     """The origin and any other starts.
 
     In a box there follow a random point, two that mix its halves with the origin's, and that
-    random point again with its real coordinates nudged.
+    random point again with its real coordinates nudged. A short mixed search needs none of them.
     """
     space, origin = task.problem.space, task.origin(seed)
     opening = [origin, *task.starts[1:]]
-    if not isinstance(space, Box):
+    if not _is_surveyed(task):
         return np.array(opening)
     other, half = task.anywhere(seed), np.zeros(space.size, bool)
-    reals = real_coordinates(space)
     with drawing(seed, -1, lane=3) as rng:
         half[rng.permutation(np.flatnonzero(origin != other))[::2]] = True
-        nudged = other.copy()
-        nudged[reals] += _NUDGE * extents(space, origin)[reals] * rng.uniform(1, 2, len(reals))
     mixed = np.where(half, origin, other), np.where(half, other, origin)
-    return np.array([*opening, other, *mixed, space.snapped(nudged)])
+    return np.array([*opening, other, *mixed, nudged(space, other, _NUDGE, seed, origin)])
+
+
+def _is_surveyed(task: Task) -> bool:
+    space: Any = task.problem.space
+    is_short = task.budget < _SHORT and not task.problem.constraints
+    return isinstance(space, Box) and not (is_short and can_model(space) and space.discrete.any())
+
+
+def nudged(box: Any, genes: Array, size: float, seed: int | None, origin: Any = None) -> Array:
+    """`genes` with each real one moved by about `size` units, and by at least a few last digits."""
+    if not len(reals := real_coordinates(box)):
+        return genes
+    moved, x = genes.copy(), genes[reals]
+    units = extents(box, genes if origin is None else origin)[reals]
+    with drawing(seed, -1, lane=7) as rng:
+        steps = np.maximum(size * units, 8 * np.spacing(abs(x))) * rng.uniform(1, 2, len(x))
+        steps *= rng.choice([-1, 1], len(x))
+    is_inside = (box.low[reals] - x <= steps) & (steps <= box.high[reals] - x)
+    moved[reals] += np.where(is_inside, steps, -steps)
+    snapped: Array = box.snapped(moved)
+    return snapped
 
 
 def findings(task: Task, genes: Array, values: Floats) -> dict[str, bool]:
-    """What the values of a `survey` show. A stepped objective has thereby repeated a value."""
-    space = task.problem.space
-    if not isinstance(space, Box):
+    """What the values of a `survey` show."""
+    space: Any = task.problem.space
+    if not _is_surveyed(task):
         return {"surveyed": False}
-    first, (other, mixed, complement, nudged) = values.item(0), values[-4:].tolist()
+    first, (other, mixed, complement, beside) = values.item(0), values[-4:].tolist()
     moved = len(set(keys_of(space, genes[[-4, -1]]))) == 2
     corners = first, other, mixed, complement
     # With no bounds the units are a guess, and may be too small for any move to show.
     is_telling = moved and (space.bounded or len(set(corners)) > 1)
-    stepped = is_telling and math.isfinite(other) and nudged == other
+    stepped = is_telling and math.isfinite(other) and beside == other
     adds_up = (
         abs(first + other - mixed - complement) <= _ROUNDING * max(map(abs, corners)) < math.inf
     )
     # Where a half has no effect, the sum holds whatever the objective.
     separable = adds_up and (len(set(corners)) > 2 or space.size == 1)
-    return {"surveyed": stepped, "stepped": stepped, "separable": separable}
+    return {"surveyed": False, "stepped": stepped, "separable": separable}
 
 
-def noise_found(s: PortfolioSnapshot) -> dict[str, bool]:
-    """What it shows that the latest point was evaluated twice, if both values are valid."""
-    values = s.archive.results[s.archive.keys == s.archive.keys[-1], 0]
-    first, again = values.item(0), values.item(-1)
-    if not math.isfinite(first + again):
+def noise_found(task: Task, s: PortfolioSnapshot) -> dict[str, bool]:
+    """What the latest value shows, beside that of the same point or of one a hair away."""
+    box: Any = task.problem.space
+    values = s.archive.results[:, 0]
+    same = values[s.archive.keys == s.archive.keys[-1]].tolist()
+    if not math.isfinite(value := same[-1]):
         return {}
-    return {"surveyed": True, "noisy": abs(first - again) > _ROUNDING * abs(first)}
+    if len(same) > 1 and (s.rough or not len(real_coordinates(box))):
+        return {"surveyed": True, "noisy": abs(same[-2] - value) > _ROUNDING * abs(value)}
+    rows = s.archive.rows[np.isfinite(s.archive.rows[:, -2])]
+    distances = abs(rows[:, :-2] / 2 - s.current.batch[0] / 2).max(axis=1)
+    beside = rows.item(np.where(distances > 0, distances, math.inf).argmin(), -2)
+    # Near a zero the value gives no scale, so take a large one that is no rare penalty.
+    sizes = np.sort(abs(values[np.isfinite(values)]))[::-1]
+    scale = max(abs(value), sizes[: max(_OUTLIERS, len(sizes) // 10) + 1].item(-1))
+    rough = abs(value - beside) > _JUMP * scale
+    return {"surveyed": s.surveyed or not rough, "rough": rough}
 
 
 def differs(s: PortfolioSnapshot, genes: Array, value: float) -> bool:

@@ -38,16 +38,14 @@ class Team:
         last: Any = self.members[Confirmation.name]
         return max(self.task.left(s) - reserve, 1) if (reserve := last.reserve(s)) else None
 
-    def turn_is_over(self, before: PortfolioSnapshot, s: PortfolioSnapshot) -> bool:
-        """Whether the step from `before` to `s` ends the turn."""
+    def turn_is_over(self, s: PortfolioSnapshot) -> bool:
+        """Whether the step to `s` ends the turn."""
         if s.current is None or s.current.status != RUNNING:
             return True
         if s.member in (Exhaustive.name, Confirmation.name):
             return False
-        if not s.surveyed and s.best_cost < math.inf and not before.best_cost < math.inf:
-            return True
-        is_last = self._last_polish_is_due(s) or self.members[Confirmation.name].is_due(s)
-        return is_last or self.members[s.member].is_over(s)
+        is_checked = any(each.repeats and each.is_due(s) for each in self.members.values())
+        return is_checked or self._last_polish_is_due(s) or self.members[s.member].is_over(s)
 
     def _last_polish_is_due(self, s: PortfolioSnapshot) -> bool:
         most = self.task.planned // _BUDGET_PER_RESERVE
@@ -88,7 +86,7 @@ class Team:
         """`s` with what the run that has ended says of the best point."""
         run = s.current
         if s.member == NoiseCheck.name:
-            return s.changed(**noise_found(s))
+            return s.changed(**noise_found(self.task, s))
         if s.member == Exhaustive.name:
             return s.changed(enumerated=run.status != RUNNING)
         if s.member == Confirmation.name and len(run.finalists) == 1:

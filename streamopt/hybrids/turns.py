@@ -36,6 +36,7 @@ class PortfolioSnapshot(SearchSnapshot):
         spent: The evaluations of each member.
         outcome: "converged" or "diverged" if a search has ended so at the best point.
         noisy: Whether one point gave two different values.
+        rough: Whether a move in the last digits made the value jump, as noise would.
         stepped: Whether a slight move left the value exactly as it was.
         constrained: Whether there are constraints, which only a `Result` may have shown.
         separable: Whether the objective looked like a sum with a term for each coordinate.
@@ -57,6 +58,7 @@ class PortfolioSnapshot(SearchSnapshot):
     spent: FrozenDict
     outcome: Status = RUNNING
     noisy: bool = False
+    rough: bool = attrs.field(default=False, repr=False)
     stepped: bool = False
     constrained: bool = attrs.field(default=False, repr=False)
     separable: bool = False

@@ -2,6 +2,7 @@ import itertools
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
 import numpy as np
@@ -99,6 +100,22 @@ def test_on_processes_of_our_own_and_on_dask(dask_client):
         stream = so.asynchronous(so.cma_es(lambda x: x @ x, BOX, seed=1), executor, workers=2)
         final = so.solve(stream, so.max_evaluations(30))
         assert (final.evaluations, final.best_value) == (30, final.best @ final.best)
+
+
+def test_max_seconds_acts_while_a_dask_worker_hangs(dask_client, tmp_path):
+    def hangs_at_the_centre(x):
+        while not (x.any() or (tmp_path / "release").exists()):
+            time.sleep(0.01)
+        return x @ x
+
+    stream = so.asynchronous(so.portfolio(hangs_at_the_centre, BOX, budget=4), dask_client, 2)
+    try:
+        next(stream)
+        final = so.solve(stream, so.max_seconds(0.5))
+    finally:
+        (tmp_path / "release").touch()
+    assert final.stopped_by[0].startswith("max_seconds")
+    assert final.pending[0].tolist() == [0, 0, 0]
 
 
 def test_trials_has_a_row_for_each_arrival_with_its_extras():

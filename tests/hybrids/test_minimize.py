@@ -171,8 +171,7 @@ def test_permutation():
 def test_a_small_space_is_tried_once_through(space, everything):
     seen = []
     so.minimize(lambda x: seen.append(tuple(x.tolist())) or 0, space)
-    assert sorted(seen[:-4]) == list(everything)
-    assert len(set(seen[-4:])) == 1
+    assert sorted(seen[:-1]) == list(everything)
 
 
 def test_a_small_space_whose_first_half_is_invalid():
@@ -328,7 +327,7 @@ def test_noise_that_often_ties(seed):
 
     final = so.minimize(bowl, [(-5, 5)] * 3, budget=300, seed=seed)
     assert (final.noisy, final.outcome) == (True, "running")
-    assert final.best_value == pytest.approx(np.mean(values[-4:]))
+    assert final.best_value == pytest.approx(np.mean(values[-final.current.evaluations :]))
 
 
 def test_a_rare_valid_region_is_sought_until_the_budget_is_spent():

@@ -39,26 +39,28 @@ def trials(objective, space, **options):
 def test_the_process_agrees_with_the_textbook_and_finds_the_coordinate_that_matters():
     rng = np.random.default_rng(0)
     points, others = rng.random((30, 3)), rng.random((5, 3))
-    process = fitted(points, np.sin(6 * points[:, 0]), np.arange(3))
+    process = fitted(points, np.sin(6 * points[:, 0]), np.zeros(3, bool))
+    _, lengths, bends, nugget = process.kernel
 
-    def kernel(a, b):
-        r = np.sqrt(5) * cdist(a / process.lengths, b / process.lengths)
-        return (1 + r + r**2 / 3) * np.exp(-r)
+    def kernel(*pair):
+        a, b = ((x + bends * x * (1 - x)) / lengths for x in pair)
+        r, alone = np.sqrt(5) * cdist(a, b), 1 / (1 + 3 * (a[:, None] - b) ** 2)
+        return 0.6 * (1 + r + r**2 / 3) * np.exp(-r) + 0.4 * alone.mean(axis=2)
 
     cross = kernel(points, others)
-    weights = np.linalg.solve(kernel(points, points) + process.nugget * np.eye(30), cross)
+    weights = np.linalg.solve(kernel(points, points) + nugget * np.eye(30), cross)
     means, deviations = process.predict(others)
-    np.testing.assert_allclose(means, process.targets @ weights, atol=1e-3)
+    np.testing.assert_allclose(means, process.targets @ weights, atol=1e-8)
     variances = process.variance * (1 - (cross * weights).sum(axis=0))
-    np.testing.assert_allclose(deviations**2, variances, atol=1e-4)
-    assert 3 * process.lengths[0] < process.lengths[1:].min()
+    np.testing.assert_allclose(deviations**2, variances, atol=1e-8)
+    assert 3 * lengths[0] < lengths[1:].min()
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_forty_trials_tune_a_stepped_conditional_model(sign):
     final, seen = calls(lambda p: sign * error_rate(p), MODEL, budget=40, maximize=sign < 0)
     assert sign * final.best_value <= 0.02
-    assert len(set(seen[:-1])) == 39
+    assert len(set(seen)) == 40
 
 
 @pytest.mark.parametrize(
@@ -67,15 +69,39 @@ def test_forty_trials_tune_a_stepped_conditional_model(sign):
         (rosen, BOX),
         (rosen, BOX[:2]),
         (lambda x: (x[0] - 1) ** 2, BOX[:1]),
-        (rosen, so.Bits(10)),
-        (rosen, [so.Integer(-4, 7)] * 3),
-        (lambda x: x @ np.arange(6), so.Permutation(6)),
+        (lambda x: x @ x, [(-5, 5)] * 2),
+        (lambda x: np.abs(x).sum(), BOX[:2]),
+        (lambda x: rosen(x.astype(np.float32)), BOX[:2]),
+        (lambda x: rosen(x - 1.7e9), [(1.7e9 - 4, 1.7e9 + 7)] * 2),
         (lambda x: so.Result(rosen(x), [1 - x[0] * x[1] / 4]), BOX),
     ],
 )
-def test_only_the_noise_checks_repeat_a_point(objective, space):
-    seen = calls(objective, space, budget=500)[1]
-    assert (len(seen), len(set(seen[:-4]))) == (500, 495)
+def test_no_point_is_evaluated_twice(objective, space):
+    assert len(set(calls(objective, space, budget=500)[1])) == 500
+
+
+@pytest.mark.parametrize("space", [so.Bits(10), [so.Integer(-4, 7)] * 3, so.Permutation(6)])
+def test_with_no_real_coordinate_one_repeat_looks_for_noise(space):
+    assert len(set(calls(rosen, space, budget=300)[1])) == 299
+    rng = np.random.default_rng(0)
+    assert calls(lambda x: rosen(x) + rng.normal(), space, budget=30)[0].noisy
+
+
+def test_a_chaotic_objective_is_repeated_once_and_is_not_noisy():
+    def chaotic(p):
+        return error_rate(p) + hash(p["c"] ** 50) % 1009 / 1e5
+
+    final, seen = calls(chaotic, MODEL, budget=40)
+    assert (final.noisy, final.best_value, len(set(seen))) == (False, chaotic(final.best), 39)
+
+
+@pytest.mark.parametrize("space", [BOX, [*BOX, so.Integer(0, 3)]])
+def test_noise_is_found_in_a_small_budget_though_poor_points_have_none(space):
+    rng = np.random.default_rng(0)
+    final, seen = calls(
+        lambda x: min(np.sum((x - 1) ** 2) + 0.1 * rng.normal(), 9), space, budget=40
+    )
+    assert (final.noisy, seen[-3:]) == (True, [tuple(final.best)] * 3)
 
 
 def test_a_conditional_space_that_is_used_up_ends_the_run():
@@ -100,7 +126,7 @@ def test_a_space_of_many_aliases_is_tried_once_through():
 def test_a_rounded_objective_gets_no_near_repeats():
     final, seen = calls(lambda x: round(float(np.abs(x - 1).sum()), 1), BOX, budget=100)
     assert final.stepped
-    assert (pdist(seen[:-2]) < 1e-3).sum() == 1
+    assert len(seen) - len(np.unique(np.round(seen, 3), axis=0)) <= 3  # Looks for steps and noise.
     assert final.best_value <= 0.2
 
 
@@ -169,3 +195,24 @@ def test_suggestions_keep_away_from_pending_points_and_within_the_budget(space):
     assert (s.status, s.evaluations, len(seen)) == ("exhausted", 50, 50)
     assert pdist(seen).min() > 1e-3
     assert space is not BOX or s.best_value < 0.1
+
+
+@pytest.mark.parametrize(
+    ("space", "x0"),
+    [
+        (so.Permutation(12), None),
+        (so.Bits(40), None),
+        ([(-4, 7)] * 40, None),
+        ([(None, None)] * 3, [-20, 30, 50]),
+        ([(None, None)] * 31, np.linspace(1, 4, 31)),
+    ],
+)
+def test_suggestions_learn_in_every_space(space, x0):
+    study = so.Study(so.Portfolio(so.Problem(None, space), x0=x0))
+    s, values = study.start(1), []
+    while len(values) < 400 - 320 * (study.space.size == 3):
+        s, batch = study.suggest(s, 8)
+        goal = np.arange(batch.shape[1]) if isinstance(space, so.Permutation) else 1
+        values += np.sum((batch - goal) ** 2, axis=1).tolist()
+        s = study.observe(s, batch, values[-8:])
+    assert np.median(values[-24:]) < np.median(values[:8]) / 4

@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from streamopt.core.population import PopulationMethod
-from streamopt.core.snapshot import RUNNING, Run, Status
+from streamopt.core.snapshot import RUNNING, Run
 from streamopt.core.stream import Algorithm, Measures, Stream
 from streamopt.hybrids.joining import new_stream
 from streamopt.hybrids.study import Study, StudySnapshot
@@ -52,11 +52,13 @@ class Asynchronous(Algorithm[StudySnapshot]):
     def step(self, snapshot: StudySnapshot) -> StudySnapshot:
         stop = any_of(self._rules)
         left = stop.limits.get("evaluations", math.inf) - snapshot.evaluations
-        wanted = max(min(self.workers, left), 1)
+        if (
+            wanted := min(self.workers, left)
+        ) <= 0:  # A stage such as `every` has held the stop back.
+            return snapshot.changed(iteration=snapshot.iteration + 1)
         s, _ = self.study.suggest(snapshot, max(int(wanted) - len(snapshot.pending), 0))
         if not s.pending:
-            status = Status.EXHAUSTED if s.status == RUNNING else s.status
-            return s.changed(iteration=s.iteration + 1, status=status)
+            return s.changed(iteration=s.iteration + 1)
         self._flights.launch(s.pending_genes[: int(wanted)])
         while (arrival := self._flights.landed(_POLL_SECONDS)) is None:
             if not stop.replayable and stop.holds(s):
@@ -171,9 +173,9 @@ def asynchronous(
         A stream of the study's snapshots.
     """
     stream = new_stream("asynchronous", stream)
+    study = Study(stream.algorithm)
     if stream.stages:
         raise ValueError(f"asynchronous takes a method's bare stream: drop {stream.stages[0].name}")
-    study = Study(stream.algorithm)
     if study.method.problem.objective is None:
         raise ValueError("asynchronous needs an objective: to evaluate by hand, use so.Study")
     pool = as_executor(executor)

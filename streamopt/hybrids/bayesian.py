@@ -54,11 +54,12 @@ _LAST_REACH = 0.15
 
 def can_model(space: Space) -> bool:
     """Whether the space is a bounded box, and small enough to model."""
-    return isinstance(space, Box) and space.bounded and _is_small(space)
+    return is_small_box(space) and space.bounded  # type: ignore[attr-defined]
 
 
-def _is_small(box: Box) -> bool:
-    return bool(0 < (box.low < box.high).sum() <= _MOST_COORDINATES)
+def is_small_box(space: Space) -> bool:
+    """Whether a model can cover the space, or at least its part around some points."""
+    return isinstance(space, Box) and bool(0 < (space.low < space.high).sum() <= _MOST_COORDINATES)
 
 
 def most_promising(
@@ -71,14 +72,13 @@ def most_promising(
     rng: "Generator",
 ) -> Floats:
     """Up to `count` rows of genes, with this share of the budget spent; none if all is level."""
-    best = known.best(_MOST_POINTS)
+    # With no bounds, the cube would grow without end around the model's own wildest tries.
+    best = known.best(_MOST_POINTS if box.bounded else min(_MOST_POINTS, len(known) // 2 + 1))
     heights, taken = _heights(best), pending
     if not heights.any():
         return pending[:0]
     cube = Cube(box, around=best.genes if len(best) < len(known) or not box.bounded else None)
-    if not _is_small(box):
-        return unseen(cube.mutants(best.genes[:_PARENTS], count, _FINE_STEP, rng))
-    points = cube.features(best.genes)
+    points, reach = cube.features(best.genes), _LAST_REACH ** min(max(progress, 0), 1)
     # Beside a point whose value has been seen twice, the value is likely the same again.
     tied = best.genes[np.isin(heights, heights[1:][heights[1:] == heights[:-1]])]
 
@@ -86,7 +86,7 @@ def most_promising(
         return cube.apart(cube.apart(unseen(genes), taken), tied)
 
     def fittest(*groups: Floats) -> Floats:
-        genes = open_to_us(cube.near(best.genes[0], np.vstack(groups), _LAST_REACH**progress))
+        genes = open_to_us(cube.near(best.genes[0], np.vstack(groups), reach))
         gains = lied.improvement(cube.features(genes), _DOUBT * min(1.0, _FEW / len(points)))
         return genes[np.argsort(-gains)[:_PARENTS]]
 

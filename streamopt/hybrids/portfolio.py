@@ -8,6 +8,7 @@ A member that asks for a known point gets its value from the `archive`.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import attrs
@@ -21,7 +22,7 @@ from streamopt.hybrids.archive import REMEMBERED, keys_of
 from streamopt.hybrids.known import known_points
 from streamopt.hybrids.members import Exhaustive
 from streamopt.hybrids.repeats import Confirmation, NoiseCheck
-from streamopt.hybrids.suggestions import Bayesian, strays, suggestions, unseen
+from streamopt.hybrids.suggestions import Bayesian, made_feasible, strays, suggestions, unseen
 from streamopt.hybrids.survey import findings, has_ties, survey
 from streamopt.hybrids.team import Team
 from streamopt.hybrids.turns import PortfolioSnapshot, Task
@@ -207,7 +208,7 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         """
         count = int(max(0, min(n, self.task.budget - snapshot.evaluations - len(pending_genes))))
         pending = np.reshape(pending_genes, (-1, self.problem.space.size))
-        return suggestions(self.task, snapshot, count, pending)
+        return suggestions(self.task, snapshot, count, pending, partial(made_feasible, self.task))
 
     def observe(self, snapshot: PortfolioSnapshot, population: Population) -> PortfolioSnapshot:
         """Take in any evaluated points, in any order, suggested or not.

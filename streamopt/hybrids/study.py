@@ -16,8 +16,9 @@ from numpy.typing import ArrayLike
 from streamopt.core.population import Population, PopulationMethod
 from streamopt.core.randomness import Seed, child_seed
 from streamopt.core.search import record_best
-from streamopt.core.snapshot import RUNNING, Run
-from streamopt.hybrids.nesting import NestedSnapshot
+from streamopt.core.snapshot import RUNNING, Run, Status
+from streamopt.hybrids.nesting import NestedSnapshot, absorb
+from streamopt.objectives.recording import recording
 from streamopt.objectives.results import Evaluation, Result, Told
 from streamopt.pipeline.rules import Rule
 from streamopt.pipeline.stopping import DefaultRule
@@ -49,6 +50,7 @@ class StudySnapshot(NestedSnapshot):
 
     Attributes:
         pending: The candidates that were suggested and have no result yet.
+        observations: What `observe` was told, which `trials` gives as a table.
         current: The method's own snapshot.
         pending_genes: The genes of `pending`.
         arrived: The genes, values and violations that wait for their generation to close.
@@ -56,9 +58,10 @@ class StudySnapshot(NestedSnapshot):
     """
 
     saved_as: ClassVar[str] = "study"
-    readouts: ClassVar[tuple[str, ...]] = ("pending", "pending_genes", "arrived")
+    readouts: ClassVar[tuple[str, ...]] = ("pending", "observations", "pending_genes", "arrived")
 
     pending: tuple[Any, ...] = ()
+    observations: tuple[Any, ...] = attrs.field(default=(), repr=False)
     current: Any = attrs.field(repr=False)
     pending_genes: Floats = attrs.field(repr=False)
     arrived: tuple[Floats, Floats, Floats] = attrs.field(repr=False)
@@ -100,8 +103,8 @@ class Study:
     def __init__(self, method: PopulationMethod[Any]) -> None:
         if not isinstance(method, PopulationMethod):
             raise TypeError(
-                f"Study takes a population method's settings, such as so.Portfolio(problem), "
-                f"not {method!r}"
+                f"Study takes the settings of a population method, such as so.Portfolio(problem), "
+                f"and asynchronous takes its stream: {type(method).__name__} is not one"
             )
         self.method: PopulationMethod[Any] = method
         self.space = method.problem.space
@@ -115,13 +118,14 @@ class Study:
     def start(self, seed: Seed = None) -> StudySnapshot:
         """The snapshot before any suggestion. `seed` fixes the study, given the same results."""
         run, nothing = self.method.start(seed), np.empty((0, self.space.size))
-        return StudySnapshot(
+        first = StudySnapshot(
             iteration=-1,
             run=self.describe(run.run.seed),
             current=run,
             pending_genes=nothing,
             arrived=(nothing, np.empty(0), np.empty(0)),
         )
+        return _with_known(first, None)
 
     def suggest(self, snapshot: StudySnapshot, n: int = 1) -> tuple[StudySnapshot, Any]:
         """New candidates, none of which is pending already.
@@ -140,6 +144,8 @@ class Study:
             genes = self.method.suggest(s.current, n, s.pending_genes)
         else:
             s, genes = self._from_generations(s, n)
+        if n and s.status == RUNNING and not (len(genes) or s.pending):
+            s = s.changed(status=Status.EXHAUSTED)
         s = s.changed(
             pending=(*s.pending, *map(self.space.solution, genes)),
             pending_genes=np.concatenate([s.pending_genes, genes]),
@@ -157,7 +163,8 @@ class Study:
 
         Args:
             snapshot: The latest snapshot.
-            candidates: One point, several or a data frame: in any order, suggested or not.
+            candidates: One point, several or a data frame: in any order, suggested or not. Columns
+                that are not in a named space are passed over.
             values: A number or a `Result` for each. NaN marks a failure, or a lost result.
             violations: As for `tell`.
 
@@ -165,10 +172,19 @@ class Study:
             The next snapshot.
         """
         s = self.resumed(snapshot, "observe")
-        genes, answered = self._matched(s, self.space.genes_of(candidates, "candidates"))
+        points: Any = candidates
+        if (names := self.space.names) and (sheet := as_frame(candidates)) is not None:
+            points = sheet.select([each for each in sheet.columns if each in names])
+        genes, answered = self._matched(s, self.space.genes_of(points, "candidates"))
         values, violations = _by_position(candidates, values=values, violations=violations)
         found = self.method.problem.told(genes, values, violations, self.method.several_objectives)
-        return self.observed(s, genes, found, answered)
+        rows: list[Any] = []
+        with recording(rows):
+            self.method.problem.record(genes, found)
+        noted = ((*row[:3], dict(row.extras), s.iteration + 1) for row in rows)
+        return self.observed(s, genes, found, answered).changed(
+            observations=(*s.observations, *noted)
+        )
 
     def observed(
         self, s: StudySnapshot, genes: Array, found: Evaluation, answered: Ints
@@ -192,7 +208,9 @@ class Study:
         self.method.describe(None).require_like(snapshot.current.run, verb)
         # A new budget, for one, takes effect.
         current = self.method.resumed(snapshot.current)
-        return snapshot.changed(current=current, status=current.status)
+        return _with_known(
+            snapshot.changed(current=current, status=current.status), snapshot.current.best
+        )
 
     def _matched(self, s: StudySnapshot, genes: Array) -> tuple[Array, Ints]:
         """`genes`, with pending points restored to the last bit; and their places in `pending`."""
@@ -281,6 +299,13 @@ class Study:
         run = method.advance(run, genes, extra, members.values, members.violations)
         migrants = arrived[np.setdiff1d(np.arange(count), rows)]
         return method.admit(run, migrants) if len(migrants) else run
+
+
+def _with_known(s: StudySnapshot, best: Any) -> StudySnapshot:
+    """`s` with any best other than `best` that its method has from earlier trials."""
+    if (run := s.current).best is best:
+        return s
+    return absorb(s, run, run, iteration=s.iteration, status=s.status)
 
 
 def _by_position(candidates: Any, **columns: Any) -> list[Any]:

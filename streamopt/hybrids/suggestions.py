@@ -1,19 +1,26 @@
 """New points for a portfolio that rest on its archive alone, and so on no member's run."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
-import attrs
 import numpy as np
 
 from streamopt.core.population import Population
 from streamopt.core.randomness import drawing
 from streamopt.genetic import GeneticAlgorithm
 from streamopt.hybrids.archive import keys_of
-from streamopt.hybrids.bayesian import can_model, latin_hypercube, most_promising
+from streamopt.hybrids.bayesian import (
+    Sieve,
+    can_model,
+    is_small_box,
+    latin_hypercube,
+    most_promising,
+)
 from streamopt.hybrids.enumeration import Batch, has_ordered_genes
 from streamopt.hybrids.turns import Member, PortfolioSnapshot, Task
-from streamopt.local.sqp import real_coordinates
+from streamopt.local.sqp import extents, real_coordinates
+from streamopt.objectives.problem import Problem
+from streamopt.objectives.repair import Repair
 from streamopt.spaces.box import Box
 from streamopt.support.arrays import Array
 
@@ -23,37 +30,75 @@ _DESIGN = 10
 _PARENTS = 8
 """The best points that breed where there is no model. Few, since results come one by one."""
 
+_SPARES = 16
+"""Candidates to make for each that is wanted, since some will be known or infeasible."""
+
 _DRAWS = 4096
 """Random points with nothing new among them, after which the space is taken to be used up."""
 
 
-def suggestions(task: Task, s: PortfolioSnapshot, count: int, pending: Array) -> Array:
-    """Up to `count` new points: the starts, a design, and then a model's choices or offspring."""
+def suggestions(
+    task: Task, s: PortfolioSnapshot, count: int, pending: Array, vetted: Sieve = np.asarray
+) -> Array:
+    """Up to `count` new points: the starts, a design, and then a model's choices or offspring.
+
+    All but the starts pass through `vetted`, unless too few come out of it.
+    """
     space: Any = task.problem.space
     known = s.archive.population(space, task.problem.maximize)
-    opening = task.starts if len(task.starts) or len(known) else task.origin(s.run.seed)[None]
-    genes = unseen(task, s, pending, np.vstack([opening, design(task, s, len(pending))]))[:count]
-    if (missing := count - len(genes)) and len(known):
-        taken = np.vstack([pending, genes])
-        sieve = partial(unseen, task, s, taken)
+    taken, total = pending, len(pending) + count
+
+    def sieve(genes: Array) -> Array:
+        return unseen(task, s, taken, vetted(genes) if len(genes) else genes)
+
+    def learnt(missing: int) -> Array:
+        progress = (s.evaluations + len(taken) - _DESIGN) / max(task.budget - _DESIGN, 1)
         with drawing(s.run.seed, s.evaluations + len(taken), lane=5) as rng:
-            if can_model(space) or (isinstance(space, Box) and not space.bounded):
-                progress = max(s.evaluations + len(taken) - _DESIGN, 0) / max(
-                    task.budget - _DESIGN, 1
-                )
-                more = most_promising(space, known, taken, missing, min(progress, 1), sieve, rng)
-            else:
-                more = sieve(_offspring(task, known, missing, int(rng.integers(2**62))))[:missing]
-        genes = np.vstack([genes, more])
-    return np.vstack([genes, strays(task, s, count - len(genes), np.vstack([pending, genes]))])
+            if is_small_box(space):
+                return most_promising(space, known, taken, missing, progress, sieve, rng)
+            return sieve(_offspring(task, known, missing, int(rng.integers(2**62))))
+
+    is_first = not (len(task.starts) or len(known) or len(pending))
+    sources: list[Callable[[int], Array]] = [
+        lambda _: (
+            sieve(task.origin(s.run.seed)[None])
+            if is_first
+            else unseen(task, s, taken, task.starts)
+        ),
+        lambda _: sieve(design(task, s, len(taken))),
+        lambda missing: learnt(missing) if len(known) else taken[:0],
+        lambda missing: sieve(strays(task, s, _SPARES * missing, taken)),
+        lambda missing: strays(task, s, missing, taken),
+    ]
+    for source in sources:
+        if missing := total - len(taken):
+            taken = np.vstack([taken, source(missing)[:missing]])
+    return taken[len(pending) :]
+
+
+def made_feasible(task: Task, genes: Array) -> Array:
+    """Those of `genes` that keep to the problem's constraints, once they are moved onto them."""
+    problem: Any = task.problem
+    if problem.constraints and isinstance(problem.space, Box):
+        units = extents(problem.space, task.origin(0))
+        if repair := Repair.of(problem, units, inequalities=True):
+            genes = repair(genes, genes[0], scattered=True)[0]
+    feasible: Array = genes[problem.violations(genes) == 0]
+    return feasible
 
 
 def _offspring(task: Task, known: Population, count: int, seed: int) -> Array:
-    """A generation from the best, with spares for those that turn out to be known."""
-    problem = attrs.evolve(task.problem, constraints=None)
-    method = GeneticAlgorithm(problem, population=4 * (count + _PARENTS), mutation_rate=1.0)
-    children = method.propose(method.with_members(method.start(seed), known[:_PARENTS]))[0]
-    return children.astype(known.genes.dtype)
+    """A generation of the genetic algorithm from the best."""
+    space: Any = task.problem.space
+    parents, ranges = known[:_PARENTS], space
+    if is_open := isinstance(space, Box) and not space.bounded:
+        reach = extents(space, parents.genes[0])
+        ends = parents.genes.min(axis=0) - reach, parents.genes.max(axis=0) + reach
+        ranges = space.snapped(np.array(ends)).T
+    problem = Problem(None, ranges, maximize=known.maximize)
+    method = GeneticAlgorithm(problem, population=_SPARES * count + _PARENTS, mutation_rate=1.0)
+    children = method.propose(method.with_members(method.start(seed), parents))[0]
+    return space.snapped(children) if is_open else children.astype(known.genes.dtype)
 
 
 def design(task: Task, s: PortfolioSnapshot, pending: int) -> Array:

@@ -19,8 +19,12 @@ _ROUNDING = 1e-11
 _NUDGE = 1e-6
 """A move of this many units changes a smooth value even in single precision."""
 
-HAIR, _JUMP, _OUTLIERS = 1e-14, 1e-10, 4
-"""A move of so many units changes no deterministic value by this share, unless at a cliff."""
+HAIR, _STEEPEST = 1e-14, 1e4
+"""Over a move of so many units, a value that changes by more than so many times its size for each
+unit has jumped: by noise, or at a cliff."""
+
+_OUTLIERS = 4
+"""So many of the largest values, or a tenth of all, may be penalties."""
 
 _SHORT = 100
 """Under this budget, a line search in a mixed space would not finish."""
@@ -99,12 +103,14 @@ def noise_found(task: Task, s: PortfolioSnapshot) -> dict[str, bool]:
     if len(same) > 1 and (s.rough or not len(real_coordinates(box))):
         return {"surveyed": True, "noisy": abs(same[-2] - value) > _ROUNDING * abs(value)}
     rows = s.archive.rows[np.isfinite(s.archive.rows[:, -2])]
-    distances = abs(rows[:, :-2] / 2 - s.current.batch[0] / 2).max(axis=1)
-    beside = rows.item(np.where(distances > 0, distances, math.inf).argmin(), -2)
-    # Near a zero the value gives no scale, so take a large one that is no rare penalty.
+    point = s.current.batch[0]
+    with np.errstate(all="ignore"):
+        distances = np.nanmax(abs(rows[:, :-2] - point) / extents(box, point), axis=1)
+    nearest = np.where(distances > 0, distances, math.inf).argmin()
+    # Near a zero the value itself gives no size.
     sizes = np.sort(abs(values[np.isfinite(values)]))[::-1]
     scale = max(abs(value), sizes[: max(_OUTLIERS, len(sizes) // 10) + 1].item(-1))
-    rough = abs(value - beside) > _JUMP * scale
+    rough = abs(value - rows.item(nearest, -2)) > _STEEPEST * distances.item(nearest) * scale
     return {"surveyed": s.surveyed or not rough, "rough": rough}
 
 

@@ -18,13 +18,15 @@ from streamopt.pipeline.sinks import finite_flow, keep_latest, plain_column
 OWN_COLUMNS = ("value", "violation", "iteration")
 
 
-def trials(snapshots: Iterable[Snapshot] | str | os.PathLike[str]) -> dict[str, list[Any]]:
+def trials(
+    snapshots: Iterable[Snapshot] | Snapshot | str | os.PathLike[str],
+) -> dict[str, list[Any]]:
     """Run to the end and return a row for each evaluation, in order.
 
     An exception on the way, or Ctrl-C, carries the rows so far as `.trials`.
 
     Args:
-        snapshots: A pipeline that ends, or the path of a `cached` store.
+        snapshots: A pipeline that ends, the path of a `cached` store, or a `Study`'s snapshot.
 
     Returns:
         A dict of columns, which pandas and polars accept: each coordinate by name (`x0`, `x1`...
@@ -39,7 +41,9 @@ def trials(snapshots: Iterable[Snapshot] | str | os.PathLike[str]) -> dict[str, 
     if isinstance(snapshots, str | os.PathLike):
         entries = read_store(snapshots)
         return _table([*map(_trial, entries)], [each.iteration for each in entries])
-    flow, snapshot = finite_flow("trials", snapshots), None
+    if observed := getattr(snapshots, "observations", ()):
+        return _table([Trial(*each[:-1]) for each in observed], [each[-1] for each in observed])
+    flow, snapshot = finite_flow("trials", snapshots), None  # type: ignore[arg-type]
     rows: list[Trial] = []
     iterations: list[int] = []
     earlier = None

@@ -65,6 +65,12 @@ def test_it_never_starts_more_than_a_budget(options, rules):
     assert final.status == ("running" if rules else "exhausted")
 
 
+def test_a_stage_that_delays_the_stop_costs_no_evaluation():
+    stream = so.asynchronous(so.cma_es(sphere, BOX), AtOnce(), workers=3)
+    final = so.pipe(stream, so.every(7), so.until(so.max_evaluations(20)), so.last)
+    assert (final.evaluations, final.pending) == (20, ())
+
+
 @pytest.mark.parametrize("stage", [lambda stream: stream, so.every(1)])
 def test_max_seconds_acts_while_every_worker_hangs(stage):
     release, calls = threading.Event(), itertools.count()

@@ -130,3 +130,36 @@ def test_one_candidate_takes_one_result(told, violation):
     snapshot, batch = study.suggest(study.start(1))
     after = study.observe(snapshot, batch[0], told)
     assert (after.best_value, after.violation, after.pending) == (2, violation, ())
+
+
+def test_a_lab_gets_its_table_and_widens_its_space_from_it():
+    study = so.Study(so.Portfolio(so.Problem(None, {"heat": (20, 60)})))
+    sheet = pd.DataFrame({"heat": [30, 50], "who": ["Al", "Bo"]})
+    s = study.observe(study.start(1), sheet, [so.Result(1, purity=0.9), 2])
+    table = so.trials(through_a_file(study.observe(s, {"heat": 40}, 3)))
+    assert table == {
+        "heat": [30, 50, 40],
+        "value": [1, 2, 3],
+        "violation": [0, 0, 0],
+        "iteration": [0, 0, 1],
+        "purity": [0.9, None, None],
+    }
+    wider = so.Study(so.Portfolio(so.Problem(None, {"heat": (20, 90)}), known=table))
+    s = wider.observe(*wider.suggest(wider.start(1), 2), [5, 5])
+    assert (s.best, s.best_value, s.evaluations) == ({"heat": 30}, 1, 2)
+
+
+@pytest.mark.parametrize(
+    "limit", [{"type": "eq", "fun": lambda x: x.sum() - 1}, lambda x: x.sum() - 1]
+)
+def test_the_portfolio_suggests_only_what_the_constraints_allow(limit):
+    problem = so.Problem(None, [(0, 1)] * 3, constraints=limit)
+    final, _ = out_of_order(so.Study(so.Portfolio(problem)), sphere, 40, in_flight=3)
+    assert not any(so.trials(final)["violation"])
+    assert final.best_value == pytest.approx(4 / 3, abs=0.01)
+
+
+def test_a_space_whose_results_were_all_lost_is_exhausted():
+    study = so.Study(so.Portfolio(so.Problem(None, [so.Integer(0, 2)])))
+    snapshot = study.observe(*study.suggest(study.start(1), 3), [np.nan] * 3)
+    assert study.suggest(snapshot)[0].status != "running"

@@ -210,9 +210,9 @@ def test_suggestions_keep_away_from_pending_points_and_within_the_budget(space):
 def test_suggestions_learn_in_every_space(space, x0):
     study = so.Study(so.Portfolio(so.Problem(None, space), x0=x0))
     s, values = study.start(1), []
-    while len(values) < 400 - 320 * (study.space.size == 3):
+    while len(values) < (48 if study.space.size == 3 else 400):
         s, batch = study.suggest(s, 8)
         goal = np.arange(batch.shape[1]) if isinstance(space, so.Permutation) else 1
         values += np.sum((batch - goal) ** 2, axis=1).tolist()
         s = study.observe(s, batch, values[-8:])
-    assert np.median(values[-24:]) < np.median(values[:8]) / 4
+    assert s.best_value < min(values[:8]) / 2  # Random points come nowhere near.

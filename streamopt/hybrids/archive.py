@@ -86,7 +86,7 @@ class Archive(Record):
         """This archive with more points, whose `keys` are given, in place of the oldest."""
         count, size = len(keys), len(self.keys)
         older, newer = self.older[count:], _stacked(self.newer, _results(points, excesses))
-        if len(newer) > _MOST_NEWER or not len(older):
+        if len(newer) > _MOST_NEWER or not len(older) or newer.shape[1] > older.shape[1]:
             older, newer = read_only(_stacked(older, newer))[-size:], newer[:0].copy()
         keys = read_only(np.concatenate((self.keys, keys)))[-size:]
         return self.changed(keys=keys, older=older, newer=newer, rows=self._best_rows(points))

@@ -2,7 +2,7 @@
 
 The moves are Newton's, with the slopes updated as in Broyden (1965). Keeping to the edges that
 the parent is on follows Arnold (2016), "An active-set evolution strategy for optimization with
-known constraints". Only the constraints are called, and only real genes move.
+known constraints". Only the constraints are called. One repair moves real genes, or else integers.
 """
 
 import math
@@ -20,11 +20,12 @@ from streamopt.support.linalg import cholesky, dot
 COLUMN, SIDE, BOUND, EXACT = range(4)
 """The rows of a table of edges. An excess is SIDE * (the value in COLUMN - BOUND)."""
 
-GENE, LOW, HIGH, UNIT = range(4)
-"""The rows of a table of real genes. Distances, moves and slopes are in their units."""
+GENE, LOW, HIGH, UNIT, WHOLE = range(5)
+"""The rows of a table of the genes that move. Distances, moves and slopes are in their units."""
 
 _BLOCK = 2**18  # Numbers in one batch of probes, so that memory stays linear in the genes.
 _MOST_MOVES = 12  # Broyden converges faster than linearly: a row that needs more is stuck.
+_MOST_STRETCH = 4.0  # A parabola that differs more from the secant is not to be trusted.
 _DAMPING = 1e-9  # Edges may be parallel.
 _ROUNDING = 1e-15  # Relative: a few units in the last place.
 
@@ -38,29 +39,35 @@ _NEAR = 0.1
 _RELEASE = 0.25
 """The share of candidates that may leave one of the anchor's edges."""
 
-Progress: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats, Bools]
-"""For each row: best genes and violation; last genes, move, excesses and slopes; edges held."""
+Progress: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats, Bools, Floats]
+"""For each row: best genes and violation; last genes, move, excesses and slopes; edges held; and
+the trail for `_muller`."""
 
 
 class Repair:
     """The edges of a problem: its equalities, and if asked its inequalities too."""
 
-    def __init__(self, problem: Problem, box: Box, units: Floats, inequalities: bool) -> None:
-        self.box, self.inequalities = box, inequalities
+    def __init__(
+        self, problem: Problem, box: Box, units: Floats, inequalities: bool, whole: bool
+    ) -> None:
+        self.box, self.inequalities, self.whole = box, inequalities, whole
         self.constraints = [
             each for each in problem.constraints if inequalities or np.any(each.lower == each.upper)
         ]
-        real = np.flatnonzero(~box.discrete & (units > 0))
-        self.reals = np.vstack([real, box.walls[:, real], units[real]])
+        moving = np.flatnonzero((box.discrete == whole) & (units > 0))
+        table = (box.low, box.high, np.ones(box.size)) if whole else (*box.walls, units)
+        self.free = np.vstack([moving, np.array([*table, box.discrete])[:, moving]])
         self._tables: dict[tuple[int, ...], Floats] = {}
 
     @classmethod
-    def of(cls, problem: Problem, units: Floats, inequalities: bool = False) -> Self | None:
-        """None if there is no edge to meet, or no gene to move."""
+    def of(
+        cls, problem: Problem, units: Floats, inequalities: bool = False, whole: bool = False
+    ) -> Self | None:
+        """It moves the reals that have `units`, or if `whole` the integers. None if it cannot."""
         if not (problem.constraints and isinstance(problem.space, Box)):
             return None
-        repair = cls(problem, problem.space, units, inequalities)
-        return repair if repair.constraints and repair.reals.size else None
+        repair = cls(problem, problem.space, units, inequalities, whole)
+        return repair if repair.constraints and repair.free.size else None
 
     def __call__(
         self,
@@ -81,33 +88,45 @@ class Repair:
         Returns:
             The new genes, and the number of points at which the constraints were called.
         """
-        # Copies, or Numba would compile for each mix of locked and writable arrays.
-        genes, anchors = genes.copy(), anchor[None].copy()
-        distances = _distances(genes, anchors, self.reals)
-        genes, calls, missed = self._approached(genes, anchors, distances, draws)
-        if scattered and missed.any():
+        count, extra = len(genes), int(self.inequalities)
+        rows = np.concatenate([genes, anchor[None]])  # A copy, so Numba meets no locked array.
+        values, edges = self._values(rows[: count + extra])
+        if self.inequalities and _clear_of_edges(values, edges):
+            return genes, count + extra
+        genes, anchors = rows[:count], rows[count:]
+        distances = _distances(genes, anchors, self.free)
+        genes, calls, missed = self._approached(genes, anchors, distances, values, edges, draws)
+        if scattered and not self.whole and missed.any():
             again = genes[missed]
-            genes[missed], more, _ = self._approached(again, again, distances[missed], None)
+            genes[missed], more, _ = self._approached(
+                again, again, distances[missed], *self._values(again), None
+            )
             calls += more
-        return genes, calls
+        return genes, calls + extra
 
     def _approached(
-        self, genes: Floats, anchors: Floats, distances: Floats, draws: tuple[int, int] | None
+        self,
+        genes: Floats,
+        anchors: Floats,
+        distances: Floats,
+        values: Floats,
+        edges: Floats,
+        draws: tuple[int, int] | None,
     ) -> tuple[Floats, int, Bools]:
         """The best genes on the way to the edges, the calls, and which rows missed an equality."""
-        (count, size), reals = genes.shape, self.reals
-        (values, edges), total = self._values(genes), len(anchors) * (reals.shape[1] + 2)
+        (count, size), free = genes.shape, self.free
+        total = len(anchors) * (free.shape[1] + 2)
         calls, missed, block = count + total, np.zeros(count, bool), max(_BLOCK // size, 1)
         probed = [
-            self._values(_probes(anchors, distances, reals, begin, min(begin + block, total)))[0]
+            self._values(_probes(anchors, distances, free, begin, min(begin + block, total)))[0]
             for begin in range(0, total, block)
         ]
         if any(each.shape[1] != values.shape[1] for each in probed):  # A whole batch has failed.
             return genes, calls, missed
         around = probed[0] if len(probed) == 1 else np.concatenate(probed)
-        progress, rows = _begun(genes, anchors, around, distances, edges, reals, *draws or (0, -2))
+        progress, rows = _begun(genes, anchors, around, distances, edges, free, *draws or (0, -2))
         for left in range(_MOST_MOVES, -1, -1):
-            rows, trials = _moved(progress, rows, values, distances, edges, reals, left, missed)
+            rows, trials = _moved(progress, rows, values, distances, edges, free, left, missed)
             if not len(rows):
                 break
             (values, now), calls = self._values(trials), calls + len(rows)
@@ -139,22 +158,38 @@ class Repair:
 
 
 @kernel
-def _distances(genes: Floats, anchors: Floats, reals: Floats) -> Floats:
-    distances, gaps = np.empty(len(genes)), np.empty((1, reals.shape[1]))
+def _clear_of_edges(values: Floats, edges: Floats) -> bool:
+    """Whether the last row, the anchor, is farther inside every edge than any row is from it."""
+    inside = True
+    for k in range(len(values)):
+        for j in range(edges.shape[1]):
+            anchor, excess = _excess(values, -1, edges, j), _excess(values, k, edges, j)
+            inside &= not edges[EXACT, j] and 2 * anchor <= excess <= 0
+    return inside
+
+
+@jitable(forceinline=True, allocates=False)
+def _excess(values: Floats, k: int, edges: Floats, j: int) -> float:
+    return float(edges[SIDE, j] * (values[k, int(edges[COLUMN, j])] - edges[BOUND, j]))
+
+
+@kernel
+def _distances(genes: Floats, anchors: Floats, free: Floats) -> Floats:
+    distances, gaps = np.empty(len(genes)), np.empty((1, free.shape[1]))
     for k in range(len(genes)):
-        for i in range(reals.shape[1]):
-            gene = int(reals[GENE, i])
-            gaps[0, i] = (genes[k, gene] - anchors[0, gene]) / reals[UNIT, i]
+        for i in range(free.shape[1]):
+            gene = int(free[GENE, i])
+            gaps[0, i] = (genes[k, gene] - anchors[0, gene]) / free[UNIT, i]
         distances[k] = _length(gaps, 0)
     return distances
 
 
 @kernel
-def _probes(anchors: Floats, distances: Floats, reals: Floats, begin: int, end: int) -> Floats:
+def _probes(anchors: Floats, distances: Floats, free: Floats, begin: int, end: int) -> Floats:
     """Some of these rows: each anchor with each real gene nudged in turn, then twice as it is."""
     probes, size, reach = (
         np.empty((end - begin, anchors.shape[1])),
-        reals.shape[1],
+        free.shape[1],
         _reach(distances),
     )
     for row in range(end - begin):
@@ -162,8 +197,8 @@ def _probes(anchors: Floats, distances: Floats, reals: Floats, begin: int, end: 
         for gene in range(anchors.shape[1]):
             probes[row, gene] = anchors[k, gene]
         if i < size:
-            gene = int(reals[GENE, i])
-            probes[row, gene] = _nudged(anchors[k, gene], reach, reals, i)
+            gene = int(free[GENE, i])
+            probes[row, gene] = _nudged(anchors[k, gene], reach, free, i)
     return probes
 
 
@@ -177,8 +212,9 @@ def _reach(distances: Floats) -> float:
 
 
 @jitable(allocates=False)
-def _nudged(gene: float, reach: float, reals: Floats, i: int) -> float:
-    low, high, step = reals[LOW, i], reals[HIGH, i], max(1e-7 * abs(gene), reach * reals[UNIT, i])
+def _nudged(gene: float, reach: float, free: Floats, i: int) -> float:
+    low, high, step = free[LOW, i], free[HIGH, i], max(1e-7 * abs(gene), reach * free[UNIT, i])
+    step = 1.0 if free[WHOLE, i] else step
     return float(min(gene + step, high) if high - gene > gene - low else max(gene - step, low))
 
 
@@ -189,7 +225,7 @@ def _begun(
     around: Floats,
     distances: Floats,
     edges: Floats,
-    reals: Floats,
+    free: Floats,
     seed: int,
     iteration: int,
 ) -> tuple[Progress, Ints]:
@@ -197,7 +233,7 @@ def _begun(
 
     From iteration -1 on, rows hold the edges that their anchor is on, though some release one.
     """
-    count, many, size = len(genes), edges.shape[1], reals.shape[1]
+    count, many, size = len(genes), edges.shape[1], free.shape[1]
     slopes, held = np.empty((count, many, size)), np.zeros((count, many), np.bool_)
     source, reach, steady = new_source(seed, iteration, 2), _reach(distances), True
     for k in range(count):
@@ -207,14 +243,14 @@ def _begun(
             column, swing = int(edges[COLUMN, j]), 0.0
             centre, again = probes[size, column], probes[size + 1, column]
             for i in range(size):
-                gene, change = anchors[own, int(reals[GENE, i])], probes[i, column] - centre
-                slope = change * (reals[UNIT, i] / (_nudged(gene, reach, reals, i) - gene))
+                gene, change = anchors[own, int(free[GENE, i])], probes[i, column] - centre
+                slope = change * (free[UNIT, i] / (_nudged(gene, reach, free, i) - gene))
                 slopes[k, j, i] = edges[SIDE, j] * slope if math.isfinite(slope) else 0.0
                 swing = max(swing, abs(slopes[k, j, i]))
             # Noise has no slope, and would make `tell` see other genes than `ask` gave.
             steady &= not abs(centre - again) > _ROUNDING * (abs(centre) + swing)
             if iteration >= -1 and not edges[EXACT, j]:
-                excess = edges[SIDE, j] * (centre - edges[BOUND, j])
+                excess = _excess(probes, size, edges, j)
                 held[k, j] = excess > -_NEAR * distances[k] * _length(slopes[k], j)
                 near += held[k, j]
         released = int(uniform(source) / _RELEASE * near)
@@ -230,6 +266,7 @@ def _begun(
         excesses,
         slopes,
         held,
+        np.full((count, 3), math.nan),
     )
     return progress, np.arange(count if steady else 0)
 
@@ -241,17 +278,17 @@ def _moved(
     values: Floats,
     distances: Floats,
     edges: Floats,
-    reals: Floats,
+    free: Floats,
     moves_left: int,
     missed: Bools,
 ) -> tuple[Ints, Floats]:
     """Take in the `values` of the rows' last genes. Returns the rows that move on, and where to."""
-    best, violations, genes, moves, excesses, slopes, held = progress
-    many, size = edges.shape[1], reals.shape[1]
+    best, violations, genes, moves, excesses, slopes, held, trails = progress
+    many, size, whole = edges.shape[1], free.shape[1], free[WHOLE, 0] > 0
     going, trials, count = np.empty_like(rows), np.empty((len(rows), genes.shape[1])), 0
     ease, normals, gaps = np.empty((1, size)), np.empty((many, size)), np.empty(many)
     for place, k in enumerate(rows):
-        violation = _learn(values[place], edges, moves, k, excesses[k], slopes[k])
+        violation = _learn(values, place, edges, moves, k, excesses[k], slopes[k])
         if not violation < math.inf:
             continue
         if violation <= violations[k]:
@@ -259,13 +296,14 @@ def _moved(
             _copy(genes[k], best[k])
 
         for i in range(size):
-            ease[0, i] = genes[k, int(reals[GENE, i])] / reals[UNIT, i]
+            ease[0, i] = genes[k, int(free[GENE, i])] / free[UNIT, i]
         slack = _PRECISION * distances[k] + _ROUNDING * _length(ease, 0)
         # A gene next to a bound is probably best there, so the others make the move.
         for i in range(size):
-            gene = genes[k, int(reals[GENE, i])]
-            room = min(gene - reals[LOW, i], reals[HIGH, i] - gene) / reals[UNIT, i]
-            ease[0, i] = math.sqrt(room / distances[k]) if room < distances[k] else 1.0
+            gene = genes[k, int(free[GENE, i])]
+            room = min(gene - free[LOW, i], free[HIGH, i] - gene) / free[UNIT, i]
+            cramped = room < distances[k] and not whole
+            ease[0, i] = math.sqrt(room / distances[k]) if cramped else 1.0
 
         # Aim at the equalities, and just inside the inequalities that are held or crossed.
         used, broken, only_exact, missed[k] = 0, False, True, False
@@ -283,17 +321,22 @@ def _moved(
                     normals[used, i] /= length
                 gaps[used] = -(excess + (0.0 if exact else slack * steepness)) / length
                 used += 1
-        if not (used and moves_left and _shortest(normals[:used], gaps, moves[k])):
+        if not (used and moves_left):
             continue
+        if whole:
+            _whole_steps(normals[:used], gaps, moves[k], genes[k], free)
+        elif not _shortest(normals[:used], gaps, moves[k]):
+            continue
+        stretch = _muller(excesses[k, 0], trails, k) if many == 1 and not whole else 1.0
         for i in range(size):
-            moves[k, i] *= ease[0, i]
+            moves[k, i] *= ease[0, i] * stretch
         length = _length(moves, k)
         if length <= (0.0 if broken else slack) or not math.isfinite(length):
             continue
         for i in range(size):
-            gene, start = int(reals[GENE, i]), genes[k, int(reals[GENE, i])]
-            end = min(max(start + moves[k, i] * reals[UNIT, i], reals[LOW, i]), reals[HIGH, i])
-            genes[k, gene], moves[k, i] = end, (end - start) / reals[UNIT, i]
+            gene, start = int(free[GENE, i]), genes[k, int(free[GENE, i])]
+            end = min(max(start + moves[k, i] * free[UNIT, i], free[LOW, i]), free[HIGH, i])
+            genes[k, gene], moves[k, i] = end, (end - start) / free[UNIT, i]
         if only_exact and length < _SAFE_MOVE * distances[k] and violation == violations[k]:
             _copy(genes[k], best[k])
         elif _length(moves, k) > 0:
@@ -304,7 +347,13 @@ def _moved(
 
 @jitable(allocates=False)
 def _learn(
-    values: Floats, edges: Floats, moves: Floats, k: int, excesses: Floats, slopes: Floats
+    values: Floats,
+    place: int,
+    edges: Floats,
+    moves: Floats,
+    k: int,
+    excesses: Floats,
+    slopes: Floats,
 ) -> float:
     """Update the excesses, and the slopes by the least that explains row `k`'s move.
 
@@ -312,7 +361,7 @@ def _learn(
     """
     violation, length = 0.0, _length(moves, k)
     for j in range(len(excesses)):
-        excess = edges[SIDE, j] * (values[int(edges[COLUMN, j])] - edges[BOUND, j])
+        excess = _excess(values, place, edges, j)
         surprise = (excess - excesses[j] - dot(slopes, j, moves, k, moves.shape[1])) / length
         if math.isfinite(surprise):
             for i in range(moves.shape[1]):
@@ -351,8 +400,44 @@ def _shortest(normals: Floats, gaps: Floats, move: Floats) -> bool:
 
 
 @jitable(allocates=False)
+def _muller(excess: float, trails: Floats, k: int) -> float:
+    """What turns the secant's move into Muller's (1956): with one edge, moves lie on a line.
+
+    A trail is the last excess, the change that the secant foresaw, and the ratio of two moves.
+    """
+    change, ratio = excess - trails[k, 0], trails[k, 2]
+    bend, step = (1 - trails[k, 1] / change) * ratio / (1 + ratio), -excess / change
+    stretch = 2 / (1 + bend + np.sqrt((1 + bend) ** 2 + 4 * bend * step))
+    stretch = stretch if 1 / _MOST_STRETCH < stretch < _MOST_STRETCH else 1.0
+    trails[k, 0], trails[k, 1], trails[k, 2] = excess, -excess * stretch, step * stretch
+    return float(stretch)
+
+
+@jitable(allocates=False)
+def _whole_steps(normals: Floats, gaps: Floats, move: Floats, genes: Floats, free: Floats) -> None:
+    """`_shortest` for integers: each closes its share of the gaps, and then any that is left."""
+    size, first = len(move), 0.0
+    for i in range(size):  # The genes decide which is first, so that none always takes the rest.
+        move[i], first = 0.0, (first * 31 + genes[int(free[GENE, i])]) % 1_000_003
+    for turn in range(3 * size):
+        i, pull, square = (int(first) + turn) % size, 0.0, 0.0
+        for j in range(len(normals)):
+            pull, square = pull + normals[j, i] * gaps[j], square + normals[j, i] ** 2
+        if square:
+            gene = genes[int(free[GENE, i])] + move[i]
+            step = np.rint(pull / square / max(size - turn, 1))
+            step = min(max(step, free[LOW, i] - gene), free[HIGH, i] - gene)
+            move[i] += step
+            for j in range(len(normals)):
+                gaps[j] -= step * normals[j, i]
+
+
+@jitable(allocates=False)
 def _length(vectors: Floats, row: int) -> float:
     """The norm of a row, in any units: no square overflows or vanishes."""
+    square = dot(vectors, row, vectors, row, vectors.shape[1])
+    if 1e-280 < square < 1e280:
+        return math.sqrt(square)
     largest = square = 0.0
     for each in vectors[row]:
         largest = max(largest, abs(each))

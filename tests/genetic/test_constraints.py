@@ -50,6 +50,24 @@ def test_a_front_on_a_curved_equality():
     assert so.hypervolume(values, [0, 0]) == pytest.approx(np.pi / 4, rel=0.01)
 
 
+@pytest.mark.parametrize("reals", [0, 1])
+def test_a_front_on_an_equality_of_integers(reals):
+    weights = np.array([np.arange(1, 9), np.arange(8, 0, -1)])
+    # Giving out each unit where it costs least is optimal, as the costs are convex.
+    least = np.sort(np.outer(weights[0], 2 * np.arange(100) + 1), axis=None)[:200].sum()
+    stream = so.nsga2(
+        so.vectorized(lambda x: x[:, :8] ** 2 @ weights.T),
+        [so.Integer(0, 100)] * 8 + [(0, 1)] * reals,
+        constraints=LinearConstraint([1] * 8 + [0] * reals, 200, 200),
+        seed=0,
+    )
+    final = so.solve(stream, so.max_iterations(100))
+    assert len(final.front) == 100
+    assert (final.front[:, :8].sum(axis=1) == 200).all()
+    assert (final.front[:, :8] % 1 == 0).all()
+    assert final.front_values.min(axis=0) == pytest.approx([least] * 2, rel=0.01)
+
+
 @pytest.mark.parametrize("options", [{}, {"elite": 2}])
 @pytest.mark.parametrize("upper", [3, np.inf])
 def test_an_optimum_on_an_edge(options, upper):

@@ -66,7 +66,7 @@ class Entry(NamedTuple):
         if unknown := options.keys() - self.options.keys():
             raise TypeError(f"{name} has no option {min(unknown)!r}: it has {list(self.options)}")
         checked = {key: self.options[key](key, value) for key, value in options.items()}
-        return partial(self.in_place, **checked)
+        return partial(self.in_place, **checked) if checked else self.in_place
 
 
 BUILT_IN: dict[str, Entry] = {}

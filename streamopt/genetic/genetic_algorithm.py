@@ -8,7 +8,7 @@ every genetic method shares, and `GeneticAlgorithm` adds survival by one objecti
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import attrs
@@ -83,7 +83,10 @@ class GeneticSnapshot(SearchSnapshot):
 
     @property
     def diversity(self) -> float:
-        """The mean distance between two members, from 0 for clones to 1. Computed when read."""
+        """The mean distance between two members, from 0 for clones to 1. Computed when read.
+
+        Ordered genes count as a share of their range, and others as equal or not.
+        """
         return mean_distance(self.genes, self.radii)
 
     def default_rule(self) -> Callable[[Self], bool]:
@@ -165,7 +168,7 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
             settings["gene_rate"] = min(0.5, 1 / space.size)
         settings["x0"] = space.decode(space.genes_of(() if self.x0 is None else self.x0))
 
-    @property
+    @cached_property
     def offspring_count(self) -> int:
         return self.population
 
@@ -323,7 +326,8 @@ class GeneticAlgorithm(GeneticMethod[GeneticSnapshot]):
     """A genetic algorithm on bounded reals, integers and choices, `Bits`, or a `Permutation`.
 
     A child that equals a member or a sibling is not evaluated again, so the number of
-    evaluations in a generation, and of candidates that `ask` gives, varies.
+    evaluations in a generation, and of candidates that `ask` gives, varies. Under plus
+    replacement it is dropped, and a new child wins a tie with a member.
 
     Args:
         replacement: `"plus"` keeps the best of the members and the children. `"generational"`
@@ -350,11 +354,11 @@ class GeneticAlgorithm(GeneticMethod[GeneticSnapshot]):
         if self.offspring_count < 1:
             raise ValueError(f"elite must be less than the population of {self.population}")
 
-    @property
+    @cached_property
     def generational(self) -> bool:
         return self.replacement == "generational" or self.elite is not None
 
-    @property
+    @cached_property
     def offspring_count(self) -> int:
         return self.population - (self.generational if self.elite is None else self.elite)
 
@@ -382,9 +386,9 @@ genetic_algorithm = optimiser(GeneticAlgorithm)
 
 def _checked_rates(s: GeneticSnapshot) -> tuple[float, float, float]:
     """A schedule may have set a rate to anything."""
-    rates = s.crossover_rate, s.mutation_rate, s.gene_rate
-    for name, rate in zip(s.schedulable, rates, strict=False):
-        if not 0 <= rate <= 1:
+    rates = crossover, mutation, gene = s.crossover_rate, s.mutation_rate, s.gene_rate
+    if not (0 <= crossover <= 1 and 0 <= mutation <= 1 and 0 <= gene <= 1):
+        for name, rate in zip(s.schedulable, rates, strict=False):
             checks.number(name, rate, 0.0, 1.0)
     return rates
 

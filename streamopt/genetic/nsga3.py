@@ -49,6 +49,8 @@ class NSGA3(ParetoMethod):
     Members rank by violation, and then by front. There is one evenly spread direction for each
     member of the population, and the best in each survives, in up to a quarter of the places even
     if it is dominated. Each place left goes to the member at the widest angle from all survivors.
+    Best means the least distance along the direction plus five times that from it, and the scales
+    of the objectives follow the front only slowly. These rules differ from Deb and Jain's.
     On numbers, the crossover is `differential`, and the mutation `polynomial` with `eta=7`.
 
     >>> import streamopt as so

@@ -4,7 +4,9 @@
 - `crossover(first, second, space, rng)` gives two arrays of children, row by row.
 - `mutation(genes, rate, space, rng)` gives the mutated rows. `rate` is the chance for each gene.
 
-Pass one by name or as a function, and set its options with `functools.partial`.
+Pass one by name or as a function, and set its options with `functools.partial`. A gene that
+leaves its bounds is clipped, and an integer is rounded. A mutation moves an integer by at least 1.
+Arithmetic operators exchange a choice, or replace it by another.
 """
 
 import math
@@ -188,7 +190,8 @@ def simulated_binary(
 ) -> None:
     """Exchange half the genes, and spread half about the parents' mean.
 
-    A higher `eta` keeps them nearer to the parents. Choices are only exchanged.
+    A higher `eta` keeps them nearer to the parents. Choices are only exchanged. The spread is
+    one of 2,048 evenly spaced quantiles of the published distribution.
     """
     _spread(first, second, _kernel_seed(rng), _stretches(eta), space.limits, 0)
 

@@ -44,6 +44,8 @@ class ParetoSnapshot(GeneticSnapshot):
 
     `best` is the `front` with the greatest hypervolume so far, and `best_value` that volume, so
     `run.maximize` is always true. Until a member is feasible, `best` holds the least violating.
+    Where `reference` is too near or too far to tell two fronts apart, they are compared up to a
+    point just beyond both. The front follows the members, so `steer` refuses to set it.
 
     Attributes:
         front: The feasible members that no other dominates, as candidates, from the best
@@ -103,7 +105,9 @@ class ParetoSnapshot(GeneticSnapshot):
         weights = by_objective("weights", weights)
         given = np.ones(len(signs)) if weights is None else as_array("weights", weights)
         if given.shape != signs.shape or not (given.min() >= 0 and 0 < given.sum() < math.inf):
-            raise ValueError(f"weights must be {len(signs)} numbers from 0 up, not {weights!r}")
+            raise ValueError(
+                f"weights must be {len(signs)} numbers from 0 up, not all 0, but are {weights!r}"
+            )
         return self.front[np.lexsort([totals, (given * shares).max(axis=1)])[0]]
 
 
@@ -121,7 +125,8 @@ class ParetoMethod(GeneticMethod[ParetoSnapshot]):
 
     Args:
         reference: The worst value of each objective that adds to the hypervolume. By default,
-            just beyond the first generation that has a feasible member. It steers no search.
+            a tenth of the range beyond the first generation that has a feasible member, outliers
+            aside. It steers no search. `resume` and `islands` refuse another.
         maximize: Whether higher values are better: one flag, or one for each objective.
             By default, as the problem says.
     """

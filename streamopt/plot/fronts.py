@@ -24,6 +24,8 @@ def pareto(
 ) -> Axes:
     """Draw the front among the other members; beyond two objectives, as parallel coordinates.
 
+    Their colour follows the first objective, and those that are maximised are marked.
+
     Args:
         snapshot: Of `nsga2` or `nsga3`, or of their `islands`.
         ax: Where to draw.
@@ -45,7 +47,9 @@ def pareto(
     shown = pair("objectives", objectives, count, names)
     ax, key = axes(ax), None if label is None else entry(label)
     if objectives is None and count != 2:
-        _parallel_coordinates(ax, front, names, key)
+        signs = np.ones(count) if generation.signs is None else generation.signs
+        marked = [f"{n} (max)" if sign < 0 else n for n, sign in zip(names, signs, strict=True)]
+        _parallel_coordinates(ax, front, marked, key)
     else:
         members = generation.values[some(len(generation.values))]
         ax.plot(*members.T[shown], ".", color="0.75", markersize=4, zorder=1)
@@ -79,6 +83,12 @@ def _parallel_coordinates(ax: Axes, front: Floats, names: list[Any], label: str 
 
 def _ends(low: float, high: float) -> list[str]:
     """Both to three digits of their difference, so that they differ and show no rounding noise."""
-    decimals = 2 - Decimal(high - low or high).adjusted()
-    digits = 6 if high - low > 1e-3 * abs(high) else 15
-    return [f"{round(end, decimals) + 0.0:.{digits}g}" for end in (low, high)]
+    span = high - low
+    decimals = 2 - Decimal(span or high).adjusted()
+    digits = 6 if span > 1e-3 * abs(high) else 15
+    # An end that is small beside the other keeps digits of its own.
+    ends = (
+        float(f"{e:.3g}") if 1e-9 * span < abs(e) < span else round(e, decimals)
+        for e in (low, high)
+    )
+    return [f"{end + 0.0:.{digits}g}" for end in ends]

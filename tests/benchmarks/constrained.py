@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from itertools import product
 
 import numpy as np
 from scipy.optimize import NonlinearConstraint
@@ -57,8 +58,13 @@ def best_of(run, *arguments, **options):
 
 
 def our_ga(theirs, seed):
-    stream = so.genetic_algorithm(posed(theirs), seed=seed)
-    return best_of(so.solve, stream, so.max_evaluations(BUDGET))
+    """The snapshots once the budget is spent: in calls of the constraints, and in evaluations."""
+    early = None
+    for final in so.until(so.max_evaluations(BUDGET))(
+        so.genetic_algorithm(posed(theirs), seed=seed)
+    ):
+        early = final if final.constraint_calls <= BUDGET else early
+    return early, final
 
 
 def pymoo_ga(theirs, seed):
@@ -69,18 +75,22 @@ def pymoo_ga(theirs, seed):
 
 
 def cec2006(options):
-    print(f"CEC2006 through the GA: the median gap to the best known value, {BUDGET:,} evaluations")
-    level = 0
+    """pymoo takes about five minutes. It pays an evaluation for each call of the constraints."""
+    print(f"CEC2006 through the GA: the gap to the best known value, {BUDGET:,} evaluations")
+    gaps = []
     for name, theirs in cec2006_problems().items():
-        finals = [our_ga(theirs, seed) for seed in SEEDS]
-        ours = statistics.median(gap(theirs, final.best) for final in finals)
-        peer = np.nan  # It is slow, and cannot beat a success.
-        if ours > TOLERANCE:
-            peer = statistics.median(gap(theirs, pymoo_ga(theirs, seed)) for seed in SEEDS)
-        level += ours <= np.fmax(peer, 0) + TOLERANCE
-        calls = finals[0].constraint_calls / finals[0].evaluations
-        print(f"  {name:<4} ours {ours:9.2g}  pymoo {peer:9.2g}  {calls:.1f} constraint calls each")
-    print(f"  at least as good on {level} of 24 (target 20)")
+        early, final = our_ga(theirs, seed=1)
+        found = [gap(theirs, x) for x in (final.best, early.best, pymoo_ga(theirs, seed=1))]
+        gaps.append(found)
+        print(
+            f"  {name:<4} ours {found[0]:9.2g}, or {found[1]:9.2g} at as many constraint calls;  "
+            f"pymoo {found[2]:9.2g}",
+            flush=True,
+        )
+    *ours, peer = np.maximum(np.transpose(gaps), TOLERANCE)  # All successes are level.
+    level, by_calls = (ours <= peer).sum(axis=1)
+    print(f"  at least as good on {level} of 24 (target 20), and by constraint calls on {by_calls}")
+    print(f"  solved: ours {(ours[0] == TOLERANCE).sum()}, pymoo {(peer == TOLERANCE).sum()}")
 
 
 def cec2006_minimize(options):
@@ -151,8 +161,8 @@ def pymoo_front(theirs, seed):
     from pymoo.algorithms.moo.nsga3 import NSGA3
     from pymoo.optimize import minimize
 
-    generations, algorithm = SHAPES[theirs.n_obj][1], NSGA3(directions(theirs.n_obj))
-    return minimize(theirs, algorithm, ("n_gen", generations), seed=seed).pop.get("F"), generations
+    count, algorithm = SHAPES[theirs.n_obj][1], NSGA3(directions(theirs.n_obj))
+    return minimize(theirs, algorithm, ("n_gen", count), seed=seed).pop.get("F"), count
 
 
 def measured(side, name, objectives, seeds=SEEDS):
@@ -172,25 +182,35 @@ def measured(side, name, objectives, seeds=SEEDS):
     for seed in seeds:
         inside.clear()
         began = time.process_time()
-        values, generations = side(theirs, seed)
-        times.append((time.process_time() - began - np.array([0, sum(inside)])) / generations)
+        values, count = side(theirs, seed)
+        times.append((time.process_time() - began - np.array([0, sum(inside)])) / count)
         volumes.append(moocore.hypervolume(values / (1.1 * nadir), ref=1))
     return statistics.median(volumes), np.min(times, axis=0)
 
 
 def many_objectives(options):
-    print("nsga3 on half the evaluations of pymoo's (targets: 98% of its hypervolume; 10x)")
-    for name in TUNED_ON + HELD_OUT:
-        for objectives in SHAPES:
-            ours, our_time = measured(our_front, name, objectives)
-            peer, peer_time = measured(pymoo_front, name, objectives)
-            whole, alone = peer_time / our_time
-            print(
-                f"  {name:<6}{objectives} objectives: {ours:.3f} against {peer:.3f}, "
-                f"{whole:.1f}x for a generation with its objective, {alone:.1f}x without",
-                flush=True,
-            )
+    """pymoo takes about ten minutes."""
+    print("nsga3 on half the evaluations of pymoo's: the median hypervolume (target 98%)")
+    for names, label in [(TUNED_ON, "tuned on"), (HELD_OUT, "held out")]:
+        met = 0
+        for name, objectives in product(names, SHAPES):
+            ours, peer = (measured(side, name, objectives)[0] for side in (our_front, pymoo_front))
+            met += ours >= 0.98 * peer
+            print(f"  {name:<6}{objectives} objectives: {ours:.3f} against {peer:.3f}", flush=True)
+        print(f"  met in {met} of the {len(names) * len(SHAPES)} {label}")
+
+
+def generations(options):
+    print("A generation of nsga3 against pymoo's (target 10x)")
+    for name, objectives in product(["dtlz1", "dtlz2", "wfg7"], SHAPES):
+        ours = measured(our_front, name, objectives)[1]
+        whole, alone = measured(pymoo_front, name, objectives, SEEDS[:1])[1] / ours
+        print(
+            f"  {name:<6}{objectives} objectives: {ours[1] * 1e6:.0f} µs, {alone:.1f}x; "
+            f"with pymoo's objective on both sides {whole:.1f}x",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
-    main(cec2006, cec2006_minimize, equality, many_objectives)
+    main(cec2006, cec2006_minimize, equality, many_objectives, generations)

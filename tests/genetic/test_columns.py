@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import streamopt as so
-from streamopt.spaces.reading import as_space
 
 
 @pytest.mark.parametrize(
@@ -18,7 +17,7 @@ from streamopt.spaces.reading import as_space
     ],
 )
 def test_rows_and_columns_hold_the_options_as_given(options, kind):
-    space = as_space({"x": (0, 1), "n": so.Integer(0, 9), "c": so.Choice(options)})
+    space = so.Problem(None, {"x": (0, 1), "n": so.Integer(0, 9), "c": so.Choice(options)}).space
     genes = np.array([[0.5, 7, i] for i in range(len(options))])
     rows, columns = space.decode(genes), space.columns(genes)
     assert repr(rows) == repr([{"x": 0.5, "n": 7, "c": option} for option in options])

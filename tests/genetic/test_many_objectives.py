@@ -88,9 +88,15 @@ def test_the_front_is_the_undominated_members_and_leads_them():
 
 def test_the_ends_of_parallel_coordinates_differ_and_show_no_noise():
     figure = pytest.importorskip("matplotlib.figure").Figure()
-    stream = so.nsga3(lambda x: (1e6 + x[0], 2 - 2 * x[0] + 1e-30, 3), [(0, 1)], x0=[[0], [1]])
-    texts = so.plot.pareto(next(stream), figure.subplots()).texts
-    assert [each.get_text() for each in texts] == ["1000000", "1000001", "0", "2", "3", "3"]
+    stream = so.nsga3(
+        lambda x: (1e6 + x[0], 2 - 2 * x[0] + 1e-30, 3, 10 + 21e4 * x[0]),
+        [(0, 1)],
+        x0=[[0], [1]],
+        maximize=[False, False, False, True],
+    )
+    ax = so.plot.pareto(next(stream), figure.subplots(), names="abcd")
+    assert " ".join(each.get_text() for each in ax.texts) == "1000000 1000001 0 2 3 3 10 210000"
+    assert [each.get_text() for each in ax.get_xticklabels()] == ["a", "b", "c", "d (max)"]
 
 
 def test_ask_and_tell_with_constraints_and_directions():

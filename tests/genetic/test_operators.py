@@ -9,7 +9,6 @@ from scipy import stats
 
 import streamopt as so
 from streamopt import operators
-from streamopt.spaces.reading import as_space
 from streamopt.testing import check_crossover, check_mutation
 
 # Bounds out to the ends of the floats, which the public strategies keep clear of.
@@ -20,7 +19,7 @@ logs = st.floats(1e-9, 1).map(lambda low: so.Real(low, 10, log=True))
 integers = st.builds(so.Integer, st.integers(-(2**52), 2), st.integers(2, 2**52))
 choices = st.integers(1, 5).map(lambda n: so.Choice(range(n)))
 mixed = st.tuples(reals | logs | integers, st.lists(reals | integers | choices, max_size=6)).map(
-    lambda parts: as_space({f"x{i}": each for i, each in enumerate([parts[0], *parts[1]])})
+    lambda parts: so.Problem(None, dict(zip("abcdefg", [parts[0], *parts[1]], strict=False))).space
 )
 bits, permutations = sizes.map(so.Bits), sizes.map(so.Permutation)
 

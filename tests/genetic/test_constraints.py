@@ -35,7 +35,8 @@ def test_a_front_on_an_equality(method, margin):
     )
     final = so.solve(stream, so.max_iterations(200))
     np.testing.assert_allclose(final.front.sum(axis=1), 1, atol=1e-6)
-    assert final.front_values[[0, -1], 1] == pytest.approx([0.045, 0.14], abs=margin)
+    safest = np.average(RETURNS, weights=1 / VARIANCES)  # The return at the least variance.
+    assert final.front_values[[0, -1], 1] == pytest.approx([safest, 0.14], abs=margin)
     found, whole = (
         so.hypervolume(each, [0.16, 0.04], [False, True])
         for each in (final.front_values, efficient_frontier())

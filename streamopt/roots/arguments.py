@@ -273,14 +273,18 @@ def _batch(
     checks.fits_in_memory(f"a batch of {count:,} equations", 80 * count, "split it")
 
     def flat(array: Any) -> Array:
-        return read_only(np.broadcast_to(array, shape).reshape(-1))
+        whole = array if array.shape == shape else np.broadcast_to(array, shape)
+        return read_only(whole.reshape(-1))
 
     a, b, x0, x1 = (np.asarray(given.get(name, NAN), kind) for name in _NAMES)
     *columns, target = (flat(v) if isinstance(v, np.ndarray) else v for v in (*args, target))
-    with np.errstate(invalid="ignore"):  # A round share could give 0, where factors do not show.
-        inside = flat(x0 if "x0" in given else 0.4142135 * a + 0.5857865 * b)
-    if "x1" in given and method.is_open:
-        inside = flat(x1)
+    if "x0" in given:
+        inside = flat(x1 if "x1" in given and method.is_open else x0)
+    else:
+        with np.errstate(
+            invalid="ignore"
+        ):  # A round share could give 0, where factors do not show.
+            inside = flat(np.asarray(0.4142135 * a + 0.5857865 * b))
     if growth is not None:
         inside = np.where(np.isfinite(inside), inside, growth.equations.inside)
     equations = Equations(functions, tuple(columns), target, inside, shape)
@@ -294,5 +298,8 @@ def _batch(
         settings=(("checksum of args and target", hex(total)),),
     )
     like = like if like is not None and like.shape == shape else None
-    starts = flat(a), flat(b), flat(x0), flat(x1)
+    blank = flat(np.asarray(NAN, kind))
+    starts: Any = tuple(
+        flat(v) if k in given else blank for k, v in zip(_NAMES, (a, b, x0, x1), strict=True)
+    )
     return BatchSearch(run, method, equations, starts, tol, growth, like)

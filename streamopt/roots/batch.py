@@ -5,11 +5,11 @@ compiled work, so that another thread can do that while a Python function stays 
 """
 
 import contextlib
-import copy
 import functools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from queue import SimpleQueue
+from itertools import repeat
+from queue import Empty, SimpleQueue
 from typing import Any, ClassVar, TypeAlias
 
 import attrs
@@ -97,8 +97,8 @@ class BatchSearch(RootSearch):
             pieces = vars(snapshot).get("pieces")
             if pieces is None or calls.elementwise != snapshot.elementwise:
                 pieces = self._split(snapshot, calls.elementwise)
-            blocks = [copy.copy(block) for block in pieces.blocks]
-            _run_tasks([block.step(self, calls) for block in blocks], calls)
+            blocks = [Block(self, before.where) for before in pieces.blocks]
+            _run_tasks([*map(Block.advance, blocks, repeat(calls), pieces.blocks)], calls)
             return Pieces.of(self, blocks, pieces.ended)
 
         fields = {"iteration": snapshot.iteration + 1, "memory": snapshot.memory}
@@ -119,7 +119,7 @@ class BatchSearch(RootSearch):
         if not len(where := np.flatnonzero(~np.isnan(x))):
             return None
         calls = Calls(self._typed[0], False, [])
-        return values[where], calls(0, x[where] * (1.0 + nudge), where)
+        return values[where], calls(x[where] * (1.0 + nudge), where)
 
     def _begun_again(self, snapshot: Any, starts: Starts, moved: Any) -> RootSnapshot:
         if not len(snapshot.state):
@@ -212,6 +212,8 @@ class Block:
     `rows` indexes the states: first those of `where`, and then those that have ended.
     """
 
+    ended: tuple[tuple[Ints, Array], ...] = ()
+
     def __init__(self, search: BatchSearch, elements: Ints, states: Array | None = None) -> None:
         self.search, self.elements = search, elements
         self.states = np.empty(len(elements), search.record) if states is None else states
@@ -223,34 +225,33 @@ class Block:
         a, b, x0, x1 = (items_at(each, self.where).copy() for each in starts)
         fa = fb = a
         if self.search.method.state is Bracket:
-            fa, fb = calls(0, a, self.where), calls(0, b, self.where)
-        yield from self._run(_kernels(self.search.method)[0], (a, b, x0, x1), fa, fb)
+            fa, fb = calls(a, self.where), calls(b, self.where)
+        yield from self._run(_kernels(self.search.method)[0], ((a, b, x0, x1), fa, fb))
         while len(self.where) and self.states["count"][self.rows[0]] < 0:
             yield from self.advance(calls)
 
-    def step(self, search: BatchSearch, calls: Calls) -> Task:
-        """Advance private copies of the states that are running, and let go of the others."""
+    def advance(self, calls: Calls, before: "Block | None" = None) -> Task:
+        """Step in place; or else from what is running in `before`, which stays as it is."""
+        source = before or self
+        fx, *slopes = calls.with_slopes(source.x, self.where, len(calls.equations.functions))
+        first, second, *_ = *slopes, fx[:0], fx[:0]
+        given = fx, first, second, source.states, source.rows, before is not None
+        yield from self._run(_kernels(self.search.method)[1], given, before is not None)
 
-        def detach() -> None:
-            self.search, self.states = search, self.states.take(self.rows[: len(self.where)])
-            self.elements, self.where = self.where, self.where.copy()
-            self.rows, self.x = np.arange(len(self.where)), np.empty_like(self.x)
+    def set_aside(self) -> None:
+        """Fill `ended`, with a copy unless no element is left running."""
+        if not len(self.where):
+            self.ended = ((self.elements, self.states),)
+        elif len(rows := self.rows[len(self.where) :]):
+            self.ended = ((self.elements.take(rows), self.states.take(rows)),)
 
-        return self.advance(calls, detach)
-
-    def advance(self, calls: Calls, prepare: Work | None = None) -> Task:
-        given = len(calls.equations.functions)
-        values = [calls(order, self.x, self.where) for order in range(given)]
-        values += [np.zeros(len(self.x), self.x.dtype)] * (3 - given)
-        yield from self._run(_kernels(self.search.method)[1], *values, prepare=prepare)
-
-    def _run(self, loop: Callable[..., int], *values: Any, prepare: Work | None = None) -> Task:
+    def _run(self, loop: Callable[..., int], given: Any, sets_aside: bool = False) -> Task:
         def work() -> None:
-            if prepare is not None:
-                prepare()
             where, x = self.where, self.x
-            running = loop(self.states, self.rows, where, x, values, self.search.tolerances)
+            running = loop(self.states, self.rows, where, x, given, self.search.tolerances)
             self.where, self.x = where[:running], x[:running]
+            if sets_aside:
+                self.set_aside()
 
         if len(self.where) < WORTH_A_THREAD:
             work()
@@ -275,10 +276,9 @@ class Pieces:
     @classmethod
     def of(cls, search: BatchSearch, blocks: Sequence[Block], ended: Any) -> "Pieces":
         for block in blocks:
-            if not len(block.where):
-                ended += ((block.elements, block.states),)
-            elif len(rows := block.rows[len(block.where) :]):
-                ended += ((block.elements[rows], block.states.take(rows)),)
+            if not block.ended:
+                block.set_aside()
+            ended += block.ended
         return cls(search, tuple(block for block in blocks if len(block.where)), ended)
 
     def _all(self) -> list[tuple[Ints, Array]]:
@@ -287,8 +287,11 @@ class Pieces:
     @functools.cached_property
     def table(self) -> "Table":
         table = Table(self.search)
-        for elements, states in self._all():
-            table.write(elements, states)
+        if len(table.codes) > BLOCK:
+            map_blocks(lambda piece: table.write(*piece), self._all())
+        else:
+            for piece in self._all():
+                table.write(*piece)
         return table
 
     @functools.cached_property
@@ -374,11 +377,14 @@ def _kernels(method: Method) -> tuple[Callable[..., int], Callable[..., int]]:
     def advance_all(
         states: Array, rows: Ints, where: Ints, x: Array, given: Any, tol: Tolerances
     ) -> int:
-        fx, first, second = given
+        fx, first, second, old_states, old_rows, copies = given
         running = 0
-        for j in range(len(where)):
-            s = states[np.uint64(rows[j])]  # Unsigned, it needs no test for wrapping.
-            advance(s, fx[j], (first[j], second[j]), formula, tol)
+        for j in range(np.uint64(len(where))):  # Unsigned, an index needs no test for wrapping.
+            if copies:
+                states[j] = old_states[np.uint64(old_rows[j])]
+            s = states[np.uint64(rows[j])]
+            slopes = first[j] if len(first) else 0.0, second[j] if len(second) else 0.0
+            advance(s, fx[j], slopes, formula, tol)
             running += _kept(s, j, running, rows, where, x)
         return running
 
@@ -442,12 +448,23 @@ def _overlap(tasks: deque[Task]) -> None:
         finally:
             done.put(None)
 
+    def next_done() -> Task | None:
+        """Rather than wait for the helper, take work that it has not begun."""
+        try:
+            job = to_do.get_nowait() if done.empty() else None
+        except Empty:
+            job = None
+        if job is None:
+            return done.get()
+        job[1]()
+        return job[0]
+
     helper, waiting = in_background(serve), 0
     try:
         while tasks or waiting:
             if tasks and waiting < OPEN_TASKS:
                 task = tasks.popleft()
-            elif (served := done.get()) is None:
+            elif (served := next_done()) is None:
                 break  # The helper has raised an error.
             else:
                 task, waiting = served, waiting - 1

@@ -54,26 +54,20 @@ class Equations:
         loops = [_compiled_loop(function, kinds) for function in self.functions]
         return tuple(filter(None, loops)) if all(loops) else None
 
-    def evaluate(self, order: int, x: Array, where: Ints, elementwise: bool) -> Array:
-        """f - target, or a derivative of f, for the elements `where` at their points `x`."""
+    def evaluate(self, x: Array, where: Ints, elementwise: bool, orders: int) -> list[Array]:
+        """f - target and its derivatives, `orders` in all, for the elements `where` at `x`."""
         if self.loops:
-            values, done = np.empty_like(x), np.zeros(1, np.int64)
-            while done[0] < len(x):
-                try:
-                    self.loops[order](values, x, where, self.args, done)
-                except ZeroDivisionError:  # One element's pole must not end the batch.
-                    values[done[0]] = np.nan
-                    done += 1
+            values = [self._looped(loop, x, where) for loop in self.loops[:orders]]
         elif elementwise:
-            args = [items_at(arg, where) for arg in self.args]
-            values = self._call(order, x.copy(), args)
+            values = self._called(orders, x, [items_at(arg, where) for arg in self.args])
         else:
             everywhere = self.inside.copy()
             everywhere[where] = x
             args = [a.reshape(self.shape) if isinstance(a, np.ndarray) else a for a in self.args]
-            values = self._call(order, everywhere.reshape(self.shape), args).reshape(-1)[where]
-        if order == 0 and (isinstance(self.target, np.ndarray) or self.target):
-            values -= items_at(self.target, where)
+            whole = self._called(orders, everywhere.reshape(self.shape), args)
+            values = [each.reshape(-1)[where] for each in whole]
+        if isinstance(self.target, np.ndarray) or self.target:
+            values[0] -= items_at(self.target, where)
         return values
 
     def with_floats(self) -> tuple["Equations", int]:
@@ -91,27 +85,40 @@ class Equations:
                 args = (*chosen.args[:i], floats, *chosen.args[i + 1 :])
                 trial, spent = attrs.evolve(chosen, args=args), spent + count
                 with contextlib.suppress(Exception):
-                    for order in range(len(self.functions)):
-                        trial.evaluate(order, self.inside, np.arange(count), elementwise=False)
+                    trial.evaluate(self.inside, np.arange(count), False, len(self.functions))
                     chosen = trial
         return chosen, spent
+
+    def _looped(self, loop: Callable[..., None], x: Array, where: Ints) -> Array:
+        values, done = np.empty_like(x), np.zeros(1, np.int64)
+        while done[0] < len(x):
+            try:
+                loop(values, x, where, self.args, done)
+            except ZeroDivisionError:  # One element's pole must not end the batch.
+                values[done[0]] = np.nan
+                done += 1
+        return values
+
+    @np.errstate(all="ignore")  # A NaN is reported through its element's status.
+    def _called(self, orders: int, x: Array, args: list[Any]) -> list[Array]:
+        return [self._call(order, x, args) for order in range(orders)]
 
     def _call(self, order: int, x: Array, args: list[Any]) -> Array:
         name = ("f", "fprime", "fprime2")[order]
         try:
-            with np.errstate(all="ignore"):  # A NaN is reported through its element's status.
-                result = self.functions[order](x, *args)
+            result = self.functions[order](x.copy(), *args)
         except Exception as error:
             error.add_note(
                 f"raised by {name} on a batch of shape {x.shape}: it must work on arrays, "
                 "or be a numba.njit function, and take each element's own values through args="
             )
             raise
-        values = result if type(result) is np.ndarray else np.asarray(result)
+        if type(result) is np.ndarray and result.dtype == x.dtype and result.shape == x.shape:
+            return result.copy()  # Since f may reuse its output.
+        values = np.asarray(result)
         if values.dtype.kind not in "fiubc" and not values.shape:
             raise TypeError(f"{name} must return numbers, but it returned {brief(result)}")
-        if values is not result or values.dtype != x.dtype:
-            values = as_array(f"the result of {name}", result)
+        values = as_array(f"the result of {name}", result)
         if order and not values.shape:
             values = np.broadcast_to(values, x.shape)
         if values.shape != x.shape:
@@ -121,7 +128,7 @@ class Equations:
             )
         if values.dtype.kind == "c" and x.dtype.kind != "c":
             values = np.where(values.imag == 0, values.real, np.nan)
-        return values.astype(x.dtype, order="C")  # A copy, since f may reuse its output.
+        return values.astype(x.dtype, order="C")
 
 
 @attrs.define
@@ -132,12 +139,14 @@ class Calls:
     elementwise: bool
     counts: list[int]  # Threads may append to it at once.
 
-    def __call__(self, order: int, x: Array, where: Ints) -> Array:
+    def __call__(self, x: Array, where: Ints) -> Array:
+        return self.with_slopes(x, where, 1)[0]
+
+    def with_slopes(self, x: Array, where: Ints, orders: int) -> list[Array]:
         equations = self.equations
-        if order == 0:
-            self.counts.append(len(x if self.elementwise else equations.inside))
+        self.counts.append(len(x if self.elementwise else equations.inside))
         try:
-            return equations.evaluate(order, x, where, self.elementwise)
+            return equations.evaluate(x, where, self.elementwise, orders)
         except Exception:
             if self.elementwise and x.shape != equations.shape and not equations.loops:
                 raise NeedsWholeBatch from None  # Any other error comes again with the whole.
@@ -150,29 +159,30 @@ class Calls:
             return True
         where = np.arange(len(x))
         try:
-            now = self(0, x, where)
+            now = self(x, where)
         except Exception:
             if self.elementwise:  # It takes only parts, so their values are all that it means.
                 return True
             raise
-        rows = np.flatnonzero(now != values)
-        if not len(rows := rows[~(np.isnan(now[rows]) & np.isnan(values[rows]))]):
+        rows = (now != values).nonzero()[0]
+        if not (len(rows) and len(rows := rows[~(np.isnan(now[rows]) & np.isnan(values[rows]))])):
             return True
         with np.errstate(all="ignore"):
-            change = self(0, x * (1.0 + NEARBY), where)[rows] - now[rows]
+            change = self(x * (1.0 + NEARBY), where)[rows] - now[rows]
             if np.all(abs(now[rows] - values[rows]) <= abs(change)):
                 return True
         # A function with noise cannot bear out anything.
-        return not (self.elementwise or np.array_equal(self(0, x, where), now, equal_nan=True))
+        return not (self.elementwise or np.array_equal(self(x, where), now, equal_nan=True))
 
 
 def items_at(value: Any, where: Ints) -> Any:
     """The items of an array at `where`, which is sorted."""
     if not isinstance(value, np.ndarray):
         return value
-    if where[-1] - where[0] == len(where) - 1:
-        return value[where[0] : where[-1] + 1]
-    return value.take(where, mode="wrap") if value.flags.c_contiguous else value[where]
+    first, last = where.item(0), where.item(-1)
+    if last - first == len(where) - 1:
+        return value[first : last + 1]
+    return read_only(value.take(where, mode="wrap") if value.flags.c_contiguous else value[where])
 
 
 @per_callbacks

@@ -41,7 +41,7 @@ from streamopt.support.values import brief, same
 ACCEPTED, POOR, GOOD = 1e-4, 0.25, 0.75
 """Ratios of the actual gain to the predicted: to take a step, to shrink the radius, to grow it."""
 WIDEST = 2.0**-10
-"""The widest differences, as a share of x. They are for functions with few good digits."""
+"""The widest forward differences, as a share of x. They are for functions with few good digits."""
 FLOOR = 1e-4
 """The share of its largest size by which an unknown is measured as it goes to zero."""
 RUNAWAY = 6
@@ -233,6 +233,9 @@ class Damped(Algorithm[D]):
     def refreshed(self, s: D) -> D:
         """`s` with its Jacobian found afresh. A radius of NaN is chosen anew."""
         jacobian, spent = self.function.jacobian(s.genes, s.residuals, s.widths)
+        if s.width > WIDEST:  # So wide a difference must be central, or curvature would spoil it.
+            behind, more = self.function.jacobian(s.genes, s.residuals, -s.widths)
+            jacobian, spent = (jacobian + behind) / 2, spent + more
         fields = self.rescaled(s, jacobian)
         s = s.changed(jacobian=jacobian, evaluations=s.evaluations + spent, updates=0, **fields)
         if not math.isfinite(sum(s.scales.tolist())):

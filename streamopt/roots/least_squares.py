@@ -31,7 +31,7 @@ FLAT, NOISY = 1e-6, 1e-2
 ROUGH = 1e-5
 """So they are if the step that they cannot take is within this share of x."""
 COARSE = 2.0**-6
-"""The share of x for differences of a function whose noise spoils even the `WIDEST`."""
+"""The share of x for central differences of a function whose noise spoils even the `WIDEST`."""
 OFFSET = 2.0**12
 """How far one parameter's difference may outweigh the usual, and the most that it is narrowed."""
 

@@ -3,6 +3,10 @@
 In Chandrupatla's symbols, a is the newest point, b the bracket's other end, and c the end that a
 replaced. A method is a formula that chooses the next point from these, or gives NaN to leave the
 choice to `split`. Formulas use only ratios of values of f, whose scale so cannot overflow them.
+
+A bracket within the tolerance is a root if f is about as steep beside it as across it. If not, the
+search goes on, to adjacent floats if need be, and accepts a rise that keeps shrinking or varies as
+rounding noise does. An end at which f is 0 costs one more point beside it: underflow is no root.
 """
 
 import math

@@ -1,7 +1,8 @@
 """Chandrupatla's method: interpolate where the parabola is monotonic, and otherwise bisect.
 
 Chandrupatla (1997), A new hybrid quadratic/bisection algorithm for finding the zero of a
-nonlinear function without using derivatives. The first point and the second parabola are ours.
+nonlinear function without using derivatives. The first point and the second parabola are ours,
+as is the choice of 0, or of the middle by magnitude, where neither parabola is monotonic.
 """
 
 import math

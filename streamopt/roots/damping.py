@@ -6,6 +6,7 @@ of the units of the unknowns, and W of those of the equations.
 
 A poor step shows how the function curves, so it is tried once more with that taken out. This is
 geodesic acceleration (Transtrum and Sethna 2012), with the step itself as the difference.
+Where steps stall, differences are taken wider, which copes with noise and single precision.
 """
 
 import functools

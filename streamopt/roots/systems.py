@@ -1,7 +1,9 @@
 """As many equations as unknowns: the damped step, with each equation weighed by its own terms.
 
 Between Jacobians by differences come the updates of Broyden (1965), "A class of methods for
-solving nonlinear simultaneous equations", as in Powell's hybrid method.
+solving nonlinear simultaneous equations", as in Powell's hybrid method. Since the weights
+change, the norm of F may rise on the way. Stuck steps leap: they take Newton's full step, uphill if
+need be. If they stop short, a small residual is a root only if F shows as much noise beside it.
 """
 
 import math

@@ -195,7 +195,7 @@ class Objective:
                 error, (originals if space is None else space.decode(originals))[len(results)]
             )
             raise
-        return np.array(results) if all_floats else self._stacked(results)
+        return np.fromiter(results, float, len(results)) if all_floats else self._stacked(results)
 
     def _stacked(self, results: list[Any]) -> Array:
         try:

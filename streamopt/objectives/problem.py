@@ -136,7 +136,9 @@ class Problem:
             results = reader.split(values, count)
         elif np.iterable(values) and any(issubclass(kind, Result) for kind in {*map(type, values)}):
             if len(results := packed([*map(reader.checked, in_order("values", values))])) != count:
-                raise ValueError(f"values has {len(results)} results, but ask gave {count}")
+                raise ValueError(
+                    f"values has {len(results)} results, but there are {count} candidates"
+                )
         else:
             results = checks.one_each("values", values, count, several)
         found = self.judged(genes, results, several)

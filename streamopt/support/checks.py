@@ -119,5 +119,5 @@ def one_each(name: str, given: ArrayLike, count: int, several: bool) -> Floats:
     if values.shape == (count, 1):
         values = values[:, 0]
     if values.shape[:1] != (count,) or values.ndim > 1 + several:
-        raise ValueError(f"{name} has shape {values.shape}, but ask gave {count} candidates")
+        raise ValueError(f"{name} has shape {values.shape}, but there are {count} candidates")
     return values.astype(np.float64, order="C")

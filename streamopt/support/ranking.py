@@ -10,6 +10,8 @@ import numpy as np
 from streamopt.support.arrays import Array, Floats, Ints
 from streamopt.support.compilation import jitable, kernel
 
+_FEW = 128  # Up to here, counting each one's betters, which vectorises, is quicker than merging.
+
 
 @jitable
 def outranks(cost: float, violation: float, other_cost: float, other_violation: float) -> bool:
@@ -27,8 +29,17 @@ def best_first(values: Floats, violations: Floats, sign: float) -> Ints:
     """Indices from the best to the worst. Ties keep their order."""
     count = len(values)
     order, merged = np.empty(count, np.int64), np.empty(count, np.int64)
+    by_cost_alone = count <= _FEW
     for place in range(count):
         order[place] = place
+        by_cost_alone &= violations[place] == 0 and sign * values[place] < math.inf
+    if by_cost_alone:
+        for i in range(count):
+            cost, place = sign * values[i], 0
+            for j in range(count):
+                place += (sign * values[j] < cost) | ((sign * values[j] == cost) & (j < i))
+            order[place] = i
+        return order
     # A merge sort of its own, since Numba's takes no comparison and is slow to compile.
     width = 1
     while width < count:

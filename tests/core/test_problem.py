@@ -6,7 +6,6 @@ from hypothesis import given, strategies as st
 from scipy import optimize, sparse, stats
 
 import streamopt as so
-from streamopt.support.ranking import ranked
 from tests.toys import as_space
 
 ROWS = np.array([[0.0, 1.0], [2.0, 3.0], [-1.0, 0.5]])
@@ -119,7 +118,15 @@ def test_equality_and_nan_constraints():
 def test_ranking_equals_a_lexicographic_sort(pairs, sign):
     values, violations = np.array(pairs).T.copy()
     expected = np.lexsort((sign * values, violations, np.isnan(values)))
-    assert ranked(values, violations, sign).tolist() == expected.tolist()
+    assert so.Population(pairs, values, violations, sign < 0).order().tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("maximize", [False, True])
+@pytest.mark.parametrize("count", [1, 7, 128, 129, 500])
+def test_feasible_ties_keep_their_order(count, maximize):
+    values = np.random.default_rng(count).integers(-3, 4, count).astype(float)
+    order = so.Population(np.empty((count, 1)), values, np.zeros(count), maximize).order()
+    assert order.tolist() == np.argsort(-values if maximize else values, kind="stable").tolist()
 
 
 @pytest.mark.parametrize("count", [2, 3])

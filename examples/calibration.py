@@ -43,5 +43,5 @@ if __name__ == "__main__":
             so.checkpoint("calibration.ckpt"),
             so.solve,
         )
-    error = final.current.standard_errors[0]
+    error = final.current.standard_errors["rate"]
     print(final.best, f"after {final.evaluations} evaluations; the rate is good to {error:.0e}")

@@ -72,19 +72,20 @@ def nist(options):
         "least_squares, 1e-15": lambda f, x0: optimize.least_squares(f, x0, **tight).x,
     }
     print(f"NIST: {len(cases)} starts (target: 53 of 54, in no more calls, in half the own time)")
-    for name, fit in sides.items():
-        right, calls, own = 0, 0, []
-        for f, x0, values, _ in cases:
+    rows = {name: [] for name in sides}
+    for f, x0, values, _ in cases:  # The sides take turns, in case the machine's speed drifts.
+        for name, fit in sides.items():
             times = []
-            for _ in range(3):
+            for _ in range(5):
                 counted, began = Counted(f), time.perf_counter()
                 x = fit(counted, x0)
                 times.append(time.perf_counter() - began - counted.seconds)
-            right, calls = right + np.allclose(x, values, 1e-4, 0), calls + counted.calls
-            own.append(min(times))
+            rows[name].append((np.allclose(x, values, 1e-4, 0), counted.calls, 1e3 * min(times)))
+    for name, each in rows.items():
+        right, calls, own = zip(*each, strict=True)
         print(
-            f"  {name:<22}{right} to four digits, {calls:>6,} calls, own time "
-            f"{1e3 * sum(own):.0f} ms in all and {1e3 * np.median(own):.2f} ms for the median fit"
+            f"  {name:<22}{sum(right)} to four digits, {sum(calls):>6,} calls, own time "
+            f"{sum(own):.0f} ms in all and {np.median(own):.3f} ms for the median fit"
         )
     fits = ((so.solve(so.levenberg_marquardt(f, x0)), errors) for f, x0, _, errors in cases)
     right = sum(np.allclose(fit.standard_errors, errors, 1e-3, 0) for fit, errors in fits)

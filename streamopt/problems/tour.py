@@ -61,6 +61,9 @@ _BLOCK = 2048
 _HOTTEST, _MOLTEN = 1 / 4, 1 / 3
 """In spreads of a list's lengths: the hottest automatic temperature, and deep sweep."""
 
+_MOST_DETOURS = 10**9
+"""Detours to check, in a second or two, before copies of a city in a matrix may count as one."""
+
 _DEEP_SWEEP = 5000
 """A sweep of fewer moves would end before it had mended a few double bridges."""
 
@@ -278,8 +281,14 @@ class Tour(BuiltIn):
 def tour(points: ArrayLike | None = None, *, distances: ArrayLike | None = None) -> Tour:
     """The shortest closed tour. A solution lists the cities in the order of their visits.
 
+    Annealing counts as an evaluation each exchange of edges that it prices. A sweep of under 5,000
+    moves, or one hot enough to melt the tour, makes single 2-opt and 3-opt moves, and `acceptance`
+    and `changes` always describe those. Copies of a city count as one; in a matrix, only if a
+    quick check shows that no path through them is a short cut.
+
     Args:
-        points: One row of coordinates for each city. Memory is linear in their number.
+        points: One row of coordinates for each city. Memory is linear in their number. They
+            must span between 1e-140 and 1e150, since distances square them.
         distances: In place of points, a square matrix with the cost from city i to city j at
             `[i, j]`. It may be asymmetric. The diagonal is ignored.
 
@@ -289,8 +298,9 @@ def tour(points: ArrayLike | None = None, *, distances: ArrayLike | None = None)
     if (points is None) == (distances is None):
         raise TypeError("give tour either points or distances=")
     rows = None if points is None else read_only(point_rows(points))
-    moves = _between(distances) if rows is None else _through(rows)
-    data = digest("tour", moves.table if rows is None else rows, moves.form)
+    table = _costs(distances) if rows is None else rows
+    moves = _between(table) if rows is None else _through(rows)
+    data = digest("tour", table, moves.form)
     return Tour(vectorized(moves.objective), moves.space, data=data, proposal=moves, points=rows)
 
 
@@ -319,11 +329,38 @@ def _looks_like_distances(table: Floats) -> bool:
     return bool(np.triu(table, 1).any() and (on_the_spot or np.allclose(table, table.T, atol=0)))
 
 
-def _between(distances: Any) -> _TourMoves:
+def _costs(distances: Any) -> Floats:
     distances = square_array("distances", distances)
     table = finite_array("distances", np.where(np.eye(len(distances), dtype=bool), 0, distances))
+    if len(table) > 3 and np.triu(table).any() != np.tril(table).any():
+        raise ValueError(
+            "half of distances is zero, so travel one way would be free: for a triangular chart "
+            "give D + D.T. If you mean it, add 1 to every distance"
+        )
+    return table
+
+
+def _between(table: Floats) -> _TourMoves:
     form = SYMMETRIC if np.array_equal(table, table.T) else DIRECTED
-    return _TourMoves(table, form, _greedy(table), np.arange(len(table)))
+    firsts, sites = np.unique(_originals(table), return_inverse=True)
+    table = table if len(firsts) == len(table) else table[np.ix_(firsts, firsts)]
+    return _TourMoves(table, form, _greedy(table), sites)
+
+
+def _originals(table: Floats) -> Ints:
+    """Each city's first copy, unless a second visit to it could be a short cut."""
+    cities, firsts = np.arange(len(table)), np.argmax(table == 0, axis=1)
+    for city in np.flatnonzero(firsts < cities):
+        first = firsts[city]
+        if (table[city] != table[first]).any() or (table[:, city] != table[:, first]).any():
+            firsts[city] = city
+    copied, kept = np.unique(firsts[firsts < cities]), np.flatnonzero(firsts == cities)
+    if not 0 < len(copied) * len(kept) ** 2 <= _MOST_DETOURS:
+        return cities
+    direct = table[np.ix_(kept, kept)]
+    direct -= 1e-12 * abs(direct)  # Rounding makes no short cut.
+    hubs = [c for c in copied if (table[kept, c, None] + table[c, kept] < direct).any()]
+    return np.where(np.isin(firsts, hubs), cities, firsts)
 
 
 def _greedy(table: Floats) -> Ints:

@@ -153,7 +153,9 @@ def test_built_in_problems_take_x0_constraints_and_other_optimisers():
     spins = problems.ising(np.diag([-1.0] * 3, 1), fields=0.1)
     stream = so.simulated_annealing(spins, x0=[1, -1, 1, 1])
     assert next(so.cooling(1.0)(stream)).state.tolist() == [1, -1, 1, 1]
-    assert solved(spins, 5, constraints=lambda s: -s[0]).best.tolist() == [1, 1, 1, 1]
+    for seed in range(5):
+        stream = so.simulated_annealing(spins, constraints=lambda s: -s[0], seed=seed)
+        assert so.solve(stream, so.max_iterations(40)).best.tolist() == [1, 1, 1, 1]
     bred = so.solve(so.genetic_algorithm(spins, seed=1), so.max_iterations(5))
     assert bred.best.tolist() == [-1] * 4
     assert solved(problems.tour([0, 1, 2, 3]), 5, maximize=True).best_value == 8
@@ -249,3 +251,20 @@ def test_copies_of_cities_change_nothing():
     assert together.evaluations == alone.evaluations
     apart = solved(problems.tour(copied), 3, x0=range(660), moves_per_temperature=50)
     assert apart.best_value == pytest.approx(tour_length(copied, apart.best))
+
+
+def test_copies_in_a_matrix_count_as_one_unless_they_are_a_short_cut():
+    points = np.random.default_rng(0).random((40, 2))
+    table, sites = np.linalg.norm(points[:, None] - points, axis=2), np.arange(400) % 40
+    copied = table[np.ix_(sites, sites)]
+    alone, together = (solved(problems.tour(distances=each), 3) for each in (table, copied))
+    assert together.best[together.best < 40].tolist() == alone.best.tolist()
+    assert together.best_value == pytest.approx(tour_length(points[sites], together.best))
+    is_hub = np.arange(8) < 4
+    star = np.where(is_hub[:, None] | is_hub, 1.0 * (is_hub[:, None] != is_hub), 10)
+    assert solved(problems.tour(distances=star), 10).best_value == 8
+
+
+def test_a_triangular_chart_of_distances_is_refused():
+    with pytest.raises(ValueError, match=r"D \+ D.T"):
+        problems.tour(distances=np.triu(np.ones((5, 5))))

@@ -41,8 +41,9 @@ class Annealer(Algorithm[A]):
         objective: A function of one candidate, a `Problem`, `Moves` or `Neighbours`.
         x0: Where the chains start: a solution, or a snapshot of any optimiser. In a space it may
             be several, such as a `population`, which are dealt out to the chains in turn.
-        moves_per_temperature: The moves that each chain tries in a step. The default grows with
-            the size of the problem.
+        moves_per_temperature: The moves that each chain tries in a step. In a space the default
+            is 12 for each coordinate, and at least 80. For your own states it is ten times the
+            longest list, dict or array in `start`, and at least 1,000 (50,000 compiled).
     """
 
     snapshot_type: ClassVar[type[AnnealingSnapshot]]

@@ -13,7 +13,7 @@ from streamopt.annealing.interruption import Interruptible
 from streamopt.annealing.metropolis import SAMPLE, AcceptanceRange, Key, inverse, sizes_of
 from streamopt.annealing.stopping import cooled
 from streamopt.core.randomness import drawing
-from streamopt.core.record import Record
+from streamopt.core.record import Record, with_changes
 from streamopt.core.search import SearchSnapshot, record_best
 from streamopt.core.snapshot import Status
 from streamopt.core.stream import Steering, Stream
@@ -59,7 +59,7 @@ class Chain(Record):
         trail: In a box, the genes at the end of recent sweeps.
         peak: With delta moves, the largest size of an earlier energy, for the audit.
         penalty: The cost that the chain puts on a unit of violation; infinite until it is known.
-        excesses: With several constraints, the value of each, which is at most 0 where it holds.
+        excesses: Where one of several constraints is broken, the value of each; at most 0 holds.
         weights: What each of those counts for under the penalty.
     """
 
@@ -131,7 +131,7 @@ class AnnealingSnapshot(SearchSnapshot):
 
     def changed(self, **changes: Any) -> Self:
         _refuse_bare_state(changes)
-        return super().changed(**changes)
+        return with_changes(self, changes)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -226,11 +226,17 @@ class Proposal(ABC):
             return self.chain_at(self.first_point(rng) if point is None else point)
 
 
+class _Best(NamedTuple):
+    state: Any
+    energy: float
+    violation: float
+
+
 def swept(snapshot: A, proposal: Proposal, moves: int, starts: Sequence[Any] = ()) -> A:
     """The next snapshot, after each chain has tried `moves` moves at its temperature."""
     s, sign = snapshot, snapshot.run.sign
     chains, changes, temperatures, lanes = s.chains, s.changes, s.temperatures, len(s.chains)
-    best = chains[0].changed(state=s.best, energy=s.best_value, violation=s.violation)
+    best: Any = _Best(s.best, s.best_value, s.violation)
     accepted = failures = constraint_calls = 0
 
     def sweep(halt: Floats, lane: int) -> Swept:
@@ -251,7 +257,8 @@ def swept(snapshot: A, proposal: Proposal, moves: int, starts: Sequence[Any] = (
         else:
             results = sweep_all(np.zeros(1))
         chains = tuple([each.chain for each in results])
-        changes = np.concatenate([changes, results[0].changes])[-SAMPLE:].copy()
+        latest = results[0].changes[-SAMPLE:]
+        changes = np.concatenate([changes[max(len(changes) + len(latest) - SAMPLE, 0) :], latest])
         for each in results:
             best = each.best if is_better(each.best, best, sign) else best
             accepted += each.accepted

@@ -34,14 +34,14 @@ FROZEN_RISE = 20
 _NOISE = 1e-11
 """A change this small beside the usual ones is rounding error."""
 
-_BINS_IN_OCTAVE, _OCTAVES_APART = 8, 0.25
+_BINS_IN_OCTAVE = 8
 """How finely a calibration groups the sizes of changes, and tries temperatures."""
 
-_MARGIN = 5
-"""Octaves of temperature beyond the sizes: enough to accept next to none, and nearly all."""
+_MARGIN = 5 * _BINS_IN_OCTAVE
+"""Bins of temperature beyond the sizes: enough to accept next to none, and nearly all."""
 
-_STEEPEST = 6
-"""Octaves of rise past which no move is accepted. The cap keeps `exp` from underflowing."""
+_CHANCES = np.exp(-np.exp2(np.arange(_MARGIN, -2 * _MARGIN - 1, -1) / _BINS_IN_OCTAVE))
+"""Of a move in each bin, from `_MARGIN` above the temperature to where it is all but sure."""
 
 _WIDEST_RATIO = 1e100
 """Of two sizes of change. A larger one could overflow."""
@@ -82,6 +82,12 @@ def accepts_bits(rise: float, word: Any) -> bool:
 def accepts_compiled(rise: float, rng: Any) -> bool:
     """`accepts` in compiled code, where it makes the same decisions."""
     return accepts_bits(rise, np.uint64(np.int64(rng.random() * 2.0**53)))
+
+
+@jitable(forceinline=True, allocates=False)
+def accepts_next(rise: float, draws: Iterator[float]) -> bool:
+    """`accepts` for an iterator of uniform draws, in Python or compiled."""
+    return next(draws) < exp(-rise) if rise > 0.0 else True
 
 
 def inverse(temperature: float) -> float:
@@ -183,28 +189,25 @@ class Crossings(NamedTuple):
         return min(max(penalty * factor, natural / _CHEAPEST), _LARGEST)
 
 
-def full_sweep(neighbour: Function, evaluate: Function, compiled: bool) -> Function:
+def full_sweep(neighbour: Function, evaluate: Function, accepts: Function, halts: bool) -> Function:
     """The sweep for moves that make a new state, which is then evaluated in full.
 
-    `neighbour(state, context, rng)` gives a state and the kind of its move, and `evaluate(state)`
-    an energy and a violation, which costs `penalty` for each unit. The sweep counts each kind in
-    `tried` and `taken`. It returns the (state, cost, violation) at its end and at its best, the
-    changes of kind 0, a count of NaN, and `Crossings`.
+    `neighbour(state, context, rng)` gives a state and the kind of its move, and
+    `evaluate(state, callee)` an energy and a violation, which costs `penalty` for each unit. The
+    sweep counts each kind in `tried` and `taken`, and writes the changes of kind 0 in `changes`.
+    It returns the (state, cost, violation) at its end and at its best, a count of NaN, and the
+    fields of `Crossings`. With `accepts_next`, `source` is a block of draws, or else the `rng`.
     """
-    accept = accepts_compiled if compiled else accepts
-    if compiled:
-        # With no wrappers for Python, these compile much sooner.
-        neighbour, evaluate = (
-            jit(each, cache=False, forceinline=True, called_from_python=False)
-            for each in (neighbour, evaluate)
-        )
+    is_block = accepts is accepts_next
 
     def sweep(
         start: Any,
         context: Any,
-        rng: Any,
+        callee: Any,
+        source: Any,
         tried: Any,
         taken: Any,
+        changes: Any,
         count: int,
         beta: float,
         sign: float,
@@ -212,26 +215,28 @@ def full_sweep(neighbour: Function, evaluate: Function, compiled: bool) -> Funct
         halt: Floats,
     ) -> Any:
         state, cost, violation = best, best_cost, best_violation = start
-        changes, failures = [], 0
-        outside, of_cost, of_violation = 0, 0.0, 0.0
+        rng = iter(source) if is_block else source
+        failures, outside, of_cost, of_violation = 0, 0, 0.0, 0.0
         for _ in range(count):
-            if compiled and halt[0]:
+            if halts and halt[0]:
                 break
             candidate, kind = neighbour(state, context, rng)
-            energy, new_violation = evaluate(candidate)
+            energy, new_violation = evaluate(candidate, callee)
             new_cost = sign * energy
             change = new_cost - cost
+            if kind == 0:
+                changes[tried[0]] = change
             tried[kind] += 1
             failures += energy != energy
-            if kind == 0:
-                changes.append(change)
             is_no_better = (
                 new_cost >= best_cost and new_violation >= best_violation
-            )  # To save a call.
+            )  # Saves a call.
             if not is_no_better and outranks(new_cost, new_violation, best_cost, best_violation):
                 best, best_cost, best_violation = candidate, new_cost, new_violation
             if not cost < math.inf:
-                change = -math.inf  # Any move will do, so that the chain wanders to a valid state.
+                # With no value to go by, the chain wanders, but not further from the constraints.
+                strays = penalty > 0 and new_violation > violation and not new_cost < math.inf
+                change = math.inf if strays else -math.inf
             elif new_violation != violation:
                 worsening = new_violation - violation
                 if abs(change) + abs(worsening) < math.inf:
@@ -239,19 +244,23 @@ def full_sweep(neighbour: Function, evaluate: Function, compiled: bool) -> Funct
                 change += penalty * worsening
             outside += violation > 0
             rise = beta * change
-            if rise < _HOPELESS and accept(rise, rng):
+            if rise < _HOPELESS and accepts(rise, rng):
                 state, cost, violation = candidate, new_cost, new_violation
                 taken[kind] += 1
-        end = state, cost, violation
-        return (
-            end,
-            (best, best_cost, best_violation),
-            np.array(changes),
-            failures,
-            Crossings(outside, of_cost, of_violation),
-        )
+        end, crossings = (state, cost, violation), (outside, of_cost, of_violation)
+        return end, (best, best_cost, best_violation), failures, crossings
 
-    return jit(sweep, cache=False) if compiled else sweep
+    return sweep
+
+
+def compiled_full_sweep(neighbour: Function, evaluate: Function, accepts: Function) -> Function:
+    """`full_sweep` round a user's `njit` functions."""
+    # With no wrappers for Python, these compile much sooner.
+    neighbour, evaluate = (
+        jit(each, cache=False, forceinline=True, called_from_python=False)
+        for each in (neighbour, evaluate)
+    )
+    return jit(full_sweep(neighbour, evaluate, accepts, halts=True), cache=False)
 
 
 # The rule in reverse: from a share of accepted moves to a temperature
@@ -282,16 +291,19 @@ class AcceptanceRange(NamedTuple):
             return [abs(energy) if 0 < abs(energy) < math.inf else 1.0] * count
         unit = float(sizes.min())
         ratios = np.minimum(sizes, _WIDEST_RATIO * unit) / unit
-        bins, counts = np.unique(np.rint(_BINS_IN_OCTAVE * np.log2(ratios)), return_counts=True)
-        octaves, weights = bins / _BINS_IN_OCTAVE, counts * 1.0
+        counts = np.bincount(np.rint(_BINS_IN_OCTAVE * np.log2(ratios)).astype(np.int64))
+        octaves, weights = np.arange(len(counts)) / _BINS_IN_OCTAVE, counts * 1.0
         if self.by_size:
             # Bounded both ways, so that neither outliers nor penalties hide the finer scales.
             usual = octaves[np.cumsum(counts) >= _USUAL_SHARE * len(sizes)][0]
             heft = np.minimum(np.exp2(octaves), min(2**usual, self.by_size / unit))
             weights *= np.maximum(heft, heft @ counts / len(sizes) * _LEAST_WEIGHT)
-        grid = np.arange(-_MARGIN, octaves[-1] + _MARGIN, _OCTAVES_APART)
-        rises = np.exp2(np.minimum(octaves - grid[:, None], _STEEPEST))
-        accepted = np.exp(-rises) @ weights / weights.sum()
+        # The chance of a move depends only on how many bins it lies above the temperature.
+        sure = np.concatenate([np.zeros(len(_CHANCES)), np.cumsum(weights)[:-1]])
+        accepted = (np.convolve(weights, _CHANCES) + sure)[
+            : len(counts) + 2 * _MARGIN
+        ] / weights.sum()
+        grid = (np.arange(len(accepted)) - _MARGIN) / _BINS_IN_OCTAVE
         wanted = np.linspace(math.log(self.hot), math.log(self.cold), count)
         found = np.exp2(np.interp(wanted, np.log(accepted), grid)).tolist()
         return [min(unit, self.hottest / found[0]) * each for each in found]

@@ -42,7 +42,14 @@ class SimulatedAnnealing(Annealer[AnnealingSnapshot]):
     """Anneal a function over a space, a `Problem`, or your own `Moves` or `Neighbours`.
 
     With no `cooling` stage, the stream finds its own temperatures and runs ever longer cooling
-    cycles, so that `best` is good whenever it is stopped.
+    cycles, so that `best` is good whenever it is stopped. They are our own design. Each lowers
+    the share of accepted uphill moves geometrically and ends in a quench, and the next is
+    calibrated where it froze. In a box, one that freezes above `best` is followed by a descent
+    from `best`, and a run whose best runs away fails as "diverged".
+
+    With no rule, `solve` stops at the end of a cycle, once 1,000 steps have passed or four fifths
+    of at least 250 have brought nothing. Under your own schedule it stops once the chain has
+    frozen and 100 steps have brought nothing, or after 10,000 steps.
 
     Args:
         chains: The number of independent chains; 1 by default. Compiled ones run on threads.

@@ -2,55 +2,57 @@
 
 import math
 from collections import deque
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from streamopt.annealing.chains import Chain
-from streamopt.support.arrays import Floats
+from streamopt.objectives.results import Evaluation
+from streamopt.support.arrays import Array, Floats
 
 _RECENT = 256
 """Candidates that are kept to measure how much moves change each constraint."""
 
 
-class Strain(float):
-    """The weighted sum of a state's positive excesses, which remembers what it was made from."""
-
-    violation: float
-    excesses: Floats | None
-
-    @classmethod
-    def of(cls, violation: float, excesses: Any, weights: Any) -> Self:
-        weighs = weights is not None and np.shape(excesses) == weights.shape
-        weighs = weighs and 0 < violation < math.inf
-        strain = cls(np.maximum(excesses, 0) @ weights if weighs else violation)
-        strain.violation, strain.excesses = violation, excesses
-        return strain
-
-
 def strain_of(chain: Chain, weights: Any) -> float:
-    if chain.excesses is None:
-        return chain.violation
-    return Strain.of(chain.violation, chain.excesses, weights)
+    return _strain(chain.violation, chain.excesses, weights)
 
 
-def fields_of(strain: float) -> dict[str, Any]:
-    """What a `Chain` keeps of it."""
-    return vars(strain) if isinstance(strain, Strain) else {"violation": strain, "excesses": None}
+def _strain(violation: float, excesses: Any, weights: Any) -> float:
+    """The weighted sum of the positive excesses."""
+    weighs = weights is not None and np.shape(excesses) == weights.shape
+    return (
+        float(np.maximum(excesses, 0) @ weights)
+        if weighs and 0 < violation < math.inf
+        else violation
+    )
 
 
 class Gauge:
     """Finds the strains of one sweep's candidates, and from them the weights for the next."""
 
     def __init__(self, weights: Any = None) -> None:
-        self.weights = weights
+        self.weights, self.repairs = weights, 0  # The second counts their calls of constraints.
+        self._met: dict[tuple[int, float], tuple[float, Floats]] = {}
         self._recent: deque[Floats] = deque(maxlen=_RECENT)
 
-    def __call__(self, violation: float, excesses: Floats) -> float:
+    def __call__(self, genes: Array, violation: float, excesses: Floats) -> float:
         if len(excesses) < 2:
             return violation
         self._recent.append(excesses)
-        return Strain.of(violation, excesses, self.weights)
+        strain = _strain(violation, excesses, self.weights)
+        if violation:
+            self._met[hash(genes.tobytes()), strain] = violation, excesses
+        return strain
+
+    def of(self, genes: Array, found: Evaluation) -> tuple[float, float]:
+        """The value and the strain in the evaluation of one candidate."""
+        return found.values.item(), self(genes, found.violations.item(), found.excesses[0])
+
+    def fields_of(self, genes: Array, strain: float) -> dict[str, Any]:
+        """What a `Chain` keeps of a candidate's constraints."""
+        violation, excesses = self._met.get((hash(genes.tobytes()), strain), (strain, None))
+        return {"violation": violation, "excesses": excesses}
 
     def adapted(self) -> Any:
         """Weights half-way to those under which moves would change all constraints alike."""

@@ -74,7 +74,10 @@ class ParallelTempering(Annealer[TemperingSnapshot]):
     """Run chains on a ladder of temperatures, and let good states sink to the cold end.
 
     It takes the problems of `simulated_annealing`. Compiled chains run on threads.
-    `cooling` sets the coldest temperature, and the others keep their ratios to it.
+    `cooling` sets the coldest temperature, and the others keep their ratios to it, which span a
+    factor of ten if you gave none. An automatic ladder is calibrated whenever the run doubles in
+    length, and its first chain only descends, to polish what the others pass down. With no rule,
+    `solve` stops after 1,000 steps, or once four fifths of at least 250 have brought nothing.
 
     Args:
         chains: The number of chains on an automatic ladder; 8 by default.

@@ -75,7 +75,8 @@ def jit(function: F, *, cache: bool = True, signature: Any = None, **options: An
     from `numba.types` to a signature) that types the callback explicitly.
 
     `options` are Numba's, and two of ours. `allocates=False` promises that the function makes no
-    array, and `called_from_python=False` that only compiled code calls it.
+    array, and `called_from_python=False` that only compiled code calls it. A jitable that says
+    nothing of `allocates` takes its caller's word.
     """
     with _lock:
         import numba
@@ -170,7 +171,10 @@ def _callbacks(value: Any, seen: set[int]) -> Iterator[Any]:
 
 
 def _options(
-    fastmath: bool = False, allocates: bool = True, called_from_python: bool = True, **others: Any
+    fastmath: bool = False,
+    allocates: bool | None = None,
+    called_from_python: bool = True,
+    **others: Any,
 ) -> dict[str, Any]:
     chosen = {"error_model": "numpy", "fastmath": set(FAST_MATH) if fastmath else False}
     return chosen | numba_internals.flags(allocates, called_from_python) | others

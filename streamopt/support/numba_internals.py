@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 
-def flags(allocates: bool, called_from_python: bool) -> dict[str, bool]:
+def flags(allocates: bool | None, called_from_python: bool) -> dict[str, bool]:
     """Numba's undocumented options, each of which leaves out code that is not needed."""
     # Wrappers take time to compile, and nothing calls our functions through a C pointer.
     chosen = {"no_cfunc_wrapper": True}
     if not called_from_python:
         chosen["no_cpython_wrapper"] = True
-    if not allocates:
-        chosen["_nrt"] = False  # Without the runtime, passing an array costs no reference count.
+    if allocates is not None:
+        chosen["_nrt"] = (
+            allocates  # Without the runtime, passing an array costs no reference count.
+        )
     return chosen
 
 
@@ -138,10 +140,12 @@ def return_type(function: Any, *argument_types: Any) -> Any:
     return getattr(signature, "return_type", None)
 
 
-def call_python(function: int, argument: int) -> tuple[float, float]:
-    """From a kernel with `nogil=False`, call a Python function that returns two floats.
+def call_python(addresses: tuple[int, ...]) -> tuple[float, float]:
+    """In a kernel with `nogil=False`: `value = function(decode(genes))`, called in Python.
 
-    It and its argument are given by their `id`. Its exceptions pass through the kernel.
+    `addresses` are the `id`s of `(genes, decode, function, plain, judge)`. The result is
+    `(value, 0.0)` if `type(value) is plain`, and else the two floats of `judge(genes, value)`.
+    An exception passes through the kernel.
     """
     raise NotImplementedError("only compiled code can call this, after teach_call_python")
 
@@ -150,21 +154,41 @@ def call_python(function: int, argument: int) -> tuple[float, float]:
 def teach_call_python() -> None:
     """Numba's own `objmode` would cost more than a short function does."""
     from numba import types
+    from numba.core import cgutils
     from numba.extending import lower_builtin, type_callable
 
     pair = types.UniTuple(types.float64, 2)
-    type_callable(call_python)(lambda context: lambda function, argument: pair)
+    type_callable(call_python)(lambda context: lambda addresses: pair)
 
-    @lower_builtin(call_python, types.intp, types.intp)  # type: ignore[untyped-decorator]
-    def lower(context: Any, builder: Any, signature: Any, addresses: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         api = context.get_python_api(builder)
-        function, argument = (builder.inttoptr(each, api.pyobj) for each in addresses)
-        result = api.call_function_objargs(function, [argument])
-        with builder.if_then(builder.icmp_unsigned("==", result, api.get_null_object()), False):
-            context.call_conv.return_exc(builder)
-        floats = [api.float_as_double(api.tuple_getitem(result, index)) for index in range(2)]
-        api.decref(result)
-        return context.make_tuple(builder, pair, floats)
+        genes, decode, function, plain, judge = (
+            builder.inttoptr(each, api.pyobj) for each in cgutils.unpack_tuple(builder, args[0])
+        )
+
+        def call(callee: Any, *arguments: Any) -> Any:
+            result = api.call_function_objargs(callee, arguments)
+            if arguments[-1] is not genes:
+                api.decref(arguments[-1])
+            with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
+                context.call_conv.return_exc(builder)
+            return result
+
+        value = call(function, call(decode, genes))
+        found = cgutils.alloca_once_value(builder, context.get_constant_null(pair))
+        is_plain = builder.icmp_unsigned("==", api.get_type(value), plain)
+        with builder.if_else(is_plain) as (then, otherwise):
+            with then:
+                builder.store(api.float_as_double(value), cgutils.gep(builder, found, 0, 0))
+                api.decref(value)
+            with otherwise:
+                both = call(judge, genes, value)
+                floats = [api.float_as_double(api.tuple_getitem(both, i)) for i in range(2)]
+                builder.store(context.make_tuple(builder, pair, floats), found)
+                api.decref(both)
+        return builder.load(found)
+
+    lower_builtin(call_python, types.UniTuple(types.intp, 5))(lower)
 
 
 @functools.cache

@@ -1,7 +1,13 @@
 import numba
 import numpy as np
 import pytest
-from scipy.optimize import Bounds, LinearConstraint, linear_sum_assignment, milp
+from scipy.optimize import (
+    Bounds,
+    LinearConstraint,
+    NonlinearConstraint,
+    linear_sum_assignment,
+    milp,
+)
 
 import streamopt as so
 from tests.annealing.cases import take
@@ -180,3 +186,16 @@ def test_constraints_in_a_result_give_the_same_run():
     together = solved(lambda x: so.Result(values.dot(x), [5 - x.sum()]), so.Bits(20), budget=3000)
     assert together.chains == apart.chains
     assert together.best_value == pytest.approx(np.sort(values)[:5].sum())
+
+
+@pytest.mark.parametrize("annealer", [so.simulated_annealing, so.parallel_tempering])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tiny_region_that_must_be_kept_to_is_found(annealer, seed):
+    def inside(x):
+        assert np.sum((x - 1) ** 2) <= 0.01
+        return x.sum()
+
+    ball = NonlinearConstraint(lambda x: np.sum((x - 1) ** 2), -np.inf, 0.01, keep_feasible=True)
+    stream = annealer(inside, [(-5, 5)] * 8, constraints=ball, seed=seed)
+    final = so.solve(stream, so.max_evaluations(15_000))
+    assert final.best_value == pytest.approx(8 - 0.1 * 8**0.5, abs=0.1)

@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 
 import streamopt as so
-from streamopt.annealing.metropolis import generator
-from streamopt.support.values import same
 from tests.annealing.cases import (
     apply_swap,
     propose_swap,
@@ -232,7 +230,7 @@ def test_maximize_x0_and_a_drawn_start():
     final = take(annealed(sorting_moves(), maximize=True, x0=[0, 1, 2, 3]), 3)[-1]
     assert final.best_value == unsortedness(final.best) == 8
     drawn = next(annealed(sorting_moves(start=lambda rng: rng.permutation(20)), 1.0, chains=2))
-    assert not same(*(chain.state for chain in drawn.chains))
+    assert not np.array_equal(*(chain.state for chain in drawn.chains))
     assert drawn.best_value == min(chain.energy for chain in drawn.chains)
 
 
@@ -266,10 +264,17 @@ def draws(rng):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_rng_is_a_generator_with_the_usual_ranges(compiled):
     draw = numba.njit(draws) if compiled else draws
-    with generator((1, 0, 0)) as rng:
+    drawn = []
+
+    def neighbour(state, rng):
         assert isinstance(rng, np.random.Generator)
-        singles, pairs, wide, reals, _ = zip(*(draw(rng) for _ in range(300)), strict=True)
         assert rng.choice([7]) == 7
+        drawn.append(draw(rng))
+        return state
+
+    problem = so.Neighbours(start=0, energy=float, neighbour=neighbour)
+    next(so.simulated_annealing(problem, moves_per_temperature=300, seed=1))
+    singles, pairs, wide, reals, _ = zip(*drawn, strict=True)
     assert list(map(set, zip(*singles, strict=True))) == [{0, 1, 2}, {-2, -1}, {5, 6}]
     assert set(np.ravel(pairs)) == {0, 1, 2, 3}
     assert {each % 4 for each in wide} == {0, 1, 2, 3}

@@ -1,7 +1,7 @@
 import numba
 import numpy as np
 import pytest
-from scipy.optimize import LinearConstraint
+from scipy.optimize import LinearConstraint, NonlinearConstraint
 
 import streamopt as so
 from tests.annealing.cases import take, unsortedness
@@ -110,6 +110,80 @@ def test_a_compiled_objective_gives_the_python_run_and_names_a_bad_candidate():
     with pytest.raises(ValueError, match="too far") as raised:
         best(compiled, [(0, 1000)] * 2, x0=[0, 0])
     assert "at the candidate" in raised.value.__notes__[0]
+
+
+@pytest.fixture(scope="module")
+def warmed_up():
+    """Enough moves round a Python objective that later ones run compiled."""
+    so.solve(so.simulated_annealing(lambda x: 1.0, BOX, seed=1), so.max_evaluations(101_000))
+
+
+def sometimes_limited(x):
+    return sphere(x) if x[0] > 1 else so.Result(sphere(x), [1 - x[1], 100 * (0.5 - x[0])])
+
+
+@pytest.mark.parametrize(
+    ("objective", "space", "constraints"),
+    [
+        (lambda x: float(x @ x), BOX, None),
+        (lambda x: x @ x if x[0] < 2 else np.nan, [(-5, 5), so.Integer(-9, 9), (0, 1)], None),
+        (lambda p: p["a"] ** 2 + p["b"], {"a": (-1, 1), "b": (0, 5)}, None),
+        (
+            lambda p: p["a"] + len(p["b"]),
+            {"a": so.Real(1, 9, log=True), "b": so.Choice(["x", "yy"])},
+            None,
+        ),
+        (lambda x: x @ np.arange(-5, 7), so.Bits(12), lambda x: x.sum() - 3),
+        (unsortedness, so.Permutation(9), None),
+        (sphere, BOX, lambda x: 1 - x[0] if x[1] < 3 else np.nan),
+        (sphere, BOX, {"type": "ineq", "fun": lambda x: x - [1, 2]}),
+        (sphere, BOX, NonlinearConstraint(np.sum, -np.inf, -2)),
+        (sometimes_limited, BOX, None),
+    ],
+)
+def test_a_long_run_gives_the_run_of_a_wrapped_objective(warmed_up, objective, space, constraints):
+    plain, wrapped = (
+        take(so.simulated_annealing(each, space, constraints=constraints, seed=2), 15)
+        for each in (objective, so.tolerant(objective))
+    )
+    assert plain == wrapped
+
+
+def test_in_a_long_run_the_objective_may_keep_or_spoil_its_candidate(warmed_up):
+    kept = []
+
+    def spoils(x):
+        kept.append((x, value := sphere(x)))
+        x *= -1
+        return value
+
+    final = so.solve(so.simulated_annealing(spoils, BOX, seed=1), so.max_iterations(9))
+    assert final == so.solve(so.simulated_annealing(sphere, BOX, seed=1), so.max_iterations(9))
+    assert len(kept) == final.evaluations
+    assert all(sphere(-x) == value for x, value in kept)
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+@pytest.mark.parametrize("role", ["objective", "constraint"])
+def test_in_a_long_run_an_error_names_its_function_and_candidate(warmed_up, role, error):
+    seen = []
+
+    def fails(x):
+        seen.append(x.tolist())
+        x[:] = 0
+        if len(seen) == 200:
+            raise error
+        return -1.0
+
+    objective, limit = (fails, None) if role == "objective" else (sphere, fails)
+    stream = so.simulated_annealing(objective, BOX, constraints=limit, seed=1)
+    with pytest.raises(error) as raised:
+        take(stream, 5)
+    if error is ValueError:
+        (note,) = (each for each in raised.value.__notes__ if "raised by" in each)
+        assert "fails" in note
+        assert str(seen[-1]) in note
+    assert next(stream).iteration == 2
 
 
 def test_conditions_and_steps():

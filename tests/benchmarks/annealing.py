@@ -205,9 +205,9 @@ def tsplib(options):
     print(f"  mean gap {np.mean(gaps):.2%} (target 1%), worst {max(gaps):.2%} (target 2%)")
 
 
-def drilling_board(holes=1291):
+def drilling_board(holes=1291, seed=0):
     """Rows of close holes, as on TSPLIB's d and fl instances."""
-    rng, found = np.random.default_rng(0), set()
+    rng, found = np.random.default_rng(seed), set()
     while len(found) < holes:
         corner, count = rng.integers(0, 140, 2), rng.integers(4, 24)
         rows, pitch, upright = rng.choice([1, 2, 2, 4]), rng.choice([1, 3, 6]), rng.random() < 0.3
@@ -216,23 +216,55 @@ def drilling_board(holes=1291):
     return 25.4 * np.array(sorted(found))
 
 
-def against_lkh(options):
-    """The gap to one LKH run's tour, in half its time. Our time includes building the problem."""
+def clustered(count, seed):
+    """Normal clusters of a hundred cities, as in the DIMACS challenge."""
+    rng = np.random.default_rng(seed)
+    centres = rng.random((count // 100, 2))[rng.integers(count // 100, size=count)]
+    return np.rint(1e6 * (centres + rng.normal(size=(count, 2)) / math.sqrt(count)))
+
+
+def in_half_of_lkh(cases):
+    """The gap in half of one LKH run's time, to the optimum if it is known and else to LKH's tour.
+
+    Our time includes building the problem.
+    """
     import elkai
 
-    so.solve(so.simulated_annealing(tour(cities(options, "kroA100"))), so.max_iterations(2))
-    cases = {name: cities(options, name) for name in ("pcb442", "pr1002", "pcb3038")}
+    so.solve(so.simulated_annealing(tour(clustered(300, 0))), so.max_iterations(5))
     gaps = []
-    for name, points in (cases | {"a drilling board": drilling_board()}).items():
+    for name, points in cases.items():
         began = time.process_time()
         theirs = elkai.Coordinates2D(dict(enumerate(points.tolist()))).solve_tsp(runs=1)[:-1]
         seconds = time.process_time() - began
         end = time.process_time() + seconds / 2
         stream = so.simulated_annealing(tour(points), seed=1)
         ours = so.solve(stream, lambda _, end=end: time.process_time() > end).best
-        gaps.append(rounded_length(points, ours) / rounded_length(points, theirs) - 1)
-        print(f"  {name}: {gaps[-1]:.2%} above LKH, in half of {seconds:.1f} s", flush=True)
+        shortest = OPTIMA.get(name) or rounded_length(points, theirs)
+        gaps.append(rounded_length(points, ours) / shortest - 1)
+        print(f"  {name}: {gaps[-1]:.2%} above, in half of {seconds:.1f} s", flush=True)
     print(f"  mean gap {np.mean(gaps):.2%} (target 0.4%)")
+
+
+def against_lkh(options):
+    """The moves were tuned on these, and on pcb3038."""
+    cases = {name: cities(options, name) for name in ("pcb442", "pr1002")}
+    in_half_of_lkh(cases | {"a drilling board": drilling_board()})
+
+
+def against_lkh_3038(options):
+    """LKH alone takes two minutes."""
+    in_half_of_lkh({"pcb3038": cities(options, "pcb3038")})
+
+
+def against_lkh_held_out(options):
+    makers = {
+        "uniform": lambda n, seed: np.rint(1e6 * np.random.default_rng(seed).random((n, 2))),
+        "clustered": clustered,
+        "board": drilling_board,
+    }
+    sizes = [("uniform", 500), ("uniform", 1500), ("clustered", 400), ("clustered", 1000)]
+    sizes += [("board", 500), ("board", 900)]
+    in_half_of_lkh({f"{kind}, {n} cities": makers[kind](n, seed=n) for kind, n in sizes})
 
 
 def tour_scaling(options):
@@ -310,7 +342,10 @@ def continuous(options):
 
 
 def own_cost(options):
-    """A plain Python function of ten reals. Its own time is taken off both sides."""
+    """A plain Python function of ten reals. Its own time is taken off both sides.
+
+    A process makes its first 100,000 moves in Python, so those are shown apart.
+    """
     import pygmo
 
     def sphere(x):
@@ -336,15 +371,17 @@ def own_cost(options):
     def bare():
         return 20_000, min(map(sphere, [np.ones(10)] * 20_000))
 
-    times, values = {ours: math.inf, peer: math.inf, bare: math.inf}, {}
-    for side in [*times] * 9:
-        began = time.process_time()
-        count, values[side] = side()
-        times[side] = min(times[side], (time.process_time() - began) / count)
-    print("own cost for each evaluation")
-    for name, side in {"streamopt": ours, "pygmo": peer}.items():
-        print(f"  {name:<12}{1e6 * (times[side] - times[bare]):.2f} µs, to {values[side]:.1g}")
-    print(f"  ratio {(times[peer] - times[bare]) / (times[ours] - times[bare]):.2f}x (target 1x)")
+    for stage, repeats in {"the first moves of a process": 5, "from then on": 40}.items():
+        times, values = {ours: math.inf, peer: math.inf, bare: math.inf}, {}
+        for side in [*times] * repeats:
+            began = time.process_time()
+            count, values[side] = side()
+            times[side] = min(times[side], (time.process_time() - began) / count)
+        print(f"own cost for each evaluation, {stage}")
+        own = {side: 1e6 * (times[side] - times[bare]) for side in (ours, peer)}
+        for name, side in {"streamopt": ours, "pygmo": peer}.items():
+            print(f"  {name:<12}{own[side]:.2f} µs, to {values[side]:.1g}")
+        print(f"  ratio {own[peer] / own[ours]:.2f}x (target 1x)")
 
 
 if __name__ == "__main__":
@@ -358,6 +395,8 @@ if __name__ == "__main__":
         many_queens,
         tsplib,
         against_lkh,
+        against_lkh_held_out,
+        against_lkh_3038,
         tour_scaling,
         usa13509,
     )

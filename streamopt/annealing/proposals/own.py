@@ -16,6 +16,7 @@ from streamopt.annealing.metropolis import (
     accepts,
     accepts_compiled,
     always,
+    compiled_full_sweep,
     delta_sweep,
     full_sweep,
     generator,
@@ -132,6 +133,9 @@ class Neighbours(OwnProposal):
     """Your own annealing problem, given by an energy and a way to make a nearby state.
 
     If `energy`, `neighbour` and any `feasible` are `numba.njit` functions, sweeps run compiled.
+    A function that changes its argument is given a copy for each call, which is slower. While the
+    energy is NaN or infinite, every move is accepted. `tolerant` or `cached` may wrap `energy` if
+    the state is an array or a dict, and `resume` refuses one that gives the best another value.
 
     Args:
         start: The first state (a list, dict, array or object), or `start(rng)` to draw one.
@@ -152,11 +156,11 @@ class Neighbours(OwnProposal):
         key, count, beta, sign, _, halt = sweep
 
         def run(guarded: bool) -> Swept:
-            tried, taken = np.zeros((2, 1), np.int64)
+            (tried, taken), changes = np.zeros((2, 1), np.int64), np.empty(count)
             start = self.copy(chain.state), sign * chain.energy, chain.violation
             with generator(key) as rng:
-                *starts, changes, failures, _ = self._full_sweep(guarded)(
-                    start, 0, rng, tried, taken, count, beta, sign, 0.0, halt
+                *starts, failures, _ = self._full_sweep(guarded)(
+                    start, 0, 0, rng, tried, taken, changes, count, beta, sign, 0.0, halt
                 )
             end, best = (
                 chain.changed(state=locked(self.copy(state)), energy=sign * cost, violation=excess)
@@ -185,22 +189,22 @@ class Neighbours(OwnProposal):
         neighbour, energy, feasible = self.neighbour, self.energy, self.feasible
         copy = self.copy if guarded else lambda state: state
 
-        def evaluate(state: Any) -> tuple[float, float]:
+        def evaluate(state: Any, _: Any) -> tuple[float, float]:
             result = energy(copy(state))
             result = float(result) if isinstance(result, float | int) else self.as_energy(result)
             return result, 0.0 if feasible is None or feasible(copy(state)) else 1.0
 
         return full_sweep(
-            lambda state, _, rng: (copy(neighbour(copy(state), rng)), 0), evaluate, False
+            lambda state, _, rng: (copy(neighbour(copy(state), rng)), 0), evaluate, accepts, False
         )
 
 
 @per_callbacks
 def _compiled_full_sweep(neighbour: Function, energy: Function, feasible: Function) -> Function:
-    return full_sweep(
+    return compiled_full_sweep(
         lambda state, _, rng: (neighbour(state, rng), 0),
-        lambda state: (float(energy(state)), 0.0 if feasible(state) else 1.0),
-        compiled=True,
+        lambda state, _: (float(energy(state)), 0.0 if feasible(state) else 1.0),
+        accepts_compiled,
     )
 
 
@@ -209,6 +213,9 @@ class Moves(OwnProposal, DeltaProposal):
     """Your own annealing problem, with moves that are priced before they are made.
 
     Sweeps run compiled if `propose`, `delta`, `apply` and any `feasible` are under `numba.njit`.
+    To keep a best state met in mid-sweep, the accepted moves are made again on one copy; if a move
+    refers into the state, the sweep runs again instead. While the energy is NaN or infinite, each
+    state is evaluated in full. `feasible` is asked only at a new best and at the end of a sweep.
 
     Args:
         start: The first state (a list, dict, array or object), or `start(rng)` to draw one.
@@ -219,7 +226,8 @@ class Moves(OwnProposal, DeltaProposal):
         copy: Copies a state, a few times in each sweep. The default is a deep copy.
         feasible: `feasible(state) -> bool`. `best` is then the best state that passes. Only a
             penalty in `energy` steers the chain towards those.
-        audit: Whether a running energy that disagrees with `energy` is an error.
+        audit: Whether a running energy that disagrees with `energy` is an error. If a sweep
+            changed nothing, one rejected move is made on a copy and checked.
     """
 
     propose: Function

@@ -89,13 +89,17 @@ class CoolingCycles(Calibrated):
         return snapshot.changed(temperature=cycle.temperature(iteration), memory=memory)
 
 
+def _is_still(now: float, before: float) -> bool:
+    return math.isclose(now, before, rel_tol=_STILL)
+
+
 def _back_to_best(
     snapshot: AnnealingSnapshot, proposal: Proposal
 ) -> "tuple[AnnealingSnapshot, Cycle | None]":
     """If every chain froze above `best`, whose basin the heat drove them from, descend from it."""
     s, (first, *others) = snapshot, snapshot.chains
     best = first.changed(state=s.best, energy=s.best_value, violation=s.violation)
-    is_there = math.isclose(s.energy, s.best_value, rel_tol=_STILL) and not first.violation
+    is_there = _is_still(s.energy, s.best_value) and not first.violation
     if is_there or not all(is_better(best, chain, s.run.sign) for chain in s.chains):
         return s, None
     (genes,) = proposal.points([s.best], "best")
@@ -111,7 +115,7 @@ class Cycle(Record):
         began: The iteration at which this cycle began.
         length: The steps in which it goes down `rungs`. A quench follows.
         rungs: Temperatures from hot to cold.
-        energy: In the quench, the chains' total energy when it last changed.
+        energy, violation: In the quench, the chains' totals when either last changed.
         changed_at: When that was.
     """
 
@@ -122,6 +126,7 @@ class Cycle(Record):
     rungs: tuple[float, ...]
     energy: float = math.nan
     changed_at: int = 0
+    violation: float = 0.0
 
     @property
     def pace(self) -> float:
@@ -145,9 +150,10 @@ class Cycle(Record):
             return self
         if quenched >= (_LONGEST_QUENCH if self.rungs[0] else _LONGEST_DESCENT) * self.pace:
             return None
-        energy = sum(chain.energy + chain.violation for chain in snapshot.chains)
-        if not math.isclose(energy, self.energy, rel_tol=_STILL):
-            return self.changed(energy=energy, changed_at=iteration)
+        energy = sum([chain.energy for chain in snapshot.chains])
+        violation = sum([chain.violation for chain in snapshot.chains])
+        if not (_is_still(energy, self.energy) and _is_still(violation, self.violation)):
+            return self.changed(energy=energy, violation=violation, changed_at=iteration)
         patience = max(self.length * _STILL_SHARE, 0 if self.rungs[0] else _SETTLING)
         return self if iteration - self.changed_at < patience else None
 

@@ -69,9 +69,8 @@ class NestedSnapshot(SearchSnapshot):
     def __getstate__(self) -> dict[str, Any]:
         """Like a batch of roots, a whole that holds its estimates is saved with no labels."""
         fields = super().__getstate__()
-        if index_of(self.best_value) is None:
-            return fields
-        return fields | {name: np.asarray(fields[name]) for name in ("best", "best_value")}
+        names = [name for name in ("best", "best_value") if index_of(fields[name]) is not None]
+        return fields | {name: np.asarray(fields[name]) for name in names}
 
     @property
     def keeps_best(self) -> bool:  # type: ignore[override]

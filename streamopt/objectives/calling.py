@@ -123,6 +123,8 @@ class Objective:
         """One result as a float, or as an array if it holds several numbers, or a `Result`."""
         if type(result) in _NUMBERS:
             return float(result)
+        if type(result) is np.ndarray and result.dtype == np.float64 and result.size != 1:
+            return result.flatten()
         if isinstance(result, Result) and self.role != "constraint":
             constraints = self._as_numbers(result.constraints, as_constraints=True).ravel()
             extras = {name: frozen(each) for name, each in result.extras.items()}

@@ -19,7 +19,7 @@ from streamopt.spaces.space import Space
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats
 from streamopt.support.inputs import aligned, in_order
-from streamopt.support.values import described
+from streamopt.support.values import brief, described
 
 _AS_IT_IS = contextlib.nullcontext()
 
@@ -218,8 +218,8 @@ class Problem:
     def _too_many(self, values: Floats) -> TypeError:
         return TypeError(
             f"{self.objective.name if self.objective else 'the objective'} must return one number, "
-            f"but it returned {values[0].tolist()}: for residuals use levenberg_marquardt or "
-            "newton_system, and for several objectives use nsga2"
+            f"but it returned {brief(values[0].tolist())}: for residuals use levenberg_marquardt "
+            "or newton_system, and for several objectives use nsga2"
         )
 
 

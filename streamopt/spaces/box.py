@@ -136,7 +136,9 @@ class Box(Space):
         self.require_bounds()
         low, high = self.padded
         share = rng.random((count, self.size))
-        return self.snapped(low * (1 - share) + high * share)
+        genes: Floats = low * (1 - share) + high * share
+        # Annealing a Python function of reals needs no kernel, and so no wait for Numba.
+        return self.snapped(genes) if self._rounds else genes.clip(low, high, out=genes)
 
     def snapped(self, genes: Array, columns: Array | None = None) -> Floats:
         """The nearest genes that are in bounds, and whole where they must be.

@@ -92,6 +92,7 @@ class Local(Member):
     SHARE = 0.3  # With no constraints, CMA-ES is the better global search. Tuned on BBOB.
     HEAD_START = 500  # Evaluations for each coordinate: under constraints no other comes close.
     LEAP_CHANCE = 0.2  # In a mixed space, of a start anywhere and not beside the best.
+    HOP_CHANCE = 0.5
     LAST_MOVE_CHANCE = 0.6  # After each discrete gene that is moved: so mostly one or two are.
 
     @staticmethod
@@ -127,9 +128,14 @@ class Local(Member):
         box = self.space
         movable = np.flatnonzero(box.discrete & (box.low < box.high))
         with drawing(seed, -1) as rng:
-            if not len(movable) or rng.random() < self.LEAP_CHANCE:
-                return box.solution(self.task.anywhere(seed))
-            genes = box.encode(s.best)
+            genes, anywhere = box.encode(s.best), self.task.anywhere(seed)
+            if not len(movable):
+                if not s.constrained or s.violation or rng.random() >= self.HOP_CHANCE:
+                    return box.solution(anywhere)
+                redrawn = rng.permutation(box.size)[: rng.geometric(self.LAST_MOVE_CHANCE)]
+                genes[redrawn] = anywhere[redrawn]
+            elif rng.random() < self.LEAP_CHANCE:
+                return box.solution(anywhere)
             for i in rng.permutation(movable)[: rng.geometric(self.LAST_MOVE_CHANCE)]:
                 count = box.high[i] - box.low[i] + 1
                 share = rng.random()

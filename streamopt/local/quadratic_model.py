@@ -24,6 +24,9 @@ _MOST_RESCALING = 4.0
 _CONTRADICTION = 1e-7
 """The dual's residual is 0 if the limits contradict each other, and below this is taken for 0."""
 
+_MISS = 0.1
+"""Near a contradiction the dual loses its digits: a step may leave this share of a breach."""
+
 _PIVOTS_PER_LIMIT = 30
 """A generous cap, since NNLS raises an error if it runs out."""
 
@@ -76,4 +79,6 @@ def solve_subproblem(gradient: Floats, normals: Floats, slack: Floats) -> Soluti
             return None
         multipliers[working] = weights * (scale / residual**2) / lengths[working]
         z = -gradient - multipliers @ normals
+        if ((normals @ z - slack)[working] / lengths[working]).max() > _MISS * scale:
+            return None
     return Solution(z, multipliers)

@@ -47,6 +47,10 @@ _PENALTY = 1.5
 _MARGIN = 256 * EPSILON
 """How far inside a constraint to aim: well clear of its rounding, and too little to cost."""
 
+_SIDES = 1, 1 / 64, 0, -1
+"""The shares of that margin to try in turn. Where limits face each other there is little room
+inside or none, and rounding may even leave no edge."""
+
 _MOST_TRIALS = 12
 """On one line. So many deep backtracks shorten a step to below rounding."""
 
@@ -73,6 +77,9 @@ _FIRST_POLL, _POLL_GROWTH = 0.01, 10
 
 _STEP = 1e-4
 """A cost that only ever changes by more than this share of itself is coarser than float32."""
+
+_RELAXATIONS = 1.0, 0.5, 0.1
+"""The shares of each excess that restoration tries to remove, until one is within reach."""
 
 _LEASH = 10
 """After a setback with no bounds, a trial may stray from the constraints by a unit over this."""
@@ -342,10 +349,10 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         x = s.point[self.free]
         to_bounds = np.append(self.box.high[self.free] - x, x - self.box.low[self.free])
         normals = np.concatenate([s.jacobian[1:] @ factor, factor, -factor])
-        # Aim just inside, since points that close in from outside are never feasible. Where
-        # limits face each other there is no inside, and rounding may even leave no edge.
-        for side in (1, 0, -1) if len(excesses) else (1,):
-            slack = np.append(-excesses - side * self._margins(s), to_bounds)
+        # Aim just inside, since points that close in from outside are never feasible.
+        margins = self._margins(s) if len(excesses) else excesses
+        for side in _SIDES if len(excesses) else (1,):
+            slack = np.append(-excesses - side * margins, to_bounds)
             if found := solve_subproblem(gradient @ factor, normals, slack):
                 return Solution(factor @ found.direction, found.multipliers[: len(excesses)])
         return None
@@ -418,9 +425,12 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
     def _restore(self, s: LocalSnapshot) -> LocalSnapshot:
         """Drop the model and the cost, and begin a line search towards the feasible region."""
         axes, broken = np.diag(s.units), s.excesses > 0
-        found = self._subproblem(s, 0 * s.units, axes, s.excesses)
-        if found is None:
-            # The linearised constraints contradict each other, so go down their total violation.
+        for share in _RELAXATIONS:
+            aims = np.where(broken, share * s.excesses, s.excesses)
+            if found := self._subproblem(s, 0 * s.units, axes, aims):
+                break
+        else:
+            # Not all the broken constraints can gain at once, so go down their total violation.
             uphill = s.jacobian[1:][broken].sum(axis=0)
             uphill *= _FIRST_REACH / np.hypot.reduce(uphill * s.units)
             found = self._subproblem(s, uphill, axes, np.where(broken, -math.inf, s.excesses))

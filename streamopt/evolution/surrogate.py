@@ -21,6 +21,7 @@ _TRUSTED = 0.85
 
 _LATEST, _MOST_LATEST = 15, 100  # How many true values that correlation is measured on.
 _FITTED_SHARE = 0.75  # The worst points lie far away, and would bend the model.
+_DOUBT = 8  # In haste, a model that disagreed waits for so many least batches.
 _WORK_PER_EVALUATION = 4e6
 """A fit takes points * terms**2 operations, and waits until new evaluations have paid for it."""
 
@@ -90,7 +91,7 @@ class SurrogateCMAES(CMAES):
         everyone, drawn = extra
         model, archive = learned["model"], learned["archive"]
         agreement, ranking = 0.0, np.full(len(everyone), math.inf)
-        if model is not None:
+        if model is not None and (told < len(everyone) or not learned["unfitted"]):
             latest = archive[-min(max(_LATEST, told), _MOST_LATEST) :]
             agreement = _kendall(model.predict(latest[:, :-1].copy()), latest[:, -1])
         # The model knows nothing of constraints, or of where the objective fails.
@@ -118,12 +119,16 @@ class SurrogateCMAES(CMAES):
     def _learned(self, s: SurrogateSnapshot, genes: Array, costs: Floats) -> dict[str, Any]:
         """The archive with the new points in it, and the model, refitted if that is due."""
         size = len(self.bounds.free)
-        rows = np.concatenate([self._free(genes), costs[:, None]], axis=1)[np.isfinite(costs)]
+        rows = np.concatenate([self._free(genes), costs[:, None]], axis=1)
+        rows = rows.compress(np.isfinite(costs), axis=0)
         capacity = max(2 * term_count(size), 3 * s.offspring, _LATEST)
         archive = np.concatenate([s.archive, rows[::-1]])[-capacity:]
         points = int(_FITTED_SHARE * len(archive))
         count, model, unfitted = term_count(size, points), s.model, s.unfitted + len(costs)
-        if size and count and unfitted * _WORK_PER_EVALUATION >= self.haste * points * count**2:
+        wait = math.sqrt(self.haste) * points * count**2 / _WORK_PER_EVALUATION
+        if s.agreement < _TRUSTED:
+            wait = max(wait, _DOUBT * (self.haste - 1))
+        if size and count and unfitted >= wait:
             best = archive[archive[:, -1].argsort(kind="stable")[:points]]
             model = self._axes(s).fitted(best[:, :-1].copy(), best[:, -1].copy(), count)
             model, unfitted = (model if len(model.coefficients) else None), 0

@@ -101,7 +101,7 @@ class Archive(Record):
             and new_best(values.astype(float), violations.astype(float), sign, *worst)[0] < 0
         ):
             return rows
-        rows = np.concatenate([rows, np.column_stack([points.genes, values, violations])])
+        rows = np.concatenate([rows, np.concatenate((points.genes, _results(points)), axis=1)])
         violations = np.where(np.isnan(rows[:, 0]), np.inf, np.minimum(rows[:, -1], FAR))
         order = Population(rows, rows[:, -2], violations, points.maximize).order()
         return rows.take(order[: len(self.rows)], axis=0)
@@ -146,7 +146,7 @@ def keys_of(space: Space, genes: Array) -> Array:
     return _hashes(np.add(genes, 0.0, dtype=float, order="C").view(np.uint64))
 
 
-def _results(points: Population, excesses: Floats | None) -> Floats:
+def _results(points: Population, excesses: Floats | None = None) -> Floats:
     columns = points.values[:, None], points.violations[:, None]
     return np.concatenate(
         columns if excesses is None else (*columns, excesses), axis=1, dtype=float
@@ -178,7 +178,7 @@ def _hashes(words: Array) -> Array:
 @kernel
 def _look_up(known: Array, keys: Array) -> tuple[Ints, Ints]:
     # One pass over the many known keys, of which a table of leading bits rules most out at once.
-    shift, wanted = np.uint64(52), np.zeros(2**12, np.bool_)
+    shift, wanted = np.uint64(50), np.zeros(2**14, np.bool_)
     places, new, count = np.full(len(keys), -1), np.empty(len(keys), np.int64), 0
     for key in keys:
         wanted[key >> shift] = True

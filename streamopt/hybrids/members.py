@@ -56,6 +56,7 @@ class Lines(Member):
 
     # Tuned on BBOB.
     PATIENCE_ON_A_SUM = 50  # Rounds with no progress: enough to find a narrow well on each line.
+    SHARE_ON_A_SUM = 0.25  # Its first run mostly finds all there is, and makes it the leader.
     PATIENCE_OTHERWISE = 4  # Only a quick look, in case the cost is nearly a sum,
     SHARE_OTHERWISE = 0.03  # and a rare one.
     LONGEST_TURN = 4  # In patiences: along a slanting valley the gains would trickle in for ever.
@@ -72,7 +73,9 @@ class Lines(Member):
         return s.separable and not (s.spent[self.name] or s.noisy or s.stepped or s.constrained)
 
     def share(self, s: PortfolioSnapshot) -> float:
-        return 0.0 if s.noisy or s.constrained else 1.0 if s.separable else self.SHARE_OTHERWISE
+        if s.noisy or s.constrained:
+            return 0.0
+        return self.SHARE_ON_A_SUM if s.separable else self.SHARE_OTHERWISE
 
     def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
         patience = self.PATIENCE_ON_A_SUM if s.separable else self.PATIENCE_OTHERWISE
@@ -186,7 +189,7 @@ class Gaussian(Member):
     GROWTH = 2  # A later run plans for this many times what all before it spent, much as in IPOP.
     LARGEST_POPULATION = 4096  # Bounds a step's memory and time.
     ROUNDING = 1e-13  # Costs that agree to this share of their size leave nothing to rank.
-    MOST_STEPS = 1250  # That the budget is cut into. A large one shows that evaluations are cheap.
+    MOST_STEPS = 500  # That the budget is cut into. A large one shows that evaluations are cheap.
     CHECK_EVERY = 10  # Generations between two uses of CMA-ES's own rule, which is slow.
 
     def __init__(self, task: Task) -> None:
@@ -273,9 +276,10 @@ class levelled(Rule):
 
     def holds(self, snapshot: Any) -> bool:
         count = self.GENERATIONS * snapshot.offspring
-        costs = snapshot.archive[-count:, -1].tolist()
+        costs = snapshot.archive[-count:, -1]
         is_known = len(costs) == count and snapshot.violation == 0
-        return bool(is_known and max(costs) - min(costs) < self.spread)
+        is_near = is_known and abs(costs[0] - costs[-1]) < self.spread  # Quick, and mostly enough.
+        return bool(is_near and costs.max() - costs.min() < self.spread)
 
 
 class Genetic(Member):

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
@@ -95,7 +96,7 @@ class PortfolioSnapshot(SearchSnapshot):
         return max_evaluations(self.budget)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(slots=False, eq=False)
 class Task:
     """What a portfolio has been asked to do.
 
@@ -109,7 +110,7 @@ class Task:
     starts: Array
     budget: float
 
-    @property
+    @cached_property
     def planned(self) -> int:
         """The budget, or the default one."""
         default = _BUDGET_PER_COORDINATE * self.problem.space.size

@@ -17,7 +17,7 @@ _LEAST_WIDTH = 1e3 * EPSILON
 _ERROR_BALANCE = 4
 """A step of a few roots of the cost's error balances rounding against a curvature of 1."""
 
-_CONJUGATE_RANGE = 1e-5, 10
+_LEAST_REACH, _MOST_REACH = 1e-5, 10
 """A conjugate step stays within these multiples of the axis steps, lest the model be wrong."""
 
 
@@ -39,7 +39,7 @@ def conjugate_steps(factor: Floats, error: float, widths: Floats) -> Floats:
     """A step along each column of `factor`, so that ill-conditioning costs no accuracy."""
     steps = factor.T * (_ERROR_BALANCE * math.sqrt(error))
     reach = (abs(steps) / widths).max(axis=1, keepdims=True)
-    steps *= np.clip(reach, *_CONJUGATE_RANGE) / reach
+    steps *= np.minimum(np.maximum(reach, _LEAST_REACH), _MOST_REACH) / reach
     return steps
 
 

@@ -24,8 +24,9 @@ _MOST_RESCALING = 4.0
 _CONTRADICTION = 1e-7
 """The dual's residual is 0 if the limits contradict each other, and below this is taken for 0."""
 
-_MISS = 0.1
-"""Near a contradiction the dual loses its digits: a step may leave this share of a breach."""
+_MISS, _ROUNDING = 0.1, 1e-12
+"""Near a contradiction the dual loses its digits: a step may leave only this share of a breach,
+beside that share of the gradient."""
 
 _PIVOTS_PER_LIMIT = 30
 """A generous cap, since NNLS raises an error if it runs out."""
@@ -34,7 +35,7 @@ _PIVOTS_PER_LIMIT = 30
 def bfgs_update(factor: Floats, step: Floats, change: Floats, self_scaling: bool) -> Floats:
     """The new factor, after a `step` over which the Lagrangian's gradient changed by `change`."""
     s, y = np.linalg.solve(factor, step), change @ factor
-    ss, sy = np.sum(s * s), np.sum(s * y)  # The curvature expected along the step, and that found.
+    ss, sy = s.dot(s), s.dot(y)  # The curvature expected along the step, and that found.
     if self_scaling and 0 < sy < ss:
         # BFGS is slow to unlearn too high a curvature, so lower it all round (Al-Baali 1998).
         growth = math.sqrt(min(ss / sy, _MOST_RESCALING))
@@ -42,7 +43,7 @@ def bfgs_update(factor: Floats, step: Floats, change: Floats, self_scaling: bool
     least = (_LIGHT_DAMPING if self_scaling and sy > 0 else _DAMPING) * ss
     if sy < least:
         y, sy = s + (y - s) * (ss - least) / (ss - sy), least
-    correction: Floats = np.outer(step, s / (np.sqrt(ss) * np.sqrt(sy)) - y / sy)
+    correction: Floats = step[:, None] * (s / (np.sqrt(ss) * np.sqrt(sy)) - y / sy)
     return factor + correction
 
 
@@ -59,26 +60,26 @@ def solve_subproblem(gradient: Floats, normals: Floats, slack: Floats) -> Soluti
     It is a least distance problem, whose dual is non-negative least squares: Lawson and Hanson
     (1974), "Solving least squares problems".
     """
-    multipliers, excess = np.zeros(len(slack)), -(normals @ gradient) - slack
-    lengths = np.sqrt((normals * normals).sum(axis=1))
-    z, working = -gradient, np.zeros(len(slack), bool)
+    z, multipliers, working = -gradient, np.zeros(len(slack)), np.zeros(len(slack), bool)
+    excess = first_excess = normals @ z - slack
     # Most limits are far away, so the working set takes in only those that a solution breaks.
-    while (broken := ~working & (normals @ z > slack)).any():
+    while np.count_nonzero(broken := (excess > 0) & ~working):
         from scipy.optimize import nnls
 
         working |= broken
-        distances = excess[working] / lengths[working]
-        scale = distances.max()
-        dual = np.vstack([-normals[working].T / lengths[working], distances / scale])
+        rows = normals[working]
+        lengths = np.sqrt((rows * rows).sum(axis=1))
+        scale = (distances := first_excess[working] / lengths).max()
+        dual = np.concatenate((-rows.T / lengths, distances[None] / scale))
         if not np.isfinite(dual).all():  # A broken limit that no step affects.
             return None
-        weights, residual = nnls(
-            dual, np.append(0 * z, 1.0), maxiter=_PIVOTS_PER_LIMIT * len(slack)
-        )
+        target, most = np.concatenate((0 * z, [1.0])), _PIVOTS_PER_LIMIT * len(slack)
+        weights, residual = nnls(dual, target, maxiter=most)
         if residual < _CONTRADICTION:
             return None
-        multipliers[working] = weights * (scale / residual**2) / lengths[working]
+        multipliers[working] = weights * (scale / residual**2) / lengths
         z = -gradient - multipliers @ normals
-        if ((normals @ z - slack)[working] / lengths[working]).max() > _MISS * scale:
+        excess = normals @ z - slack
+        if (excess[working] / lengths).max() > _MISS * scale + _ROUNDING * abs(gradient).max():
             return None
     return Solution(z, multipliers)

@@ -148,7 +148,7 @@ class LocalSnapshot(SearchSnapshot):
     @property
     def feasible(self) -> bool:
         """Whether `point` keeps to the constraints."""
-        return not (self.excesses > 0).any()
+        return len(self.outputs) < 2 or not (self.excesses > 0).any()
 
     @property
     def restoring(self) -> bool:
@@ -167,7 +167,8 @@ class LocalSnapshot(SearchSnapshot):
 
     def merit_change(self, changes: Floats) -> Any:
         """The change in the L1 merit if the outputs change so, or by each row of `changes`."""
-        excesses = self.excesses
+        if not len(excesses := self.excesses):
+            return changes[..., 0]
         worse = np.maximum(excesses + changes[..., 1:], 0.0) - np.maximum(excesses, 0.0)
         return self.weights[0] * changes[..., 0] + worse @ self.weights[1:]
 
@@ -189,12 +190,14 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
     home: Floats | None = attrs.field(default=None, kw_only=True)
     box: Box = attrs.field(init=False, repr=False)
     free: Ints = attrs.field(init=False, repr=False)
+    limits: tuple[Floats, Floats] = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         free = real_coordinates(self.problem.space)
         size_in_bytes = _BYTES_PER_ENTRY * len(free) ** 2
         checks.fits_in_memory("a local search", size_in_bytes, "search fewer coordinates")
-        vars(self).update(box=self.problem.space, free=free)
+        box: Any = self.problem.space
+        vars(self).update(box=box, free=free, limits=(box.low[free], box.high[free]))
 
     @property
     def evaluation_limit(self) -> int:
@@ -221,7 +224,8 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
     ) -> dict[str, Any]:
         """`extra` holds the constraints' excesses, if the caller has them already."""
         excesses = self.problem.excesses(genes) if extra is None else extra
-        s, outputs = snapshot, np.hstack([self.problem.sign * values[:, None], excesses])
+        s, costs = snapshot, self.problem.sign * values
+        outputs = np.concatenate((costs[:, None], excesses), axis=1)
         if len(s.outputs) not in (0, outputs.shape[1]):  # Calls that failed gave no `Result`.
             outputs = np.full((len(genes), len(s.outputs)), np.nan)
         if excesses.size and not s.best_cost < math.inf:
@@ -234,11 +238,12 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
             s, genes, outputs = s.changed(outputs=outputs[0]), genes[1:], outputs[1:]
         if not self.box.bounded and (outputs[violations[-len(outputs) :] == 0, 0] == -np.inf).any():
             return {"status": Status.DIVERGED}
-        if not np.isfinite(s.outputs).all() or s.evaluations > self.evaluation_limit:
+        if not all(map(math.isfinite, s.outputs.tolist())) or s.evaluations > self.evaluation_limit:
             return {"status": Status.EXHAUSTED}
         with np.errstate(all="ignore"):
-            changes = abs(outputs[:, 0] - s.outputs[0])
-            s = s.changed(finest=float(changes.min(initial=s.finest, where=changes > 0)))
+            changes = abs(outputs[:, 0] - s.outputs[0]).tolist()
+            if finer := [change for change in changes if 0 < change < s.finest]:
+                s = s.changed(finest=min(finer))
             s = self._polled(s, genes, outputs) if s.reach else self._iterate(s, genes, outputs)
             if s.status == CONVERGED and not s.reach:
                 s = self._reopen_if_misscaled(s)
@@ -246,7 +251,8 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
                 s = self._ask_for_poll(s, _FIRST_POLL)
         if s.status == CONVERGED and s.is_on_a_step:
             s = s.changed(status=Status.EXHAUSTED)
-        return {name: getattr(s, name) for name in _OWN_FIELDS}
+        old, new = vars(snapshot), vars(s)
+        return {name: new[name] for name in _OWN_FIELDS if new[name] is not old[name]}
 
     def _iterate(self, s: LocalSnapshot, genes: Floats, outputs: Floats) -> LocalSnapshot:
         """Carry the iteration on until it needs another batch."""
@@ -256,9 +262,9 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
                 trials[-1, 1:] = outputs[0]
                 return self._continue_line_search(s, trials)
             n = len(self.free)
-            steps, changes = (genes[:n] - s.point)[:, self.free], outputs - s.outputs
+            steps, changes = (genes[:n] - s.point).take(self.free, axis=1), outputs - s.outputs
             jacobian = jacobian_from(steps, changes[:n], s.units)
-            if not changes[:n, 0].any():
+            if not np.count_nonzero(changes[:n, 0]):
                 s = s.changed(blind=True)
             if len(genes) > n and changes[n, 0] < 0:
                 outside = s.changed(point=genes[n], outputs=outputs[n], jacobian=jacobian)
@@ -276,15 +282,13 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
 
     def _ask_for_gradient(self, s: LocalSnapshot) -> LocalSnapshot:
         """Propose points close to `point`, one along each of a full set of directions."""
-        x, low, high = s.point[self.free], self.box.low[self.free], self.box.high[self.free]
+        x, (low, high) = s.point[self.free], self.limits
         widths = difference_widths(x, low, high, s.units, s.precision)
-        steps = axis_steps(x, high, widths)
-        if len(s.factor) and not (s.setbacks or len(s.outputs) > 1):
-            conjugate = conjugate_steps(s.factor, self._cost_error(s), widths)
-            if (abs(conjugate) <= np.minimum(high - x, x - low)).all():
-                steps = conjugate
-        probes = np.tile(s.point, (len(x), 1))
-        probes[:, self.free] = np.clip(x + steps, low, high)
+        has_model = len(s.factor) and not (s.setbacks or len(s.outputs) > 1)
+        steps = conjugate_steps(s.factor, self._cost_error(s), widths) if has_model else None
+        if steps is None or not (abs(steps) <= np.minimum(high - x, x - low)).all():
+            steps = axis_steps(x, high, widths)
+        probes = self._moved(s, steps)
         if (
             not self.box.bounded
             and (afield := remoteness(self.box, s.home, s.point) > _AFIELD).any()
@@ -296,8 +300,8 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
 
     def _cost_error(self, s: LocalSnapshot) -> float:
         """The likely error in the cost, from its own rounding and from that of the point."""
-        from_point = EPSILON * (abs(s.jacobian) @ abs(s.point[self.free]))
-        return float(from_point[0] + s.precision * abs(s.outputs[0]))
+        from_point = EPSILON * float(abs(s.jacobian[0]).dot(abs(s.point[self.free])))
+        return from_point + s.precision * abs(float(s.outputs[0]))
 
     # 2. The BFGS model
 
@@ -311,16 +315,19 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         return s.changed(jacobian=jacobian, factor=factor, gain=math.inf, weights=weights)
 
     def _update_model(self, s: LocalSnapshot, jacobian: Floats) -> LocalSnapshot:
-        change = np.append(1.0, s.multipliers) @ (jacobian - s.jacobian)  # In the Lagrangian's.
-        factor = bfgs_update(s.factor, s.direction, change, self_scaling=not s.multipliers.any())
+        changes, binding = jacobian - s.jacobian, np.count_nonzero(s.multipliers)
+        change = changes[0] + s.multipliers @ changes[1:] if binding else changes[0]  # Lagrangian's
+        factor = bfgs_update(s.factor, s.direction, change, self_scaling=not binding)
         return s.changed(jacobian=jacobian, factor=factor)
 
     def _credible_share(self, s: LocalSnapshot) -> float:
         """The share of the model's step that the last step's length and gain make credible."""
         gradient = s.jacobian[0] @ s.factor
-        if len(s.outputs) > 1 or not gradient.any():
+        if len(s.outputs) > 1 or not np.count_nonzero(gradient):
             return 1.0
-        reach = max(1.0, math.hypot(*s.direction / s.units)) if s.gain < math.inf else _FIRST_REACH
+        reach = (
+            max(1.0, np.hypot.reduce(s.direction / s.units)) if s.gain < math.inf else _FIRST_REACH
+        )
         length = np.hypot.reduce(s.factor @ gradient / s.units)
         return float(min(1.0, _CREDIBLE_GAIN * s.gain / (gradient @ gradient), reach / length))
 
@@ -338,7 +345,7 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
             return self._set_back(s) if s.feasible else self._restore(s)
         # Powell's rule: a weight rises at once, and falls by halves.
         needed = _PENALTY * found.multipliers
-        weights = np.append(1.0, np.maximum(needed, (needed + s.weights[1:]) / 2))
+        weights = np.concatenate(([1.0], np.maximum(needed, (needed + s.weights[1:]) / 2)))
         s = s.changed(multipliers=found.multipliers, weights=weights)
         return self._begin_line_search(s, found.direction)
 
@@ -346,13 +353,12 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         self, s: LocalSnapshot, gradient: Floats, factor: Floats, excesses: Floats
     ) -> Solution | None:
         """A model's best step within the bounds and the linearised constraints."""
-        x = s.point[self.free]
-        to_bounds = np.append(self.box.high[self.free] - x, x - self.box.low[self.free])
+        x, (low, high) = s.point[self.free], self.limits
         normals = np.concatenate([s.jacobian[1:] @ factor, factor, -factor])
         # Aim just inside, since points that close in from outside are never feasible.
         margins = self._margins(s) if len(excesses) else excesses
         for side in _SIDES if len(excesses) else (1,):
-            slack = np.append(-excesses - side * margins, to_bounds)
+            slack = np.concatenate((-side * margins - excesses, high - x, x - low))
             if found := solve_subproblem(gradient @ factor, normals, slack):
                 return Solution(factor @ found.direction, found.multipliers[: len(excesses)])
         return None
@@ -365,8 +371,8 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
 
     def _begin_line_search(self, s: LocalSnapshot, direction: Floats) -> LocalSnapshot:
         slope = float(s.merit_change(s.jacobian @ direction))
-        noise = self._cost_error(s) + s.weights[1:] @ self._margins(s)
-        if s.feasible and s.jacobian[0].any() and abs(slope) <= noise:
+        noise = self._cost_error(s) + (len(s.excesses) and s.weights[1:] @ self._margins(s))
+        if abs(slope) <= noise and s.feasible and s.jacobian[0].any():
             return s.changed(status=CONVERGED)
         s = s.changed(direction=direction, slope=slope)
         if not -math.inf < slope < 0:
@@ -374,20 +380,20 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         return self._ask_for_trial(s, np.empty((0, 1 + len(s.outputs))), 1.0)
 
     def _ask_for_trial(self, s: LocalSnapshot, trials: Floats, length: float) -> LocalSnapshot:
-        trials = np.vstack([trials, np.full(trials.shape[1], length)])
-        return s.changed(trials=trials, batch=self._along(s, length)[None])
+        trials = np.concatenate((trials, [[length] * trials.shape[1]]))
+        return s.changed(trials=trials, batch=self._moved(s, length * s.direction[None]))
 
     def _continue_line_search(self, s: LocalSnapshot, trials: Floats) -> LocalSnapshot:
         """Try another point on the line, or move to the best so far."""
         lengths, outputs = trials[:, 0], trials[:, 1:]
         changes = self._merit_changes(s, outputs)
         # A step that ends on a constraint is as long as it should be.
-        refine = (outputs[-1, 1:] > 0).any() if s.restoring else not s.multipliers.any()
+        refine = (outputs[-1, 1:] > 0).any() if s.restoring else not np.count_nonzero(s.multipliers)
         length = next_length(lengths, changes, s.slope, bool(refine))
         if length is not None and len(trials) < _MOST_TRIALS:
             following = self._ask_for_trial(s, trials, length)
             measurable = -s.slope * length > s.weights[0] * self._cost_error(s)
-            if measurable and (following.batch != s.batch).any():
+            if measurable and np.count_nonzero(following.batch != s.batch):
                 return following
         best = changes.argmin()
         return self._move(s, lengths[best], outputs[best].copy(), gain=-float(changes[best]))
@@ -404,9 +410,9 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
 
     def _move(self, s: LocalSnapshot, length: float, outputs: Floats, gain: float) -> LocalSnapshot:
         """End the iteration at the line's best trial, if that is a gain."""
-        point = self._along(s, length)
+        point = self._moved(s, length * s.direction[None])[0].copy()
         step = (point - s.point)[self.free]
-        if not (gain > 0 and step.any()):
+        if not (gain > 0 and np.count_nonzero(step)):
             arrived = s.feasible and (abs(s.direction) < _ARRIVED * s.units).all()
             return s.changed(status=CONVERGED) if arrived else self._set_back(s)
         if not self.box.bounded and self._has_run_away(s, point) and not self._nearly_feasible(s):
@@ -415,9 +421,12 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
         s = s.changed(point=point, outputs=outputs, direction=step, gain=gain)
         return self._ask_for_gradient(s)
 
-    def _along(self, s: LocalSnapshot, length: float) -> Floats:
-        genes = s.point.copy()
-        genes[self.free] += length * s.direction
+    def _moved(self, s: LocalSnapshot, steps: Floats) -> Floats:
+        """The genes after each row of `steps` from `point`, within the bounds."""
+        if len(self.free) == len(s.point):
+            return self.box.snapped(s.point + steps)
+        genes = np.tile(s.point, (len(steps), 1))
+        genes[:, self.free] += steps
         return self.box.snapped(genes)
 
     # Restoration, and other ways out of trouble
@@ -469,9 +478,8 @@ class LocalSearch(PopulationMethod[LocalSnapshot]):
 
     def _ask_for_poll(self, s: LocalSnapshot, reach: float) -> LocalSnapshot:
         """Propose a step each way along each axis."""
-        probes, steps = np.tile(s.point, (2 * len(self.free), 1)), np.diag(reach * s.units)
-        probes[:, self.free] += np.vstack([steps, -steps])
-        batch = self.box.snapped(np.clip(probes, -FAR, FAR))
+        steps = np.diag(reach * s.units)
+        batch = self.box.snapped(self._moved(s, np.vstack([steps, -steps])).clip(-FAR, FAR))
         return s.changed(status=RUNNING, reach=reach, batch=batch, trials=None)
 
     def _polled(self, s: LocalSnapshot, genes: Floats, outputs: Floats) -> LocalSnapshot:

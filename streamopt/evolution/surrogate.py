@@ -21,7 +21,6 @@ _TRUSTED = 0.85
 
 _LATEST, _MOST_LATEST = 15, 100  # How many true values that correlation is measured on.
 _FITTED_SHARE = 0.75  # The worst points lie far away, and would bend the model.
-_DOUBT = 8  # In haste, a model that disagreed waits for so many least batches.
 _WORK_PER_EVALUATION = 4e6
 """A fit takes points * terms**2 operations, and waits until new evaluations have paid for it."""
 
@@ -54,7 +53,7 @@ class SurrogateCMAES(CMAES):
 
     Args:
         haste: Where evaluations are plentiful, the model's time matters more than what it saves.
-            A step then evaluates at least so many members, and a fit waits so many times as long.
+            A step then evaluates at least so many members, and a fit waits longer by its root.
     """
 
     name: ClassVar[str] = "cma_es with a surrogate"
@@ -91,7 +90,7 @@ class SurrogateCMAES(CMAES):
         everyone, drawn = extra
         model, archive = learned["model"], learned["archive"]
         agreement, ranking = 0.0, np.full(len(everyone), math.inf)
-        if model is not None and (told < len(everyone) or not learned["unfitted"]):
+        if model is not None:
             latest = archive[-min(max(_LATEST, told), _MOST_LATEST) :]
             agreement = _kendall(model.predict(latest[:, :-1].copy()), latest[:, -1])
         # The model knows nothing of constraints, or of where the objective fails.
@@ -126,8 +125,6 @@ class SurrogateCMAES(CMAES):
         points = int(_FITTED_SHARE * len(archive))
         count, model, unfitted = term_count(size, points), s.model, s.unfitted + len(costs)
         wait = math.sqrt(self.haste) * points * count**2 / _WORK_PER_EVALUATION
-        if s.agreement < _TRUSTED:
-            wait = max(wait, _DOUBT * (self.haste - 1))
         if size and count and unfitted >= wait:
             best = archive[archive[:, -1].argsort(kind="stable")[:points]]
             model = self._axes(s).fitted(best[:, :-1].copy(), best[:, -1].copy(), count)

@@ -11,7 +11,7 @@ from streamopt.core.record import Record
 from streamopt.objectives.results import Evaluation
 from streamopt.spaces.box import FAR, Box
 from streamopt.spaces.space import Space
-from streamopt.support.arrays import Array, Floats, Ints, read_only
+from streamopt.support.arrays import Array, Bools, Floats, Ints, read_only
 from streamopt.support.compilation import kernel
 from streamopt.support.ranking import new_best
 
@@ -90,6 +90,12 @@ class Archive(Record):
             older, newer = read_only(_stacked(older, newer))[-size:], newer[:0].copy()
         keys = read_only(np.concatenate((self.keys, keys)))[-size:]
         return self.changed(keys=keys, older=older, newer=newer, rows=self._best_rows(points))
+
+    def without(self, dropped: Bools) -> "Archive":
+        """This archive with these members of its `population` no longer among the best."""
+        kept = self.rows[: len(dropped)][~dropped]
+        vacant = np.full((len(self.rows) - len(kept), self.rows.shape[1]), np.nan)
+        return self.changed(rows=np.concatenate([kept, vacant]))
 
     def _best_rows(self, points: Population) -> Floats:
         rows, values, violations = self.rows, points.values, points.violations

@@ -7,8 +7,9 @@ A member that asks for a known point gets its value from the `archive`.
 """
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import attrs
@@ -35,6 +36,9 @@ from streamopt.support.values import FrozenDict
 
 _MOST_IDLE = 50
 """Batches in a row with nothing new in them, after which random points end the turn."""
+
+_KNOWN_ROUNDING = 1e-3
+"""A table's values may have been rounded so much, which deserves no warning."""
 
 
 class Proposal(NamedTuple):
@@ -155,6 +159,8 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         violations: Floats,
     ) -> PortfolioSnapshot:
         before, is_whole, team = extra.state, extra.places is not None, self.team
+        if self.earlier and not before.noisy:
+            before = self._corrected(before, self.earlier, extra.keys, values, violations)
         changes = self.select(before, genes, extra, values, violations)
         changes["iteration"] = snapshot.iteration + bool(len(genes) or not is_whole)
         s = self.recorded(before, genes, values, violations, changes)
@@ -281,6 +287,37 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         excesses = self.problem.excesses(new.genes)  # The table may be older than a constraint.
         new = attrs.evolve(new, violations=np.maximum(new.violations, total_violation(excesses)))
         return self._noted(s, super().admit(s, new), new, excesses).changed(status=s.status)
+
+    def _corrected(
+        self, s: PortfolioSnapshot, table: Population, keys: Array, values: Floats, broken: Floats
+    ) -> PortfolioSnapshot:
+        """`s` without the known points that these fresh results contradict.
+
+        One that is feasible no more shows that the constraints have changed, so then all go.
+        """
+        if not (self._known_keys[:, None] == keys).any():
+            return s
+        space = self.problem.space
+        held = s.archive.population(space, self.problem.maximize)
+        held_keys = keys_of(space, held.genes)
+        is_known = np.isin(held_keys, self._known_keys) & np.isin(held.values, table.values)
+        again = (held_keys[:, None] == keys) & is_known[:, None] & np.isfinite(values)
+        stale = (again & (held.values[:, None] != values)).any(axis=1)
+        if (again & (held.violations[:, None] == 0) & (broken > 0)).any():
+            warnings.warn("a point that known gives as feasible is not: all of known is set aside")
+            stale = is_known
+        elif (again & ~np.isclose(held.values[:, None], values, _KNOWN_ROUNDING, 0)).any():
+            warnings.warn("a value in known differs from the objective's, which takes its place")
+        s = s.changed(archive=s.archive.without(stale))
+        if not stale[:1].any():
+            return s
+        s = s.changed(best=None, best_value=math.nan, violation=0.0, polished=False, outcome=RUNNING)
+        return super().admit(s, held[~stale]) if not stale.all() else s
+
+    @cached_property
+    def _known_keys(self) -> Array:
+        earlier: Any = self.earlier
+        return keys_of(self.problem.space, earlier.genes)
 
     def _new_among(self, s: PortfolioSnapshot, points: Population) -> Population:
         return points[s.archive.look_up(keys_of(self.problem.space, points.genes))[0]]

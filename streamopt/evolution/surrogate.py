@@ -21,6 +21,7 @@ _TRUSTED = 0.85
 
 _LATEST, _MOST_LATEST = 15, 100  # How many true values that correlation is measured on.
 _FITTED_SHARE = 0.75  # The worst points lie far away, and would bend the model.
+_MOST_SAVING = 3  # However great the haste, the model may still save this factor.
 _WORK_PER_EVALUATION = 4e6
 """A fit takes points * terms**2 operations, and waits until new evaluations have paid for it."""
 
@@ -53,7 +54,7 @@ class SurrogateCMAES(CMAES):
 
     Args:
         haste: Where evaluations are plentiful, the model's time matters more than what it saves.
-            A step then evaluates at least so many members, and a fit waits longer by its root.
+            A step then evaluates so many members if it can, and a fit waits longer by its root.
     """
 
     name: ClassVar[str] = "cma_es with a surrogate"
@@ -104,7 +105,8 @@ class SurrogateCMAES(CMAES):
         broken = np.zeros(len(everyone))
         broken[:told] = violations
         changes = super().select(snapshot, everyone, drawn, sign * ranking, broken)
-        quota = min(len(everyone), max(self.haste, told // 2 if trusted else 2 * told + 1))
+        least = max(1, min(self.haste, len(everyone) // _MOST_SAVING))
+        quota = min(len(everyone), max(least, told // 2 if trusted else 2 * told + 1))
         changes.update(
             learned, population=genes, values=values, violations=violations,
             agreement=agreement, quota=quota if model is not None else len(everyone),

@@ -13,6 +13,7 @@ import numpy as np
 from streamopt.core.randomness import drawing
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import RUNNING, Status
+from streamopt.evolution.convergence import stagnant
 from streamopt.evolution.surrogate import SurrogateCMAES
 from streamopt.genetic import GeneticAlgorithm
 from streamopt.hybrids.enumeration import Enumeration, has_ordered_genes, is_within
@@ -95,8 +96,8 @@ class Local(Member):
     SHARE = 0.3  # With no constraints, CMA-ES is the better global search. Tuned on BBOB.
     HEAD_START = 500  # Evaluations for each coordinate: under constraints no other comes close.
     LEAP_CHANCE = 0.2  # In a mixed space, of a start anywhere and not beside the best.
-    HOP_CHANCE = 0.5
-    LAST_MOVE_CHANCE = 0.6  # After each discrete gene that is moved: so mostly one or two are.
+    HOP_CHANCE = 0.5  # Under constraints, which bar `Lines`: of a start with few reals redrawn.
+    LAST_MOVE_CHANCE = 0.6  # After each gene that is moved: so mostly one or two are.
 
     @staticmethod
     def suits(task: Task) -> bool:
@@ -127,7 +128,7 @@ class Local(Member):
         return len(self.task.starts) == 1 and not s.spent[self.name]
 
     def _elsewhere(self, s: PortfolioSnapshot, seed: int) -> Any:
-        """A random point; or in a mixed space, mostly the best with a few discrete genes moved."""
+        """A random point, or the best with a few genes moved: discrete ones, if there are any."""
         box = self.space
         movable = np.flatnonzero(box.discrete & (box.low < box.high))
         with drawing(seed, -1) as rng:
@@ -195,6 +196,7 @@ class Gaussian(Member):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.stalled = stalled(PATIENCE + 2 * self.space.size)
+        self.stagnant = stagnant(self.stalled.patience)
 
     @staticmethod
     def suits(task: Task) -> bool:
@@ -244,7 +246,10 @@ class Gaussian(Member):
         run = s.current
         if not s.noisy:
             spread = max(HOPELESS * s.lag, self.ROUNDING * abs(run.best_value))
-            if levelled(spread).holds(run) or (not self._is_smooth(s) and self.stalled.holds(run)):
+            stalls = not self._is_smooth(s) and self.stalled.holds(run)
+            # Where few points are feasible the best is lucky, and the median shows the progress.
+            stalls = stalls and (not s.constrained or self.stagnant.holds(run))
+            if stalls or levelled(spread).holds(run):
                 return True
         return bool(run.iteration % self.CHECK_EVERY == 0 and run.default_rule()(run))
 

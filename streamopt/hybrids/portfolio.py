@@ -304,14 +304,20 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         again = (held_keys[:, None] == keys) & is_known[:, None] & np.isfinite(values)
         stale = (again & (held.values[:, None] != values)).any(axis=1)
         if (again & (held.violations[:, None] == 0) & (broken > 0)).any():
-            warnings.warn("a point that known gives as feasible is not: all of known is set aside")
+            warnings.warn(
+                "a feasible point of known is so no more: all are set aside", stacklevel=2
+            )
             stale = is_known
         elif (again & ~np.isclose(held.values[:, None], values, _KNOWN_ROUNDING, 0)).any():
-            warnings.warn("a value in known differs from the objective's, which takes its place")
+            warnings.warn(
+                "a value in known is not the objective's, which replaces it", stacklevel=2
+            )
         s = s.changed(archive=s.archive.without(stale))
         if not stale[:1].any():
             return s
-        s = s.changed(best=None, best_value=math.nan, violation=0.0, polished=False, outcome=RUNNING)
+        s = s.changed(
+            best=None, best_value=math.nan, violation=0.0, polished=False, outcome=RUNNING
+        )
         return super().admit(s, held[~stale]) if not stale.all() else s
 
     @cached_property

@@ -13,6 +13,7 @@ import numpy as np
 from streamopt.core.snapshot import Run
 from streamopt.evolution.cma import CMAES, CMASnapshot
 from streamopt.evolution.surrogate_model import Model, term_count
+from streamopt.objectives.repair import Repair
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats
 
@@ -21,7 +22,6 @@ _TRUSTED = 0.85
 
 _LATEST, _MOST_LATEST = 15, 100  # How many true values that correlation is measured on.
 _FITTED_SHARE = 0.75  # The worst points lie far away, and would bend the model.
-_MOST_SAVING = 3  # However great the haste, the model may still save this factor.
 _WORK_PER_EVALUATION = 4e6
 """A fit takes points * terms**2 operations, and waits until new evaluations have paid for it."""
 
@@ -36,6 +36,8 @@ class SurrogateSnapshot(CMASnapshot):
         archive: The latest valid points, oldest first: their free genes, then their cost.
         model: The model last fitted, if any.
         unfitted: Evaluations since that fit.
+        haste: The least quota, for where evaluations are so cheap that the model's own time
+            matters. Fits wait longer by its root.
     """
 
     saved_as: ClassVar[str] = "cma_es_surrogate"
@@ -46,21 +48,20 @@ class SurrogateSnapshot(CMASnapshot):
     archive: Floats = attrs.field(repr=False)
     model: Model | None = attrs.field(default=None, repr=False)
     unfitted: int = attrs.field(default=0, repr=False)
+    haste: int = attrs.field(default=1, repr=False)
 
 
 @attrs.frozen(slots=False, eq=False)
 class SurrogateCMAES(CMAES):
-    """The settings of `cma_es(surrogate=True)`. `ask` gives only the members to evaluate.
-
-    Args:
-        haste: Where evaluations are plentiful, the model's time matters more than what it saves.
-            A step then evaluates so many members if it can, and a fit waits longer by its root.
-    """
+    """The settings of `cma_es(surrogate=True)`. `ask` gives only the members to evaluate."""
 
     name: ClassVar[str] = "cma_es with a surrogate"
     snapshot_type: ClassVar[type[CMASnapshot]] = SurrogateSnapshot
 
-    haste: int = attrs.field(default=1, kw_only=True, repr=False)
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        integers = Repair.of(self.problem, self.origin.deviations, whole=True)
+        vars(self).update(repair=self.repair or integers)
 
     def initial(self, run: Run) -> SurrogateSnapshot:
         plain = super().initial(run).__getstate__()
@@ -105,8 +106,7 @@ class SurrogateCMAES(CMAES):
         broken = np.zeros(len(everyone))
         broken[:told] = violations
         changes = super().select(snapshot, everyone, drawn, sign * ranking, broken)
-        least = max(1, min(self.haste, len(everyone) // _MOST_SAVING))
-        quota = min(len(everyone), max(least, told // 2 if trusted else 2 * told + 1))
+        quota = min(len(everyone), max(snapshot.haste, told // 2 if trusted else 2 * told + 1))
         changes.update(
             learned, population=genes, values=values, violations=violations,
             agreement=agreement, quota=quota if model is not None else len(everyone),
@@ -115,6 +115,7 @@ class SurrogateCMAES(CMAES):
 
     def steered(self, before: CMASnapshot, after: Any) -> CMASnapshot:
         checks.whole("quota", after.quota, least=1)
+        checks.whole("haste", after.haste, least=1)
         return super().steered(before, after)
 
     def _learned(self, s: SurrogateSnapshot, genes: Array, costs: Floats) -> dict[str, Any]:
@@ -126,7 +127,7 @@ class SurrogateCMAES(CMAES):
         archive = np.concatenate([s.archive, rows[::-1]])[-capacity:]
         points = int(_FITTED_SHARE * len(archive))
         count, model, unfitted = term_count(size, points), s.model, s.unfitted + len(costs)
-        wait = math.sqrt(self.haste) * points * count**2 / _WORK_PER_EVALUATION
+        wait = math.sqrt(s.haste) * points * count**2 / _WORK_PER_EVALUATION
         if size and count and unfitted >= wait:
             best = archive[archive[:, -1].argsort(kind="stable")[:points]]
             model = self._axes(s).fitted(best[:, :-1].copy(), best[:, -1].copy(), count)

@@ -13,7 +13,6 @@ import numpy as np
 from streamopt.core.randomness import drawing
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import RUNNING, Status
-from streamopt.evolution.convergence import stagnant
 from streamopt.evolution.surrogate import SurrogateCMAES
 from streamopt.genetic import GeneticAlgorithm
 from streamopt.hybrids.enumeration import Enumeration, has_ordered_genes, is_within
@@ -190,13 +189,13 @@ class Gaussian(Member):
     GROWTH = 2  # A later run plans for this many times what all before it spent, much as in IPOP.
     LARGEST_POPULATION = 4096  # Bounds a step's memory and time.
     ROUNDING = 1e-13  # Costs that agree to this share of their size leave nothing to rank.
-    MOST_STEPS = 500  # That the budget is cut into. A large one shows that evaluations are cheap.
+    MOST_STEPS = 500  # A run from afar loses nothing by so few, on BBOB.
+    MOST_STEPS_IN_A_VALLEY = 5000  # One that takes over from SQP needs the surrogate's savings.
     CHECK_EVERY = 10  # Generations between two uses of CMA-ES's own rule, which is slow.
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.stalled = stalled(PATIENCE + 2 * self.space.size)
-        self.stagnant = stagnant(self.stalled.patience)
 
     @staticmethod
     def suits(task: Task) -> bool:
@@ -209,7 +208,6 @@ class Gaussian(Member):
             x0=self.origin,
             sigma=np.where(radii > 0, self.SIGMA * (radii + self.space.discrete / 2), 1.0),
             diagonal=self.space.size > self.MOST_FOR_COVARIANCE,
-            haste=max(1, self.task.planned // self.MOST_STEPS),
         )
 
     def is_due(self, s: PortfolioSnapshot) -> bool:
@@ -220,7 +218,7 @@ class Gaussian(Member):
 
     def begin(self, s: PortfolioSnapshot, seed: int) -> Any:
         if self.is_due(s):
-            return self._taking_over(s.current, seed)
+            return self._hastened(self._taking_over(s.current, seed), self.MOST_STEPS_IN_A_VALLEY)
         n, spent = self.space.size, s.spent[self.name]
         wanted = max(self.LEAST_ALLOWANCE * n, self.GROWTH * spent)
         allowance = min(self.task.budget - s.evaluations, wanted)
@@ -231,7 +229,12 @@ class Gaussian(Member):
         else:
             misleads = (s.noisy and not s.failures) or s.outcome == Status.DIVERGED
             x0 = self.origin if misleads else s.best
-        return self.start(seed, x0=x0, population=max(self.method.offspring, affordable))
+        run = self.start(seed, x0=x0, population=max(self.method.offspring, affordable))
+        return self._hastened(run, self.MOST_STEPS)
+
+    def _hastened(self, run: Any, steps: int) -> Any:
+        """A large budget shows that evaluations are cheap, so cut it into no more steps."""
+        return run.changed(haste=max(1, self.task.planned // steps))
 
     def _is_smooth(self, s: PortfolioSnapshot) -> bool:
         """Only then can the surrogate be right, and a run converge."""
@@ -246,10 +249,7 @@ class Gaussian(Member):
         run = s.current
         if not s.noisy:
             spread = max(HOPELESS * s.lag, self.ROUNDING * abs(run.best_value))
-            stalls = not self._is_smooth(s) and self.stalled.holds(run)
-            # Where few points are feasible the best is lucky, and the median shows the progress.
-            stalls = stalls and (not s.constrained or self.stagnant.holds(run))
-            if stalls or levelled(spread).holds(run):
+            if levelled(spread).holds(run) or (not self._is_smooth(s) and self.stalled.holds(run)):
                 return True
         return bool(run.iteration % self.CHECK_EVERY == 0 and run.default_rule()(run))
 

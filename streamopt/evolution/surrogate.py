@@ -1,7 +1,8 @@
 """CMA-ES that ranks a generation by a model, and evaluates only as much as the model needs.
 
 After Hansen (2019), "A global surrogate assisted CMA-ES". Here the number to evaluate adapts
-between generations, not within one, so that a step is still one batch.
+between generations, not within one, so that a step is still one batch: it halves while the model
+agrees with the latest values, and doubles otherwise. The model's optimum joins each generation.
 """
 
 import math

@@ -36,7 +36,9 @@ class polished(Steering):
 
     The search keeps to the bounds and constraints, and moves real coordinates only. Its
     snapshots keep the run's class: `iteration`, the counts and `best` go on, and the other
-    fields stay as they were.
+    fields stay as they were. `memory["polished"].search` is the search's own snapshot.
+    If that ends on a step of a rounded objective, the status is "exhausted". Its memory grows
+    with the square of the number of real coordinates.
 
     Args:
         when: A stop rule for the hand-over; by default the one that `solve` would use. A run

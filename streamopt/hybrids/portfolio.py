@@ -4,6 +4,9 @@ Huberman, Lukose and Hogg (1997), "An economics approach to hard computational p
 first step is the `survey`. Each later one steps the run of the member whose turn it is. The
 snapshot is in `turns`, each member's tactics in `members`, and the order of play in `team`.
 A member that asks for a known point gets its value from the `archive`.
+
+The rules of sharing are our own. The next turn goes to the member furthest below its share. A run
+ends when it converges, stalls, or has too little left to gain to catch up with the best.
 """
 
 import math
@@ -73,7 +76,8 @@ class Portfolio(PopulationMethod[PortfolioSnapshot]):
         budget: The evaluations to plan for. The last batch is cut to fit, and the status is
             then "exhausted". With None the search goes on for as long as it is read.
         x0: What to evaluate first: a candidate, several, or another method's population or
-            snapshot. By default the centre of the box.
+            snapshot, whose `best` leads. By default the centre of the box. A single one also
+            starts the first local search.
         known: Earlier trials, as `trials` gives them or as a data frame. They cost no evaluation
             and no budget. Those outside the space are left out.
     """

@@ -5,6 +5,11 @@ iteration measures the gradients, updates the quadratic model, solves the subpro
 direction, and searches that line for a lower merit. Where the linearised constraints contradict
 each other, restoration gives the direction. A step evaluates one batch: either all the
 differences of one gradient, or one trial on the line.
+
+A search that is stuck tries once more, with differences wide enough for single precision. Its
+scale comes from the bounds or else the start; before it ends it tries the point's own size, if
+that is far off, and ever wider steps along each axis, if rounding may hide a slope. While the
+objective has only been NaN, it follows the constraints alone.
 """
 
 import math

@@ -136,6 +136,49 @@ def test_an_objective_that_is_undefined_outside_a_small_feasible_region():
     assert final.best_value == pytest.approx(36 - np.sqrt(6), rel=1e-4)
 
 
+def test_integers_keep_to_an_equality():
+    weights, counts = np.arange(1, 6), np.zeros(5, int)
+    for _ in range(120):  # On a convex sum, it is best to give each unit where it costs least.
+        counts[np.argmin(weights * (2 * counts + 1))] += 1
+    total = {"type": "eq", "fun": lambda x: x.sum() - 120}
+    space = [so.Integer(0, 100)] * 5
+    final = so.minimize(lambda x: weights @ x**2, space, constraints=total, budget=1500, seed=1)
+    assert final.best_value == weights @ counts**2
+
+
+def test_a_fresh_result_replaces_known_ones_from_before_a_limit_was_tightened():
+    known = {"x": [0.01, 0.02, 0.03, 0.5], "value": [0.01, 0.02, 0.03, 0.5]}
+    with pytest.warns(UserWarning, match="set aside"):
+        final = so.minimize(
+            lambda p: so.Result(p["x"], [0.05 - p["x"]]),
+            {"x": (0, 1)},
+            known=known,
+            budget=20,
+            seed=0,
+        )
+    assert final.best["x"] == pytest.approx(0.05)
+
+
+def test_a_fresh_result_replaces_a_known_value():
+    known = {"x": [0.3, 0.9], "value": [-5, 0.9]}
+    with pytest.warns(UserWarning, match="replaces it"):
+        final = so.minimize(
+            lambda p: so.Result(p["x"], [0.05 - p["x"]]),
+            {"x": (0, 1)},
+            known=known,
+            budget=20,
+            seed=0,
+        )
+    assert final.best_value == pytest.approx(0.05)
+
+
+def test_a_long_run_takes_large_batches_and_repeats_no_point():
+    points = []
+    final = so.minimize(lambda x: points.append(x.tobytes()) or rosen(x), BOX, budget=8000, seed=1)
+    assert final.best_value < 1e-12 and len(set(points)) == 8000
+    assert final.iteration < 2000
+
+
 def test_the_example(capsys):
     runpy.run_path(example.__file__, run_name="__main__")
     assert "cost 1.72485 at" in capsys.readouterr().out

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import streamopt as so
-from streamopt.evolution.surrogate_model import Model, term_count
 from tests.hard_inputs import OptimiserContract
 
 AXES = np.linalg.qr(np.random.default_rng(0).normal(size=(6, 6)))[0] * np.logspace(0, 3, 6)
@@ -29,23 +28,22 @@ def evaluations(objective, **options):
 
 
 def test_the_model_recovers_a_quadratic_and_its_optimum():
-    rng = np.random.default_rng(1)
-    factor = np.tril(rng.uniform(0.5, 1, (6, 6)))
-    axes = Model(rng.normal(size=6), rng.uniform(1, 2, 6), factor)
-    genes, others = rng.normal(size=(2, 40, 6))
-    model = axes.fitted(genes, ellipsoid(genes), term_count(6))
+    stream = so.cma_es(ellipsoid, [(-4, 7)] * 6, surrogate=True, seed=1)
+    model = so.solve(stream, so.max_evaluations(45)).model
+    others = np.random.default_rng(1).normal(size=(40, 6))
     np.testing.assert_allclose(
         np.diff(model.predict(others)), np.diff(ellipsoid(others)), rtol=1e-5
     )
-    np.testing.assert_allclose(model.centre + model.widths * (factor @ model.optimum), 1, atol=1e-2)
+    optimum = model.centre + model.widths * (model.factor @ model.optimum)
+    np.testing.assert_allclose(optimum, 1, atol=1e-2)
 
 
 @pytest.mark.parametrize(
-    ("size", "points", "terms"),
-    [(10, 5, 0), (10, 13, 11), (10, 30, 21), (10, 80, 66), (50, 1e9, 101)],
+    ("size", "evaluations", "terms"), [(10, 20, 11), (10, 40, 21), (10, 120, 66), (50, 400, 101)]
 )
-def test_the_model_grows_with_the_points(size, points, terms):
-    assert term_count(size, points) == terms
+def test_the_model_grows_with_the_points(size, evaluations, terms):
+    stream = so.cma_es(lambda x: abs(x).sum(), [(-4, 7)] * size, surrogate=True, seed=1)
+    assert len(so.solve(stream, so.max_evaluations(evaluations)).model.coefficients) == terms
 
 
 @pytest.mark.parametrize(

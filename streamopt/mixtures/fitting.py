@@ -45,7 +45,7 @@ _STARTS = 12
 _CLEAR_GAIN, _CLEAR_STEPS = 0.02, 6  # If EM adds no more for each row, k-means found the clusters.
 _CLEAR_DISTANCE = 0.05  # And if it has no further to go, none of them hides a spike.
 _SAMPLING_ERROR = 0.05  # A gap for each row, on the sample, that all the data might close.
-_FINALISTS = 3
+_FINALISTS = _SPIKES = 3
 _FEW = 30  # A component with so many rows for each column is in no danger of a chance collapse.
 _CROWDED = 4  # With fewer components, some k-means guess gives each cluster its own.
 _SMALL = 10_000  # The numbers in the sample, times k, below which calls cost more than their sums.
@@ -185,18 +185,14 @@ class Race:
     def _finished(self, method: GaussianEM, spikes: Callable[[], list[Spike]]) -> Entrant:
         """The best run of one model. Its `best` is the mixture that it ended on."""
         entrants, is_settled = self._entrants(method)
+        tries = 0
         for spike in () if is_settled or method.covariance == "tied" else spikes():
-            if not (
-                method.summary.is_sampled and spike is spikes()[0]
-            ):  # The heat has ranked them.
-                entrants = self._ranked(entrants, to_the_end=False)
+            entrants = self._ranked(entrants, to_the_end=False)
             fit = entrants[0].snapshot.current
-            if (
-                entrants[0].is_sound
-                and fit.weights.all()
-                and not spike.is_in(fit, COLLAPSE * method.units)
-            ):
-                entrants.append(self._entered(method, spike.added_to(fit)))
+            if entrants[0].is_sound and fit.weights.all() and not spike.is_in(fit):
+                entrants.append(self._entered(method, spike.added_to(fit, method.summary)))
+                if (tries := tries + 1) == _SPIKES:
+                    break
         leader = self._ranked(entrants, to_the_end=True)[0]
         s = leader.snapshot
         rows = min(s.current.weights.tolist()) * method.summary.count

@@ -114,3 +114,10 @@ def test_one_start_that_meets_a_chance_collapse_ends_alike_in_every_way_to_fit(s
                 fit()
         else:
             assert fit().status == "converged"
+
+
+def test_the_peaks_of_large_clusters_hide_no_tight_one():
+    corners = 14.0 * np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
+    rows = np.r_[normal(200_000, d=2) + corners[np.arange(200_000) % 4], normal(60, 2, 1e-4, 2)]
+    fit = so.fit_mixture(rows, 5, seed=0).best
+    assert fit.weights.min() * len(rows) == pytest.approx(60, abs=2)

@@ -46,6 +46,8 @@ def abreast(
             break
         is_hard = step == 0 or method.assignment == "hard"
         statistics = method.table.total(functools.partial(densities.statistics, is_hard, runs=runs))
+        if not math.isfinite(sum(statistics[0].tolist())):
+            break
         wide = method.m_step(Expectation(ridged, 0.0, statistics))
         if step == 0:
             wide = method.smoothed(wide)

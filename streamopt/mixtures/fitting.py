@@ -57,6 +57,7 @@ _DISTINCT, _CONFIRMING = 10 * _TIE, 100 * _TIE  # Finalists differ by more, and 
 _HORIZON, _DOUBTFUL_HORIZON = 4, 64
 _SAME_BASIN = 0.3  # Deviations between matching components.
 _PLAIN_STEPS = 5  # Until EM has found its direction, there is nothing to extrapolate.
+_LATE = MixtureSnapshot(iteration=1000)  # Under a limit this low, steps abreast would use it up.
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -333,7 +334,8 @@ class Race:
             if not any(map(guess.resembles, distinct)):
                 distinct.append(guess)
         guesses = distinct[len(entrants) :]
-        if is_small and len(guesses) > 1 and method.regularization <= COLLAPSE:
+        is_free = method.regularization <= COLLAPSE and not self.limit(_LATE)
+        if is_small and is_free and len(guesses) > 1:
             return entrants + self._abreast(method, guesses), False
         entrants += [self._entered(method, method.partitioned(each)) for each in guesses]
         return entrants, method.k == 1

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamopt.mixtures.tiles import four, inlined, padded
+from streamopt.mixtures.tiles import inlined
 from streamopt.support.arrays import Array, Bools, Floats
 from streamopt.support.compilation import kernel
 
@@ -189,19 +189,20 @@ def mismatch(means: Floats, stacked: Floats, other_means: Floats, other_stacked:
 
 
 # Categorical columns. Components go four at a time, so that each code is read once for all four.
+# Tables by packed code hold component c's entry at [c // 4, 4 * code + c % 4].
 
 
 @kernel
 def logs_by_code(frequencies: Floats, unpacking: Array) -> Floats:
-    """Log-probabilities by packed code and component. A missing value adds 0."""
+    """Log-probabilities by packed code. A missing value adds 0."""
     k, size = frequencies.shape
-    logs, packed = np.zeros((size + 1, k)), np.zeros((len(unpacking), padded(k)))
+    logs, packed = np.zeros((size + 1, k)), np.zeros(((k + 3) // 4, 4 * len(unpacking)))
     for c in range(k):
         for code in range(size):
             logs[code, c] = math.log(max(frequencies[c, code], _LEAST_PROBABILITY))
         for code in range(len(unpacking)):
             for j in range(unpacking.shape[1]):
-                packed[code, c] += logs[unpacking[code, j], c]
+                packed[c // 4, 4 * code + c % 4] += logs[unpacking[code, j], c]
     return packed
 
 
@@ -209,12 +210,12 @@ def logs_by_code(frequencies: Floats, unpacking: Array) -> Floats:
 def add_categories(joint: Floats, codes: Array, logs: Floats) -> None:
     k = len(joint)
     for c in range(0, k, 4):
-        own = logs[:, c:]
+        own = logs[c // 4]
         for r in range(len(codes)):
             a0 = a1 = a2 = a3 = 0.0
             for j in range(codes.shape[1]):
-                p = four(own, codes[r, j], 0)
-                a0, a1, a2, a3 = a0 + p[0], a1 + p[1], a2 + p[2], a3 + p[3]
+                at = 4 * np.int64(codes[r, j])
+                a0, a1, a2, a3 = a0 + own[at], a1 + own[at + 1], a2 + own[at + 2], a3 + own[at + 3]
             joint[c, r] += a0
             if c + 1 < k:
                 joint[c + 1, r] += a1
@@ -228,22 +229,22 @@ def add_categories(joint: Floats, codes: Array, logs: Floats) -> None:
 def count_categories(codes: Array, responsibilities: Floats, unpacking: Array) -> Floats:
     """The sums of the responsibilities, by component and code. The last is for missing values."""
     k = len(responsibilities)
-    packed = np.zeros((len(unpacking), padded(k)))
+    packed = np.zeros(((k + 3) // 4, 4 * len(unpacking)))
     for c in range(0, k, 4):
-        own = packed[:, c:]
+        own = packed[c // 4]
         r0, r1 = responsibilities[c], responsibilities[min(c + 1, k - 1)]
         r2, r3 = responsibilities[min(c + 2, k - 1)], responsibilities[min(c + 3, k - 1)]
         for r in range(len(codes)):
             a0, a1, a2, a3 = r0[r], r1[r], r2[r], r3[r]
             for j in range(codes.shape[1]):
-                code = codes[r, j]
-                own[code, 0] += a0
-                own[code, 1] += a1
-                own[code, 2] += a2
-                own[code, 3] += a3
+                at = 4 * np.int64(codes[r, j])
+                own[at] += a0
+                own[at + 1] += a1
+                own[at + 2] += a2
+                own[at + 3] += a3
     counts = np.zeros((k, unpacking[-1, 0] + 1))
     for code in range(len(unpacking)):
         for j in range(unpacking.shape[1]):
             for c in range(k):
-                counts[c, unpacking[code, j]] += packed[code, c]
+                counts[c, unpacking[code, j]] += packed[c // 4, 4 * code + c % 4]
     return counts

@@ -37,7 +37,7 @@ def factorise_independent(
 ) -> tuple[Floats, Floats, float]:
     """As for full covariances, but the factors describe each column's own log-density."""
     k, d = len(weights), len(units)
-    factors, peaks = np.zeros((k, 3, padded(d))), np.zeros(k)
+    factors, peaks = np.zeros((k, 3, _padded(d))), np.zeros(k)
     tightness = 0.0
     for c in range(k):
         peaks[c] = np.log(weights[c])
@@ -71,7 +71,7 @@ def independent_log_densities(
             for j in range(d):
                 mean[0, j] = means[c, j]
             for j in range(0, d, 4):
-                m, w, h = four(mean, 0, j), four(own, CURVATURE, j), four(own, HEIGHT, j)
+                m, w, h = _four(mean, 0, j), _four(own, CURVATURE, j), _four(own, HEIGHT, j)
                 for r in range(size):
                     out[r] -= (
                         _drop(tile[j, r] - m[0], w[0], h[0], missing)
@@ -119,7 +119,7 @@ def factorise_correlated(
     weights: Floats, covariances: Floats, units: Floats
 ) -> tuple[Floats, Floats, float]:
     """Inverse Cholesky factors, each component's log-density at its mean, and the tightness."""
-    d, width = len(units), padded(len(units))
+    d, width = len(units), _padded(len(units))
     whitening, peaks = np.zeros((len(covariances), width, width)), np.empty(len(weights))
     return (
         whitening,
@@ -197,7 +197,7 @@ def correlated_moments(
     rows: Floats, responsibilities: Floats, means: Floats, missing: tuple[Ints, Floats] | None
 ) -> Floats:
     """Each component's sums of 1, x and the lower triangle of xx', with x taken from its mean."""
-    width = padded(rows.shape[1])
+    width = _padded(rows.shape[1])
     result = np.zeros((len(means), 2 + width, width))
     _sum_correlated(result, np.empty(TILE, np.uint8), rows, responsibilities, means, missing)
     return result
@@ -268,7 +268,7 @@ def whiten(rows: Floats, origin: Floats, w: Floats) -> Floats:
         for j in range(d):
             x[0, j] = rows[r, j] - origin[j]
         for j in range(0, d, 4):
-            part = four(x, 0, j)
+            part = _four(x, 0, j)
             for i in range(d):
                 column = w[j, i], w[j + 1, i], w[j + 2, i], w[j + 3, i]
                 result[r, i] = _plus_dot(result[r, i], part, column)
@@ -290,15 +290,15 @@ def _subtract_half_squares(out: Floats, w: Floats, x: Floats, size: int, z: Floa
         for r in range(size):
             z[0, r] = z[1, r] = z[2, r] = z[3, r] = 0.0
         for j in range(0, i, 4):
-            w0, w1 = four(w, i, j), four(w, i + 1, j)
-            w2, w3 = four(w, i + 2, j), four(w, i + 3, j)
+            w0, w1 = _four(w, i, j), _four(w, i + 1, j)
+            w2, w3 = _four(w, i + 2, j), _four(w, i + 3, j)
             for r in range(size):
                 column = x[j, r], x[j + 1, r], x[j + 2, r], x[j + 3, r]
                 z[0, r] = _plus_dot(z[0, r], w0, column)
                 z[1, r] = _plus_dot(z[1, r], w1, column)
                 z[2, r] = _plus_dot(z[2, r], w2, column)
                 z[3, r] = _plus_dot(z[3, r], w3, column)
-        w0, w1, w2, w3 = four(w, i, i), four(w, i + 1, i), four(w, i + 2, i), four(w, i + 3, i)
+        w0, w1, w2, w3 = _four(w, i, i), _four(w, i + 1, i), _four(w, i + 2, i), _four(w, i + 3, i)
         for r in range(size):
             x0, x1, x2, x3 = x[i, r], x[i + 1, r], x[i + 2, r], x[i + 3, r]
             z0 = z[0, r] + w0[0] * x0
@@ -421,7 +421,7 @@ def _impute(
 
 
 @inlined
-def padded(columns: int) -> int:
+def _padded(columns: int) -> int:
     return (columns + 3) // 4 * 4
 
 
@@ -437,5 +437,5 @@ def _load(tile: Floats, rows: Floats) -> int:
 
 
 @inlined
-def four(matrix: Floats, i: int, j: int) -> tuple[float, ...]:
+def _four(matrix: Floats, i: int, j: int) -> tuple[float, ...]:
     return matrix[i, j], matrix[i, j + 1], matrix[i, j + 2], matrix[i, j + 3]

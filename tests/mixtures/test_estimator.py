@@ -110,3 +110,8 @@ def test_categories_go_with_given_starts_named_columns_and_searches():
     assert search.fit(survey(600)[0]).best_params_ == {"n_components": 2}
     flags = pd.DataFrame({"x": ROWS[:, 0], "flag": ROWS[:, 1] > 0})
     assert GaussianMixture(categorical=[]).fit(flags).means_.shape == (1, 2)
+
+
+def test_max_iter_bounds_every_start():
+    with pytest.warns(ConvergenceWarning):
+        assert GaussianMixture(5, max_iter=2, random_state=0).fit(ROWS).n_iter_ == 2

@@ -10,7 +10,8 @@ from sklearn.mixture import GaussianMixture
 import streamopt as so
 from examples import early_stopping, hard_em
 from streamopt import plot
-from tests.mixtures.shared import TYPES, assert_close, blobs, log_likelihood, with_missing
+from streamopt.mixtures.abreast import abreast
+from tests.mixtures.shared import TYPES, assert_close, blobs, log_likelihood, nth, with_missing
 
 
 def test_iris_from_any_seed():
@@ -184,3 +185,22 @@ def test_a_component_that_covers_two_clusters_is_split(covariance):
     for seed in range(3):
         final = so.fit_mixture(rows, 25, covariance=covariance, starts=1, seed=seed)
         assert final.best_value > log_likelihood(truth, rows)
+
+
+@pytest.mark.parametrize("covariance", TYPES)
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_starts_that_step_abreast_go_where_they_would_alone(covariance, is_plain):
+    rows, classes = blobs(300, 2, 3)
+    options = {"covariance": covariance, "tol": 0}
+    if not is_plain:
+        rows = np.c_[with_missing(rows, 0.1), (classes + (rows[:, 0] > 0)) % 3]
+        labels = np.where(np.arange(300) < 3, classes, -1)
+        options |= {"categorical": 2, "weights": np.arange(1, 301) % 4, "labels": labels}
+    method = so.gaussian_mixture(rows, 3, **options).algorithm
+    guesses = method.kmeans().tries("random", 0, 3, steps=1)
+    steps, ends = abreast(method, guesses)
+    for guess, (end, value, _) in zip(guesses, ends, strict=True):
+        start = method.partitioned(guess)
+        alone = nth(so.gaussian_mixture(rows, 3, start=start, **options), steps - 1)
+        assert_close(end, alone.proposed, 1e-4)
+        assert value == pytest.approx(alone.current_value)

@@ -138,6 +138,8 @@ def sometimes_limited(x):
         (sphere, BOX, lambda x: 1 - x[0] if x[1] < 3 else np.nan),
         (sphere, BOX, {"type": "ineq", "fun": lambda x: x - [1, 2]}),
         (sphere, BOX, NonlinearConstraint(np.sum, -np.inf, -2)),
+        (sphere, BOX, LinearConstraint([1, 2], lb=1)),
+        (sphere, BOX, LinearConstraint(np.eye(2), lb=1)),
         (sometimes_limited, BOX, None),
     ],
 )

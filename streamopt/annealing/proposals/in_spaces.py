@@ -27,7 +27,6 @@ from streamopt.annealing.metropolis import (
 from streamopt.annealing.strain import Gauge, strain_of
 from streamopt.core.randomness import drawing
 from streamopt.objectives.calling import Objective
-from streamopt.objectives.constraints import Constraint
 from streamopt.objectives.problem import Problem
 from streamopt.objectives.recording import ledger
 from streamopt.objectives.repair import Repair
@@ -177,7 +176,7 @@ class ObjectiveProposal(SpaceProposal):
         self.default_moves = max(12 * self.space.size, 80)
         self.constrained = bool(problem.constraints)
         self.dtype = _candidate_dtype(self.space)
-        self._limit = _lone_limit(problem.constraints)
+        self._limit = _lone_limit(problem)
         self._kinds = _COORDINATE + self.space.size
         self.direct = self.objective.direct and not problem.guards
         plain = self.direct and self.dtype is not None and not problem.constraints
@@ -311,12 +310,17 @@ class ObjectiveProposal(SpaceProposal):
             return gauge.of(genes, self.problem.judged(genes[None], packed([value])))
         if not self.constrained:
             return value, 0.0
-        limit = self._limit
-        excess = (
-            _excess(genes, self._decoder, *limit)
-            if limit
-            else self.problem.excesses(genes[None])[0]
-        )
+        if self._limit is None:
+            excess: Any = self.problem.excesses(genes[None])[0]
+        else:
+            (limit, side, bound), x = self._limit, self._decoder(genes)
+            try:
+                found = limit.function(x[None] if limit.vectorized else x)
+                found = float(found) if isinstance(found, float) else limit.checked(found)
+            except Exception as error:
+                limit.blame(error, self._decoder(genes))
+                raise
+            excess = side * (found - bound)
         if type(excess) is float:
             return value, 0.0 if excess <= 0 else excess if excess > 0 else math.inf
         return value, gauge(genes, total_violation(excess[None]).item(), excess)
@@ -440,23 +444,16 @@ def _decoded(space: Space, names_of_reals: Sequence[str] | None, genes: Array) -
     return space.decode(genes[None])[0]
 
 
-def _lone_limit(constraints: Sequence[Constraint]) -> tuple[Objective, float, float] | None:
+def _lone_limit(problem: Problem) -> tuple[Objective, float, float] | None:
     """The function, side and bound of a lone plain inequality, whose number needs no array."""
-    if len(constraints) != 1 or not (only := constraints[0]).function.direct:
+    if len(problem.constraints) != 1:
         return None
-    if np.ndim(only.lower) or np.ndim(only.upper) or np.isinf(only.lower) == np.isinf(only.upper):
+    (only,) = problem.constraints
+    limit, lower, upper = only.function, np.ravel(only.lower), np.ravel(only.upper)
+    is_plain = not limit.layers and not (limit.vectorized and problem.space.names)
+    if not is_plain or len(lower) * len(upper) != 1 or np.isinf(lower) == np.isinf(upper):
         return None
-    side, bound = (1.0, only.upper) if np.isinf(only.lower) else (-1.0, only.lower)
-    return only.function, side, float(bound)
-
-
-def _excess(genes: Array, candidate: Function, limit: Objective, side: float, bound: float) -> Any:
-    try:
-        value = limit.function(candidate(genes))
-        return side * ((float(value) if isinstance(value, float) else limit.checked(value)) - bound)
-    except Exception as error:
-        limit.blame(error, candidate(genes))
-        raise
+    return (limit, 1.0, float(upper[0])) if np.isinf(lower) else (limit, -1.0, float(lower[0]))
 
 
 @per_callbacks

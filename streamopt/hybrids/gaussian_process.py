@@ -26,7 +26,7 @@ _BEND_SPREAD = 1.0
 _OPTION_DISTANCE = 0.5  # Between any two options of a choice.
 _ADDITIVE = 0.4  # The share of the variance that the coordinates explain one by one.
 
-_FIT_EVALUATIONS, _FIT_TOLERANCE = 8, 0.3
+_FIT_POINTS, _FIT_EVALUATIONS, _FIT_TOLERANCE = 40, 8, 0.3
 """A rough fit will do, since the data fix the lengths only to within a factor."""
 
 
@@ -103,7 +103,12 @@ class GaussianProcess:
 
 
 def fitted(points: Floats, targets: Floats, choices: Bools) -> GaussianProcess:
-    """The most probable process."""
+    """The most probable process. Its kernel is chosen on points from all through the list."""
+    some = np.linspace(0, len(points) - 1, min(len(points), _FIT_POINTS)).round().astype(int)
+    return GaussianProcess(_most_probable(points[some], targets[some], choices), points, targets)
+
+
+def _most_probable(points: Floats, targets: Floats, choices: Bools) -> Kernel:
     from scipy.optimize import fmin_l_bfgs_b
 
     count, size = points.shape
@@ -141,7 +146,7 @@ def fitted(points: Floats, targets: Floats, choices: Bools) -> GaussianProcess:
         maxfun=_FIT_EVALUATIONS,
         pgtol=_FIT_TOLERANCE,
     )[0]
-    return GaussianProcess(kernel_at(scores), points, targets)
+    return kernel_at(scores)
 
 
 def _whitening(correlations: Floats, nugget: float) -> Any:

@@ -2,7 +2,8 @@
 
 A method that can learn from any evaluated points has `suggest` and `observe` of its own. For all
 others a study keeps to generations: it closes one once as many results have come as it has members,
-and results that belong to no open generation join as migrants.
+or as are pending if that is more. CMA-ES then learns from whichever points those are. The others
+rank a missing member last, and take in results that belong to no open generation as migrants.
 """
 
 import math

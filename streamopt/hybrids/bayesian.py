@@ -78,6 +78,8 @@ def most_promising(
     if not heights.any():
         return pending[:0]
     cube = Cube(box, around=best.genes if len(best) < len(known) or not box.bounded else None)
+    # The model forgets the poor points beyond its most, and would go back to them.
+    progress = 1 if len(known) > _MOST_POINTS else progress
     points, reach = cube.features(best.genes), _LAST_REACH ** min(max(progress, 0), 1)
     # Beside a point whose value has been seen twice, the value is likely the same again.
     tied = best.genes[np.isin(heights, heights[1:][heights[1:] == heights[:-1]])]

@@ -43,6 +43,7 @@ _ASKS_AT, _PAIRS = frozenset(base << power for base in (8, 12) for power in rang
 _SLIGHT = 3e-4  # For each row: a loss from a merger that is no more than an unfinished fit's own.
 _SMOOTHING = 0.1  # The share of even chances in a start's probabilities, since EM never leaves a 0.
 _NEAREST = 0.01  # A jump keeps this much of each probability, for the same reason.
+_ROUNDING = 1e-14  # What a sum of weights may be off by.
 _SAMPLE, _SAMPLE_EACH = 2048, 128  # The least rows in all, and for each component.
 _AMPLE = 32  # Rows for each parameter. With fewer, a fit to noise outranks one to a faint cluster.
 _SAMPLE_SHARE, _SAMPLE_NUMBERS = 1 / 32, 2**20  # What those may cost: of all rows, and in memory.
@@ -317,7 +318,12 @@ class GaussianEM(EM[MixtureSnapshot]):
         means, last = vector[k:end].reshape(like.means.shape), end + like.covariances.size
         if own.size:
             own = self.layout.shares(np.maximum(vector[last:].reshape(k, -1), _NEAREST * own), own)
-        return remade(like, vector[:k], means, vector[end:last].reshape(stacked(like).shape), own)
+        weights = vector[:k]
+        # A long jump magnifies the rounding in their sum, and an excess would pass for a gain.
+        if abs(excess := sum(weights.tolist()) - 1) > _ROUNDING:
+            free = ~self.fixed[kernels.WEIGHTS]
+            weights = weights - excess * free / max(free.sum(), 1)
+        return remade(like, weights, means, vector[end:last].reshape(stacked(like).shape), own)
 
     def separation(self, point: Mixture, other: Mixture, snapshot: MixtureSnapshot) -> float:
         apart = kernels.separation(

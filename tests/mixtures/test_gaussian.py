@@ -218,3 +218,10 @@ def test_resume_refuses_another_problem(data, k, options, message):
     saved = next(so.gaussian_mixture(B, 2))
     with pytest.raises(ValueError, match=message):
         next(so.resume(saved)(so.gaussian_mixture(data, k, **options)))
+
+
+def test_long_jumps_keep_the_weights_summing_to_one():
+    stream = so.gaussian_mixture(blobs(1000, 1, 2, 1)[0], 3, seed=0, tol=0)
+    assert nth(so.accelerated("anderson")(stream), 150).current.weights.sum() == pytest.approx(
+        1, abs=1e-12
+    )

@@ -341,49 +341,6 @@ def continuous(options):
         compare(work, timed(ours), peers, target=3, repeats=3, unit="evaluation")
 
 
-def own_cost(options):
-    """A plain Python function of ten reals. Its own time is taken off both sides.
-
-    A process makes its first 100,000 moves in Python, so those are shown apart.
-    """
-    import pygmo
-
-    def sphere(x):
-        return float(x.dot(x))
-
-    class Sphere:
-        def fitness(self, x):
-            return [sphere(x)]
-
-        def get_bounds(self):
-            return [-5] * 10, [5] * 10
-
-    def ours():
-        stream = so.simulated_annealing(sphere, [(-5, 5)] * 10, seed=1)
-        final = so.solve(stream, so.max_evaluations(20_000))
-        return final.evaluations, final.best_value
-
-    def peer():
-        method = pygmo.simulated_annealing(1.0, 1e-12, 20, 5, 20, seed=1)
-        final = pygmo.algorithm(method).evolve(pygmo.population(Sphere(), 1, seed=1))
-        return final.problem.get_fevals(), final.champion_f[0]
-
-    def bare():
-        return 20_000, min(map(sphere, [np.ones(10)] * 20_000))
-
-    for stage, repeats in {"the first moves of a process": 5, "from then on": 40}.items():
-        times, values = {ours: math.inf, peer: math.inf, bare: math.inf}, {}
-        for side in [*times] * repeats:
-            began = time.process_time()
-            count, values[side] = side()
-            times[side] = min(times[side], (time.process_time() - began) / count)
-        print(f"own cost for each evaluation, {stage}")
-        own = {side: 1e6 * (times[side] - times[bare]) for side in (ours, peer)}
-        for name, side in {"streamopt": ours, "pygmo": peer}.items():
-            print(f"  {name:<12}{own[side]:.2f} µs, to {values[side]:.1g}")
-        print(f"  ratio {own[peer] / own[ours]:.2f}x (target 1x)")
-
-
 if __name__ == "__main__":
     main(
         built_in_tour,
@@ -391,7 +348,6 @@ if __name__ == "__main__":
         compiled_moves,
         spin_glass,
         continuous,
-        own_cost,
         many_queens,
         tsplib,
         against_lkh,

@@ -3,7 +3,6 @@
 import itertools
 import random
 import statistics
-import time
 from functools import partial
 
 import numpy as np
@@ -127,44 +126,6 @@ def compiled(options):
     ours = our_best(100, objective, [(-5.12, 5.12)] * 30)
     work = "Rastrigin, compiled as pygmo's is; pygmo with our operators"
     race(work, 100, "best", None, ours, repeats=20, pygmo=partial(pygmo_best, **OUR_OPERATORS))
-
-
-def own_cost(options):
-    """A plain Python function of ten reals. Its own time is taken off both sides."""
-    import pygmo
-
-    def sphere(x):
-        return float(x.dot(x))
-
-    class Sphere:
-        def fitness(self, x):
-            return [sphere(x)]
-
-        def get_bounds(self):
-            return [-5] * 10, [5] * 10
-
-    def ours():
-        stream = so.genetic_algorithm(sphere, [(-5, 5)] * 10, seed=1)
-        final = so.solve(stream, so.max_evaluations(20_000))
-        return final.evaluations, final.best_value
-
-    def peer():
-        members = pygmo.population(Sphere(), 100, seed=1)
-        final = pygmo.algorithm(pygmo.sga(199, seed=1)).evolve(members)
-        return final.problem.get_fevals(), final.champion_f[0]
-
-    def bare():
-        return 20_000, min(map(sphere, [np.ones(10)] * 20_000))
-
-    times, values = dict.fromkeys([ours, peer, bare], np.inf), {}
-    for side in [*times] * 15:
-        began = time.process_time()
-        count, values[side] = side()
-        times[side] = min(times[side], (time.process_time() - began) / count)
-    print("The GA's own cost for each evaluation, population 100, default settings")
-    for name, side in {"streamopt": ours, "pygmo": peer}.items():
-        print(f"  {name:<12}{1e6 * (times[side] - times[bare]):.2f} µs, to {values[side]:.1g}")
-    print(f"  ratio {(times[peer] - times[bare]) / (times[ours] - times[bare]):.2f}x (target 2x)")
 
 
 def bits(options):
@@ -306,4 +267,4 @@ def scaling(options):
 
 
 if __name__ == "__main__":
-    main(rastrigin, compiled, own_cost, bits, permutations, nsga2, fronts, textbook, scaling)
+    main(rastrigin, compiled, bits, permutations, nsga2, fronts, textbook, scaling)

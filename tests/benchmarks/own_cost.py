@@ -13,7 +13,7 @@ import numpy as np
 import streamopt as so
 from tests.benchmarks.harness import main
 
-BOX, EVALUATIONS = [(-5, 5)] * 10, 2000
+BOX = [(-5, 5)] * 10
 
 
 def sphere(x):
@@ -28,7 +28,7 @@ class Sphere:
         return np.transpose(BOX)
 
 
-def against(optimiser, peer, population, target, evaluations=EVALUATIONS):
+def against(optimiser, peer, population, target, evaluations=20_000, repeats=40):
     """`peer(pygmo, generations)` makes pygmo's method."""
     import pygmo
 
@@ -45,7 +45,7 @@ def against(optimiser, peer, population, target, evaluations=EVALUATIONS):
         return evaluations, min(map(sphere, [np.ones(10)] * evaluations))
 
     times, values = dict.fromkeys([ours, theirs, bare], math.inf), {}
-    for side in [*times] * 25:
+    for side in [*times] * repeats:
         began = time.process_time()
         count, values[side] = side()
         times[side] = min(times[side], (time.process_time() - began) / count)
@@ -57,7 +57,7 @@ def against(optimiser, peer, population, target, evaluations=EVALUATIONS):
 
 
 def one_plus_one(options):
-    against(so.one_plus_one, lambda pygmo, n: pygmo.sea(n, seed=1), 1, "6 µs")
+    against(so.one_plus_one, lambda pygmo, n: pygmo.sea(n, seed=1), 1, "6 µs", 2000)
 
 
 def cma_es(options):
@@ -71,8 +71,22 @@ def differential_evolution(options):
     def peer(pygmo, generations):
         return pygmo.de(generations, ftol=0, xtol=0, seed=1)
 
-    against(partial(so.differential_evolution, population=60), peer, 60, "2x", 20_000)
+    against(partial(so.differential_evolution, population=60), peer, 60, "2x")
+
+
+def genetic_algorithm(options):
+    against(so.genetic_algorithm, lambda pygmo, n: pygmo.sga(n - 1, seed=1), 100, "2x")
+
+
+def annealing(options):
+    def peer(pygmo, moves):
+        return pygmo.simulated_annealing(1.0, 1e-12, 20, 5, moves // 1000, seed=1)
+
+    print("The first 100,000 moves of a process, which run in Python")
+    against(so.simulated_annealing, peer, 1, "1x", repeats=4)
+    print("From then on")
+    against(so.simulated_annealing, peer, 1, "1x")
 
 
 if __name__ == "__main__":
-    main(one_plus_one, cma_es, differential_evolution)
+    main(one_plus_one, cma_es, differential_evolution, genetic_algorithm, annealing)

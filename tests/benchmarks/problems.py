@@ -48,6 +48,8 @@ def seconds_in(functions, candidate):
 
 
 def interfaces(options):
+    # Annealing compiles its sweep only once a process has made this many moves.
+    so.solve(so.simulated_annealing(sphere, BOX, seed=1), so.max_evaluations(100_000))
     cases = {
         "plain": (sphere, BOX, None, []),
         "named": (named_sphere, NAMED, None, []),

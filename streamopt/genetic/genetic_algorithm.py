@@ -20,7 +20,7 @@ from streamopt.core.randomness import drawing
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import CONVERGED, Run
 from streamopt.genetic.catalogue import Operator, resolved
-from streamopt.genetic.genes import encoding, gene_radii, gene_type, mean_distance, widened
+from streamopt.genetic.genes import gene_radii, gene_type, mean_distance, widened
 from streamopt.objectives.repair import Repair
 from streamopt.pipeline.stopping import max_iterations, stalled
 from streamopt.spaces.box import Box
@@ -161,7 +161,7 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
         settings["_operators"] = [resolved(kind, settings[kind], space) for kind in kinds]
         # Integers take up what the reals cannot of an equality.
         repair = partial(Repair.of, self.problem, gene_radii(space))
-        whole = repair(whole=True) if encoding(space) == "numbers" else None
+        whole = repair(whole=True)
         repairs = [list(filter(None, [repair(edges), whole])) for edges in (False, True)]
         settings["_repairs"] = repairs if any(repairs) else []
         if self.gene_rate is None:

@@ -2,16 +2,18 @@
 
 The moves are Newton's, with the slopes updated as in Broyden (1965). Keeping to the edges that
 the parent is on follows Arnold (2016), "An active-set evolution strategy for optimization with
-known constraints". Only the constraints are called. One repair moves real genes, or else integers.
+known constraints". Only the constraints are called. One repair moves reals, or integers and bits.
 """
 
 import math
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
+import attrs
 import numpy as np
 
 from streamopt.objectives.problem import Problem
 from streamopt.spaces.box import Box
+from streamopt.spaces.ladders import LogIntegers, ladder_of
 from streamopt.support.arrays import Bools, Floats, Ints
 from streamopt.support.compilation import jitable, kernel
 from streamopt.support.draws import new_source, uniform
@@ -26,6 +28,7 @@ GENE, LOW, HIGH, UNIT, WHOLE = range(5)
 _BLOCK = 2**18  # Numbers in one batch of probes, so that memory stays linear in the genes.
 _MOST_MOVES = 12  # Broyden converges faster than linearly: a row that needs more is stuck.
 _MOST_STRETCH = 4.0  # A parabola that differs more from the secant is not to be trusted.
+_PASSES = 20  # Over the integers, in one move: enough for the margins of a 5 by 6 table.
 _DAMPING = 1e-9  # Edges may be parallel.
 _ROUNDING = 1e-15  # Relative: a few units in the last place.
 
@@ -50,11 +53,20 @@ class Repair:
     def __init__(
         self, problem: Problem, box: Box, units: Floats, inequalities: bool, whole: bool
     ) -> None:
-        self.box, self.inequalities, self.whole = box, inequalities, whole
+        self.inequalities, self.whole = inequalities, whole
         self.constraints = [
             each for each in problem.constraints if inequalities or np.any(each.lower == each.upper)
         ]
         moving = np.flatnonzero((box.discrete == whole) & (units > 0))
+        # Integers on a log scale move as plain ones: from one rung to the next they have no slope.
+        ladders = ((i, ladder_of(box.dimensions[i])) for i in moving.tolist() if whole)
+        self.logs = {i: each for i, each in ladders if isinstance(each, LogIntegers)}
+        if self.logs:
+            plain: list[Any] = list(box.dimensions)
+            for i in self.logs:
+                plain[i] = attrs.evolve(plain[i], log=False)
+            box = Box(plain, box.names)
+        self.box = box
         table = (box.low, box.high, np.ones(box.size)) if whole else (*box.walls, units)
         self.free = np.vstack([moving, np.array([*table, box.discrete])[:, moving]])
         self._tables: dict[tuple[int, ...], Floats] = {}
@@ -89,7 +101,9 @@ class Repair:
             The new genes, and the number of points at which the constraints were called.
         """
         count, extra = len(genes), int(self.inequalities)
-        rows = np.concatenate([genes, anchor[None]])  # A copy, so Numba meets no locked array.
+        rows = np.concatenate([genes, anchor[None]], dtype=float)  # A copy, never locked.
+        for i, ladder in self.logs.items():
+            rows[:, i] = ladder.values(rows[:, i])
         values, edges = self._values(rows[: count + extra])
         if self.inequalities and _clear_of_edges(values, edges):
             return genes, count + extra
@@ -102,6 +116,8 @@ class Repair:
                 again, again, distances[missed], *self._values(again), None
             )
             calls += more
+        for i, ladder in self.logs.items():
+            genes[:, i] = ladder.genes(genes[:, i])
         return genes, calls + extra
 
     def _approached(
@@ -413,19 +429,28 @@ def _muller(excess: float, trails: Floats, k: int) -> float:
     return float(stretch)
 
 
-@jitable(allocates=False)
+@jitable
 def _whole_steps(normals: Floats, gaps: Floats, move: Floats, genes: Floats, free: Floats) -> None:
-    """`_shortest` for integers: each closes its share of the gaps, and then any that is left."""
-    size, first = len(move), 0.0
-    for i in range(size):  # The genes decide which is first, so that none always takes the rest.
-        move[i], first = 0.0, (first * 31 + genes[int(free[GENE, i])]) % 1_000_003
-    for turn in range(3 * size):
-        i, pull, square = (int(first) + turn) % size, 0.0, 0.0
+    """`_shortest` for integers: each closes its share of the gaps, and then any that is left.
+
+    Often no single step narrows the gaps. So the middle passes round at random, and the genes
+    wander until the gaps close. The genes seed that, which keeps a repair a pure function.
+    """
+    size, seed = len(move), 0
+    for i in range(size):
+        move[i], seed = 0.0, (seed * 31 + int(genes[int(free[GENE, i])])) % 1_000_003
+    source = new_source(seed, 0, 2)
+    for turn in range(_PASSES * size):
+        i, pull, square, is_open = (seed + turn) % size, 0.0, 0.0, False
         for j in range(len(normals)):
             pull, square = pull + normals[j, i] * gaps[j], square + normals[j, i] ** 2
+            is_open |= abs(gaps[j]) > _SAFE_MOVE
+        if not is_open:
+            break
         if square:
             gene = genes[int(free[GENE, i])] + move[i]
-            step = np.rint(pull / square / max(size - turn, 1))
+            offset = uniform(source) if 2 <= turn // size < _PASSES - 2 else 0.5
+            step = np.floor(pull / square / max(size - turn, 1) + offset)
             step = min(max(step, free[LOW, i] - gene), free[HIGH, i] - gene)
             move[i] += step
             for j in range(len(normals)):

@@ -4,7 +4,7 @@ from itertools import combinations, islice
 
 import numpy as np
 import pytest
-from scipy.optimize import LinearConstraint, NonlinearConstraint
+from scipy.optimize import LinearConstraint, NonlinearConstraint, milp
 
 import streamopt as so
 
@@ -67,6 +67,36 @@ def test_a_front_on_an_equality_of_integers(reals):
     assert (final.front[:, :8].sum(axis=1) == 200).all()
     assert (final.front[:, :8] % 1 == 0).all()
     assert final.front_values.min(axis=0) == pytest.approx([least] * 2, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("shape", "most", "space"), [((4, 5), 40, [so.Integer(0, 40)] * 20), ((8, 8), 1, so.Bits(64))]
+)
+def test_a_table_with_given_margins(shape, most, space):
+    (rows, columns), rng = shape, np.random.default_rng(0)
+    sums = np.vstack([np.eye(rows).repeat(columns, axis=1), np.tile(np.eye(columns), rows)])
+    margins = 1 if most == 1 else sums @ rng.integers(0, 12, rows * columns)
+    costs, met = rng.random(rows * columns), LinearConstraint(sums, margins, margins)
+    least = milp(costs, constraints=met, integrality=1, bounds=(0, most)).fun
+    cost = so.vectorized(lambda x: x @ costs)
+    final = so.solve(so.genetic_algorithm(cost, space, constraints=met, seed=1), so.stalled(30))
+    assert (sums @ final.best == margins).all()
+    assert final.best @ costs == pytest.approx(least, rel=0.02)
+
+
+def test_integers_on_a_log_scale_are_moved_onto_an_equality():
+    weights = np.arange(1, 7)
+    least = np.sort(np.outer(weights, 2 * np.arange(600) + 1), axis=None)[:600].sum()
+    stream = so.genetic_algorithm(
+        lambda x: weights @ np.square([*x.values()]),
+        dict.fromkeys("abcdef", so.Integer(1, 1000, log=True)),
+        constraints={"type": "eq", "fun": lambda x: sum(x.values()) - 600},
+        population=40,
+        seed=1,
+    )
+    final = so.solve(stream, so.max_iterations(40))
+    assert sum(final.best.values()) == 600
+    assert final.best_value == pytest.approx(least, rel=0.001)
 
 
 @pytest.mark.parametrize("options", [{}, {"elite": 2}])

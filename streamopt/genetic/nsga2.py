@@ -24,7 +24,8 @@ class NSGA2(ParetoMethod):
     """NSGA-II, which finds a front of trade-offs for an objective that returns several values.
 
     Members rank by violation, then by front, then by crowding distance. The best of the members
-    and their children survive. From four objectives on, use `nsga3`.
+    and their children survive. Equal values count once in the crowding distance, so copies push
+    no distinct trade-off off the front. From four objectives on, use `nsga3`.
 
     >>> import streamopt as so
     >>> trade_off = so.nsga2(lambda x: (x[0], (x[0] - 3) ** 2), [so.Integer(0, 9)], seed=1)

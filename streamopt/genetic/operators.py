@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamopt.genetic.catalogue import ANY_SPACE, BITS, BOXES, NUMBERS, PERMUTATIONS, built_in
-from streamopt.spaces.box import CATEGORICAL, DISCRETE, HIGH, LOW, Box
+from streamopt.spaces.box import CATEGORICAL, DISCRETE, HIGH, LOW, Box, snapped_gene
 from streamopt.spaces.permutation import Permutation
 from streamopt.support import checks, draws
 from streamopt.support.arrays import Array, Floats, Ints, read_only
@@ -217,8 +217,8 @@ def _add_differences(first: Floats, second: Floats, pairs: int, limits: Floats) 
         for j in range(first.shape[1]):
             a, b = first[i, j], second[i, j]
             if not limits[CATEGORICAL, j]:
-                first[i, j] = _snapped(a + (b / 2 - second[i + 1, j] / 2), limits, j)
-                second[i, j] = _snapped(b + (a / 2 - first[i + 1, j] / 2), limits, j)
+                first[i, j] = snapped_gene(a + (b / 2 - second[i + 1, j] / 2), limits, j)
+                second[i, j] = snapped_gene(b + (a / 2 - first[i + 1, j] / 2), limits, j)
 
 
 @lru_cache(maxsize=8)
@@ -250,8 +250,8 @@ def _spread(
             a, b, stretch = first[i, j], second[i, j], drawn[j]
             one, other = b if exchanged else a, a if exchanged else b
             step = stretch * (one / 2 - other / 2) if stretched else 0.0
-            first[i, j] = _snapped(one + step, limits, j)
-            second[i, j] = _snapped(other - step, limits, j)
+            first[i, j] = snapped_gene(one + step, limits, j)
+            second[i, j] = snapped_gene(other - step, limits, j)
 
 
 @built_in("crossover", PERMUTATIONS)
@@ -366,7 +366,7 @@ def _redraw(genes: Array, rate: float, seed: int, limits: Floats) -> None:
     for i, j in _sites(source, genes.shape, rate):
         share, margin = draws.uniform(source), limits[DISCRETE, j] / 2
         gene = (limits[LOW, j] - margin) * (1 - share) + (limits[HIGH, j] + margin) * share
-        genes[i, j] = _snapped(gene, limits, j)
+        genes[i, j] = snapped_gene(gene, limits, j)
 
 
 @built_in("mutation", NUMBERS, sigma=checks.positive)
@@ -398,7 +398,7 @@ def _shift(
             step = _another(source, int(genes[i, j]), int(limits[HIGH, j]) + 1) - genes[i, j]
         elif limits[DISCRETE, j] and abs(step) < 1:
             step = math.copysign(1.0, step)
-        genes[i, j] = _snapped(genes[i, j] + step, limits, j)
+        genes[i, j] = snapped_gene(genes[i, j] + step, limits, j)
 
 
 @built_in("mutation", PERMUTATIONS)
@@ -455,12 +455,3 @@ def _another(source: Array, one: int, count: int) -> int:
 def _kernel_seed(rng: "Generator") -> int:
     """A seed for the draws of one kernel."""
     return int(rng.bit_generator.random_raw()) >> 1
-
-
-@jitable(forceinline=True, allocates=False)
-def _snapped(gene: float, limits: Floats, j: int) -> float:
-    """`Box.snapped` for gene `j`, in a kernel."""
-    whole, low, high = np.rint(gene) + 0.0, limits[LOW, j], limits[HIGH, j]
-    gene = whole if limits[DISCRETE, j] else gene
-    gene = low if gene < low else gene
-    return float(high if gene > high else gene)

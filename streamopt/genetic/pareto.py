@@ -46,6 +46,7 @@ class ParetoSnapshot(GeneticSnapshot):
     `run.maximize` is always true. Until a member is feasible, `best` holds the least violating.
     Where `reference` is too near or too far to tell two fronts apart, they are compared up to a
     point just beyond both. The front follows the members, so `steer` refuses to set it.
+    `resume` checks the objective at one member of `best`, and the constraints at all.
 
     Attributes:
         front: The feasible members that no other dominates, as candidates, from the best

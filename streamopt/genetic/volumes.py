@@ -91,8 +91,6 @@ def hypervolume(
 
 def dominated_volume(costs: Floats, reference: Floats, thorough: bool = False) -> float:
     """The hypervolume of finite costs."""
-    import moocore
-
     exact, objectives = _THOROUGH if thorough else _QUICK, len(reference)
     most = exact.get(objectives, _ALWAYS_EXACT) if objectives <= _MOST_OBJECTIVES else 0
     columns = costs.T
@@ -100,8 +98,7 @@ def dominated_volume(costs: Floats, reference: Floats, thorough: bool = False) -
         columns = columns.copy()  # NumPy is slow along short rows.
         columns = columns.compress((columns < reference[:, None]).all(axis=0), axis=1)
     if (count := columns.shape[1]) <= most:
-        volume = float(moocore.hypervolume(columns.T, ref=reference)) if count else 0.0
-        return math.inf if math.isnan(volume) else volume  # Overflow can leave inf - inf.
+        return _exact(columns.T, reference, rescaled=thorough) if count else 0.0
     rays = max(_RAYS, _FINE_RAYS * 5000 // max(columns.size, 5000)) if thorough else _RAYS
     with np.errstate(all="ignore"):
         # Each point dominates a box. Halves and logarithms keep the sizes finite.
@@ -116,6 +113,21 @@ def dominated_volume(costs: Floats, reference: Floats, thorough: bool = False) -
             union = _sampled_union(sides, volumes, _points(objectives, rays, as_rays=False))
             log_union = np.log(union) + logs.max()
         return float(np.exp(log_union + np.log(hull).sum() + objectives * math.log(2)))
+
+
+def _exact(costs: Floats, reference: Floats, rescaled: bool) -> float:
+    """By moocore. In some units a partial product leaves the floats, though the volume does not."""
+    import moocore
+
+    if not rescaled and 0 < (volume := moocore.hypervolume(costs, ref=reference)) < math.inf:
+        return float(volume)
+    with np.errstate(all="ignore"):
+        # Powers of two, which round nothing, bring the sides of the largest box near 1.
+        sides = np.maximum(reference / 2 - costs / 2, 0.0)
+        _, powers = np.frexp(sides[np.log(sides).sum(axis=1).argmax()])
+        volume = moocore.hypervolume(np.ldexp(costs, -powers), ref=np.ldexp(reference, -powers))
+        # Overflow can leave inf - inf.
+        return math.inf if math.isnan(volume) else float(np.ldexp(volume, powers.sum()))
 
 
 @functools.lru_cache(maxsize=4)

@@ -270,6 +270,17 @@ def test_the_estimated_hypervolume_is_near_the_exact_one_at_any_scale(objectives
     assert estimate == pytest.approx(exact, rel=0.01)
 
 
+@pytest.mark.parametrize("powers", [(200, 200, -300), (-200, -200, 200, 200), (-160, -160, 200)])
+def test_hypervolume_whose_partial_products_leave_the_floats(powers):
+    points = np.random.default_rng(0).dirichlet(np.ones(len(powers)), 10)
+    scales, exact = 10.0 ** np.array(powers), moocore.hypervolume(points, ref=1)
+    unit = 10.0 ** sum(powers)
+    assert so.hypervolume(points * scales, scales) / unit == pytest.approx(exact, rel=1e-12)
+    method = so.NSGA3(so.Problem(None, [(0, 1)]), population=10, reference=scales)
+    told = method.tell(method.start(0), points * scales)
+    assert told.hypervolume / unit == pytest.approx(exact, rel=0.01)
+
+
 def test_hypervolume_of_boxes_whose_hull_overflows():
     points = np.where(np.eye(5), -1e100, 0)
     assert so.hypervolume(points, [1] * 5) == pytest.approx(5e100)

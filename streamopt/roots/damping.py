@@ -281,7 +281,7 @@ class Damped(Algorithm[D]):
     @np.errstate(all="ignore")
     def _started(self, x: Floats, checks_jacobian: bool = False) -> D:
         function = self.function
-        r = np.ravel(function.problem.values(x[None], several=True))
+        r = function.at_start(x)
         kind: Any = self.snapshot_type
         s: Any = _blank(kind).changed(
             run=self.describe(None),

@@ -10,14 +10,17 @@ import numpy as np
 from streamopt.core.snapshot import CONVERGED, RUNNING, Status
 from streamopt.core.stream import Stream
 from streamopt.objectives.calling import Function
-from streamopt.roots.damping import (
-    RUNAWAY,
-    WIDEST,
-    Damped,
-    DampedSnapshot,
-    ended,
+from streamopt.roots.damping import RUNAWAY, WIDEST, Damped, DampedSnapshot, ended
+from streamopt.roots.linear import (
+    Matrix,
+    Model,
+    Vector,
+    column_norms,
+    decomposed,
+    norm,
+    typed_kernel,
+    weighted_norm,
 )
-from streamopt.roots.linear import Model, column_norms, decomposed, norm
 from streamopt.roots.residuals import WIDTH, Residuals
 from streamopt.roots.snapshots import labelled
 from streamopt.roots.state import EPS
@@ -30,10 +33,18 @@ FLAT, NOISY = 1e-6, 1e-2
 """Slopes at which stalled steps are at a minimum: at once, and after the widest differences."""
 ROUGH = 1e-5
 """So they are if the step that they cannot take is within this share of x."""
+INSIGNIFICANT = 0.5
+"""Or, after the widest differences, if it is within about this many standard errors."""
+NEAR = 0.01
+"""Stalled steps are no runaway if the Gauss-Newton step is within this share of x."""
 COARSE = 2.0**-6
 """The share of x for central differences of a function whose noise spoils even the `WIDEST`."""
 OFFSET = 2.0**12
 """How far one parameter's difference may outweigh the usual, and the most that it is narrowed."""
+REACH = 0.3
+"""At first, a step as long as this share of the residuals may change a parameter by its size."""
+RESTRAINT, FADING = 1e12, 0.25
+"""The most by which that raises a scale. It fades each step, as a tiny start may stand for 0."""
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -42,6 +53,7 @@ class FitSnapshot(DampedSnapshot):
 
     Attributes:
         stretch: The derivative of each parameter by its gene; 0 for one that is held fixed.
+        steepest: The greatest length that each column of the Jacobian has had.
     """
 
     saved_as: ClassVar[str] = "fit"
@@ -51,6 +63,7 @@ class FitSnapshot(DampedSnapshot):
     }
 
     stretch: Floats = attrs.field(factory=lambda: np.zeros(0), repr=False)
+    steepest: Floats | None = attrs.field(default=None, repr=False)
 
     @property
     def widths(self) -> Floats:
@@ -114,8 +127,10 @@ class LevenbergMarquardt(Damped[FitSnapshot]):
         return float(residuals.dot(residuals))
 
     def rescaled(self, s: FitSnapshot, jacobian: Floats) -> dict[str, Any]:
-        scales = np.maximum(s.scales, column_norms(jacobian, s.weights))
-        return {"scales": scales, "stretch": self.function.stretch(s.genes)}
+        before = s.scales if s.steepest is None else s.steepest
+        reach, most = REACH * math.sqrt(s.best_value), RESTRAINT * FADING**s.iteration
+        steepest, scales = _scales(jacobian, s.weights, before, s.genes, reach, most)
+        return {"steepest": steepest, "scales": scales, "stretch": self.function.stretch(s.genes)}
 
     def revised(self, stayed: FitSnapshot, s: FitSnapshot, p: Floats, r: Floats) -> FitSnapshot:
         if s is stayed or not self._is_on_plateau(s := self.refreshed(s)):
@@ -128,16 +143,24 @@ class LevenbergMarquardt(Damped[FitSnapshot]):
 
     def judged(self, s: FitSnapshot, model: Model) -> FitSnapshot:
         judged = self._verdict(s, model)
-        is_sure = model.regularity > FLAT or s.width >= WIDEST or self.function.derivatives
-        if judged.status is RUNNING or is_sure:
+        if judged.status is RUNNING:
+            return judged
+        if s.steepest is not None and s.scales.tolist() != s.steepest.tolist():
+            # Raised scales hide slopes, so plan again without them.
+            s = s.changed(evaluations=judged.evaluations)
+            return s.changed(scales=s.steepest, jacobian=s.jacobian.copy())
+        if model.regularity > FLAT or s.width >= WIDEST or self.function.derivatives:
             return judged
         # Rounding errors may hide a long valley, as between a slope in time and its intercept.
         wide = self.refreshed(s.changed(width=WIDEST, radius=math.nan, setbacks=0))
         if wide.status is RUNNING:
-            x = self.function.clipped(s.genes + self._model(wide, s.residuals).step)
+            model = self._model(wide, s.residuals)
+            x = self.function.clipped(s.genes + model.step)
             wide = wide.changed(evaluations=wide.evaluations + 1)
             if self.value_of(self.function.at(x, s.residuals)) < (1 - NEGLIGIBLE) * s.best_value:
                 return wide
+            if model.regularity and _is_within(model, NEAR, s) and _is_insignificant(model, s):
+                return ended(wide, CONVERGED)
         return judged.changed(evaluations=wide.evaluations)
 
     def _verdict(self, s: FitSnapshot, model: Model) -> FitSnapshot:
@@ -152,11 +175,12 @@ class LevenbergMarquardt(Damped[FitSnapshot]):
                 s, is_better = self._tried_coarser(s)
                 if is_better:
                     return self.refreshed(s.changed(width=COARSE, radius=math.nan, setbacks=0))
-            if model.regularity <= FLAT and model.gain > NOISY / 10 and _terms_cancel(s):
+            is_far = not _is_within(model, NEAR, s)
+            if is_far and _terms_cancel(s):
                 return ended(s, Status.DIVERGED)
-            is_noise = model.slope <= NOISY or (abs(model.step) <= ROUGH * sizes).all()
-            is_adrift = s.outward >= RUNAWAY and (s.width == WIDTH or model.regularity <= NOISY)
-            if not is_noise or is_adrift:
+            is_noise = model.slope <= NOISY or _is_within(model, ROUGH, s)
+            is_noise |= s.width >= WIDEST and _is_insignificant(model, s)
+            if not is_noise or (is_far and s.outward >= RUNAWAY):
                 return ended(s, Status.NO_PROGRESS)
         if self._is_on_plateau(s) or (s.outward >= RUNAWAY and not model.regularity):
             return ended(s, Status.ZERO_DERIVATIVE)
@@ -179,6 +203,32 @@ class LevenbergMarquardt(Damped[FitSnapshot]):
             return False
         is_at_bound = (s.genes == function.space.low) | (s.genes == function.space.high)
         return not matters[is_at_bound].any()
+
+
+@typed_kernel
+def _scales(
+    jacobian: Matrix, weights: Vector, before: Vector, x: Vector, reach: float, most: float
+) -> tuple[Floats, Floats]:
+    """Moré's scales; and those, raised up to `most` times where a parameter's effect is slight.
+
+    Such a one, as the rate of a decay whose height starts small, would else take the longest steps,
+    and be thrown across a pole or into a valley with no end.
+    """
+    steepest, scales = np.empty(len(before)), np.empty(len(before))
+    for j in range(len(before)):
+        length = weighted_norm(weights, jacobian[:, j])
+        steepest[j] = scales[j] = before[j] if before[j] > length else length
+        if most > 1 and 0 < steepest[j] * abs(x[j]) < reach:
+            scales[j] = min(reach / abs(x[j]), most * steepest[j])
+    return steepest, scales
+
+
+def _is_within(model: Model, share: float, s: FitSnapshot) -> bool:
+    return bool((abs(model.step) <= share * s.sizes).all())
+
+
+def _is_insignificant(model: Model, s: FitSnapshot) -> bool:
+    return model.gain * len(s.residuals) <= INSIGNIFICANT**2
 
 
 def _terms_cancel(s: FitSnapshot) -> bool:

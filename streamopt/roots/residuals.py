@@ -10,6 +10,7 @@ import numpy as np
 
 from streamopt.objectives.calling import BadResult, Function, as_objective
 from streamopt.objectives.problem import Problem, box_problem
+from streamopt.objectives.results import unpacked
 from streamopt.roots.linear import Indices, Matrix, Output, Vector, typed_kernel
 from streamopt.roots.snapshots import labelled
 from streamopt.roots.state import EPS
@@ -75,11 +76,21 @@ class Residuals:
     def count(self) -> int:
         return len(self.unknowns)
 
+    def at_start(self, x: Floats) -> Floats:
+        """The first residuals. No step can be shortened here, so an error is the user's to see."""
+        objective: Any = self.problem.objective
+        try:
+            return np.ravel(self.problem.values(x[None], several=True))
+        except BadResult as error:
+            if objective.vectorized:
+                raise
+            raise BadResult("the function must return an array of real residuals") from error
+
     def __call__(self, genes: Floats, count: int) -> Floats:
         """A row of `count` residuals for each row of genes, with NaN where they are undefined."""
         objective: Any = self.problem.objective
         try:
-            values = objective.at(self.space, genes).reshape(len(genes), -1)
+            values = objective.at(self.space, genes)
         except (ArithmeticError, ValueError, BadResult) as error:
             # Where NumPy gives NaN, math.log raises an error, and ** gives a complex number.
             if isinstance(error, BadResult) and objective.vectorized:
@@ -87,8 +98,9 @@ class Residuals:
             if len(genes) > 1:
                 return np.concatenate([self(row[None], count) for row in genes])
             values = np.full((1, 1), np.nan)
+        values = (unpacked(values)[0] if values.dtype.hasobject else values).reshape(len(genes), -1)
         if values.shape[1] == count:
-            return values  # type: ignore[no-any-return]
+            return values
         if values.shape[1] == 1 and not np.isfinite(values).any():
             return np.full((len(genes), count), np.nan)
         raise ValueError(f"{objective.name} returned {values.shape[1]} values, but first {count}")

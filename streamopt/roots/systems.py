@@ -15,12 +15,7 @@ import numpy as np
 from streamopt.core.snapshot import CONVERGED, Status
 from streamopt.core.stream import Stream
 from streamopt.objectives.calling import Function
-from streamopt.roots.damping import (
-    RUNAWAY,
-    Damped,
-    DampedSnapshot,
-    ended,
-)
+from streamopt.roots.damping import RUNAWAY, Damped, DampedSnapshot, ended
 from streamopt.roots.linear import Model, column_norms, norm
 from streamopt.roots.residuals import WIDTH, Residuals
 from streamopt.roots.state import EPS

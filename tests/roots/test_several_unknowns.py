@@ -41,7 +41,7 @@ def test_standard_systems_have_true_roots():
     for final, (f, _, plain) in zip(finals, cases, strict=True):
         assert final.best_value == pytest.approx(np.linalg.norm(f(final.best)), abs=0)
         assert final.status != "converged" or abs(plain(final.best)).max() < 1e-7
-    assert sum(final.status != "converged" for final in finals) <= 4
+    assert sum(final.status != "converged" for final in finals) <= 1
 
 
 @pytest.mark.parametrize("path", sorted((Path(__file__).parent / "nist").glob("*.dat")))
@@ -112,12 +112,57 @@ def test_no_false_root(f, x0, cause):
         (lambda p: p[0] * np.exp(-((T - p[1]) ** 2)) - Y, [1, 90], "no effect"),
         (lambda p: p[0] * T / (p[1] + T) - T**1.1, [1, 1], "diverged"),
         (lambda p: np.exp(-p), [0], "diverged"),
-        (lambda p: decay(p) + p[2] - 0.5, [0.01] * 3, "diverged"),
+        (lambda p: p[0] * (1 - np.exp(-T / p[1])) - T - T * T / 50, [1, 1], "diverged"),
+        (lambda p: decay(p) + p[2] - 0.5, [1, -1, 1], "diverged"),
     ],
 )
 def test_no_false_fit(f, x0, cause):
     with pytest.raises(so.Failed, match=cause):
         so.solve(so.levenberg_marquardt(f, x0))
+
+
+@pytest.mark.parametrize(
+    ("model", "true", "x0"),
+    [
+        *[
+            (lambda t, a, k, c: a * np.exp(-k * t) + c, [3, 0.7, 0.5], [size] * 3)
+            for size in (1e-2, 1e-3, 1e-6)
+        ],
+        (lambda t, top, half: top * t / (half + t), [17, 2], [1, 1]),
+        (lambda t, top, k, mid: top / (1 + np.exp(k * (mid - t))), [5, 3, 2], [4, 2, 1e-12]),
+    ],
+)
+def test_a_start_that_is_far_too_small_finds_the_fit(model, true, x0):
+    y = np.random.default_rng(0).normal(model(T, *true), 0.02)
+    fit = so.solve(so.levenberg_marquardt(lambda p: model(T, *p) - y, x0))
+    assert fit.best == pytest.approx(optimize.curve_fit(model, T, y, true)[0], rel=1e-5)
+
+
+def test_a_start_on_a_plateau_is_no_minimum():
+    t = np.linspace(1, 50, 41)
+    y = 270 / (1 + np.exp(0.33 * (25 - t)))
+    for size in np.geomspace(1e-7, 1e-5, 9):
+        fit = so.levenberg_marquardt(
+            lambda p: p[0] / (1 + np.exp(p[1] * (p[2] - t))) - y, [size] * 3
+        )
+        final = ending(fit)
+        assert final.status != "converged" or final.best_value < 1e-9
+
+
+def test_rounding_that_hides_part_of_a_standard_error_is_no_failure():
+    best = optimize.least_squares(decay, [1, 1]).x
+    for x0 in np.random.default_rng(0).uniform(0.5, 4, (12, 2)):
+        fit = so.solve(so.levenberg_marquardt(lambda p: (decay(p) / 4).round(3), x0))
+        assert (abs(fit.best - best) < fit.standard_errors / 2).all()
+
+
+@BOTH
+def test_residuals_are_real_numbers_or_a_result_that_holds_them(method):
+    for f in (lambda x: {"a": x[0], "b": x[1]}, lambda x: 1j * x):
+        with pytest.raises(TypeError, match="real residuals"):
+            next(method(f, [5, 1]))
+    final = so.solve(method(lambda x: so.Result(circle(x), note=1), [5, 1]))
+    assert final.best == pytest.approx([4, 3])
 
 
 def test_a_fit_may_end_where_the_jacobian_is_singular():
@@ -356,10 +401,11 @@ def test_a_leap_leaves_an_integer_alone():
 
 
 @pytest.mark.parametrize("x0", [[0, 0], [1, 1]])
-@pytest.mark.parametrize("span", [3, 30, 100])
-def test_a_line_is_fitted_to_timestamps(span, x0):
+@pytest.mark.parametrize("span", [3, 30, 100, 1e5])
+@pytest.mark.parametrize("seed", [0, 1, 3])
+def test_a_line_is_fitted_to_timestamps(seed, span, x0):
     t = np.linspace(0, span, 60)
-    y = np.random.default_rng(0).normal(2 + 10 * t / span, 0.1)
+    y = np.random.default_rng(seed).normal(2 + 10 * t / span, 0.1)
     fit = so.solve(so.levenberg_marquardt(lambda p: p[0] + p[1] * (t + 1.7e9) - y, x0))
     assert fit.best[1] == pytest.approx(np.polyfit(t, y, 1)[0], rel=1e-4)
 

@@ -15,6 +15,7 @@ from streamopt.core.population import Population, PopulationMethod
 from streamopt.core.search import SearchSnapshot
 from streamopt.core.snapshot import CONVERGED, Run
 from streamopt.evolution.surrogate import SurrogateSnapshot
+from streamopt.hybrids.archive import keys_of
 from streamopt.hybrids.enumeration import Batch
 from streamopt.hybrids.suggestions import is_left_to_model
 from streamopt.hybrids.survey import HAIR, LEAST_BUDGET, nudged
@@ -136,11 +137,12 @@ class NoiseCheck(Member):
             return self.start(seed, genes=s.current.batch)
         known = s.archive.population(self.space, self.problem.maximize)
         valid = known.genes[np.isfinite(known.values)]
-        # A start is often special: a baseline whose value was on file, or a zero.
-        is_start = (valid == self.task.origin(s.run.seed)).all(axis=1) & (not s.surveyed)
-        return self.start(
-            seed, genes=nudged(self.space, valid[is_start.argmin()], HAIR, seed)[None]
-        )
+        # A start is often special, and a value from `known` may be rounded or stale.
+        places = s.archive.look_up(keys_of(self.space, valid))[1]
+        is_unfit = places < len(s.archive.keys) - s.evaluations
+        is_unfit |= (valid == self.task.origin(s.run.seed)).all(axis=1) & (not s.surveyed)
+        point = nudged(self.space, valid[is_unfit.argmin()], HAIR, seed)
+        return self.start(seed, genes=point[None])
 
 
 class Confirmation(Member):

@@ -58,13 +58,13 @@ def suggestions(
                 return most_promising(space, known, taken, missing, progress, sieve, rng)
             return sieve(_offspring(task, known, missing, int(rng.integers(2**62))))
 
-    is_first = not (len(task.starts) or len(known) or len(pending))
+    def opening(_: int) -> Array:
+        if len(task.starts) or len(known) or len(pending):
+            return unseen(task, s, taken, task.starts)
+        return sieve(task.origin(s.run.seed)[None])
+
     sources: list[Callable[[int], Array]] = [
-        lambda _: (
-            sieve(task.origin(s.run.seed)[None])
-            if is_first
-            else unseen(task, s, taken, task.starts)
-        ),
+        opening,
         lambda _: sieve(design(task, s, len(taken))),
         lambda missing: learnt(missing) if len(known) else taken[:0],
         lambda missing: sieve(strays(task, s, _SPARES * missing, taken)),
@@ -151,13 +151,8 @@ class Bayesian(Member):
         if is_left_to_model(self.task, s):
             return True
         is_small = self.task.budget <= self.SMALL_FOR_SLOPES * self.space.size
-        is_next = s.evaluations < self.task.budget / 2 or s.polished
-        return (
-            is_small
-            and is_next
-            and s.has_slopes
-            and not (s.constrained or self.space.discrete.any())
-        )
+        is_plain = s.has_slopes and not (s.constrained or self.space.discrete.any())
+        return is_small and is_plain and (s.evaluations < self.task.budget / 2 or s.polished)
 
     def share(self, s: PortfolioSnapshot) -> float:
         return 0.0
@@ -170,9 +165,8 @@ class Bayesian(Member):
 def is_left_to_model(task: Task, s: PortfolioSnapshot) -> bool:
     """Whether the model searches alone for now, so that no differences are taken."""
     box: Any = task.problem.space
-    if not (s.evaluations < Bayesian.OPENING or task.budget <= Bayesian.SMALL) or not can_model(
-        box
-    ):
+    is_early = s.evaluations < Bayesian.OPENING or task.budget <= Bayesian.SMALL
+    if not (is_early and can_model(box)):
         return False
     if s.has_slopes and len(real_coordinates(box)) and (s.constrained or not box.discrete.any()):
         return False

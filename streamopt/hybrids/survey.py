@@ -111,7 +111,8 @@ def noise_found(task: Task, s: PortfolioSnapshot) -> dict[str, bool]:
     sizes = np.sort(abs(values[np.isfinite(values)]))[::-1]
     scale = max(abs(value), sizes[: max(_OUTLIERS, len(sizes) // 10) + 1].item(-1))
     rough = abs(value - rows.item(nearest, -2)) > _STEEPEST * distances.item(nearest) * scale
-    return {"surveyed": s.surveyed or not rough, "rough": rough}
+    stepped = s.stepped or (not _is_surveyed(task) and has_ties(s))
+    return {"surveyed": s.surveyed or not rough, "rough": rough, "stepped": stepped}
 
 
 def differs(s: PortfolioSnapshot, genes: Array, value: float) -> bool:
@@ -122,10 +123,10 @@ def differs(s: PortfolioSnapshot, genes: Array, value: float) -> bool:
 
 
 def has_ties(s: PortfolioSnapshot) -> bool:
-    """Whether two of the best points have one value, as on steps they come to."""
+    """Whether two of the best points, more than a hair apart, have one value, as on steps."""
     rows = s.archive.rows[:_TIES_AMONG]
-    same = rows[:-1] == rows[1:]
-    return bool((same[:, -2] & ~same.all(axis=1)).any())
+    is_near = np.isclose(rows[:-1, :-2], rows[1:, :-2], rtol=_ROUNDING, atol=0).all(axis=1)
+    return bool(((rows[:-1, -2] == rows[1:, -2]) & ~is_near).any())
 
 
 def was_only_level(s: PortfolioSnapshot) -> bool:

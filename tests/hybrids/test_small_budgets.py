@@ -60,7 +60,7 @@ def test_the_process_agrees_with_the_textbook_and_finds_the_coordinate_that_matt
 def test_forty_trials_tune_a_stepped_conditional_model(sign):
     final, seen = calls(lambda p: sign * error_rate(p), MODEL, budget=40, maximize=sign < 0)
     assert sign * final.best_value <= 0.02
-    assert len(set(seen)) == 40
+    assert (len(set(seen)), final.stepped) == (40, True)
 
 
 @pytest.mark.parametrize(
@@ -153,6 +153,12 @@ def test_known_trials_cost_nothing_in_a_widened_space(form, budget):
     assert final.evaluations == len(seen) == budget
     assert final.best_value < min(table["value"])
     assert not {dict(each)["c"] for each in seen[:-1]} & set(table["c"]) - {1e-3, 1}
+
+
+def test_rounded_known_values_are_no_sign_of_noise():
+    table = {"x0": [1.1, 3], "x1": [1.2, 3], "value": [0.01, 3604]}
+    final, seen = calls(rosen, BOX[:2], known=table, budget=20)
+    assert (final.noisy, len(set(seen))) == (False, 20)
 
 
 def test_known_trials_meet_new_bounds_and_constraints():

@@ -13,7 +13,7 @@ import numpy as np
 import streamopt as so
 from tests.benchmarks.harness import main
 
-WORKERS, SIZE, BUDGET, SEEDS, TARGET = 8, 5, 600, 3, 10.0
+WORKERS, SIZE, BUDGET, SEEDS, TARGET = 8, 5, 600, 3, 3.0
 
 
 class Simulation:

@@ -161,6 +161,7 @@ def test_rounded_known_values_are_no_sign_of_noise():
     assert (final.noisy, len(set(seen))) == (False, 20)
 
 
+@pytest.mark.filterwarnings("ignore:1 of 3 rows are left out")
 def test_known_trials_meet_new_bounds_and_constraints():
     table = {"x0": [1, 3, 9], "x1": [1, 3, 9], "value": [0, 8, -1]}
     final, seen = calls(

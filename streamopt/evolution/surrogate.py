@@ -38,7 +38,7 @@ class SurrogateSnapshot(CMASnapshot):
         model: The model last fitted, if any.
         unfitted: Evaluations since that fit.
         haste: The least quota, for where evaluations are so cheap that the model's own time
-            matters. Fits wait longer by its root.
+            matters. Fits wait so many times as long, and for two such quotas.
     """
 
     saved_as: ClassVar[str] = "cma_es_surrogate"
@@ -93,7 +93,8 @@ class SurrogateCMAES(CMAES):
         everyone, drawn = extra
         model, archive = learned["model"], learned["archive"]
         agreement, ranking = 0.0, np.full(len(everyone), math.inf)
-        if model is not None:
+        # A model that has lost all trust regains it only by a new fit.
+        if model is not None and (told < len(everyone) or not learned["unfitted"]):
             latest = archive[-min(max(_LATEST, told), _MOST_LATEST) :]
             agreement = _kendall(model.predict(latest[:, :-1].copy()), latest[:, -1])
         # The model knows nothing of constraints, or of where the objective fails.
@@ -128,7 +129,7 @@ class SurrogateCMAES(CMAES):
         archive = np.concatenate([s.archive, rows[::-1]])[-capacity:]
         points = int(_FITTED_SHARE * len(archive))
         count, model, unfitted = term_count(size, points), s.model, s.unfitted + len(costs)
-        wait = math.sqrt(s.haste) * points * count**2 / _WORK_PER_EVALUATION
+        wait = max(s.haste * points * count**2 / _WORK_PER_EVALUATION, 2 * (s.haste - 1))
         if size and count and unfitted >= wait:
             best = archive[archive[:, -1].argsort(kind="stable")[:points]]
             model = self._axes(s).fitted(best[:, :-1].copy(), best[:, -1].copy(), count)

@@ -24,6 +24,9 @@ _MOST_NEWER = 256
 _KEPT, _MOST_GENES = 128, 2**14
 """The best points whose genes are kept too: enough for a model, but fewer if they are long."""
 
+_LEADING_BITS = 14
+"""Of a key: enough to tell nearly all from those of a batch, by a table that is quick to clear."""
+
 _LOG_DIGITS = 12
 """A logarithm keeps these decimals on its way to a candidate and back."""
 
@@ -149,7 +152,9 @@ def keys_of(space: Space, genes: Array) -> Array:
     if isinstance(space, Box) and not space.plain:
         genes = space.canonical(genes)
         genes[:, space.log] = genes[:, space.log].round(_LOG_DIGITS)
-    return _hashes(np.add(genes, 0.0, dtype=float, order="C").view(np.uint64))
+    hashes = np.empty(len(genes), np.uint64)
+    _hash(np.add(genes, 0.0, dtype=float, order="C").view(np.uint64), hashes)
+    return hashes
 
 
 def _results(points: Population, excesses: Floats | None = None) -> Floats:
@@ -168,9 +173,8 @@ def _stacked(upper: Floats, lower: Floats) -> Floats:
     return both
 
 
-@kernel
-def _hashes(words: Array) -> Array:
-    hashes = np.empty(len(words), np.uint64)
+@kernel(allocates=False)
+def _hash(words: Array, hashes: Array) -> None:
     for i in range(len(words)):
         state = np.uint64(1)
         for word in words[i]:
@@ -178,16 +182,19 @@ def _hashes(words: Array) -> Array:
             for _ in range(2):
                 state = (state ^ state >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
         hashes[i] = state
-    return hashes
 
 
-@kernel
 def _look_up(known: Array, keys: Array) -> tuple[Ints, Ints]:
+    new, places = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
+    return new[: _place(known, keys, np.zeros(2**_LEADING_BITS, np.bool_), new, places)], places
+
+
+@kernel(allocates=False)
+def _place(known: Array, keys: Array, wanted: Bools, new: Ints, places: Ints) -> int:
     # One pass over the many known keys, of which a table of leading bits rules most out at once.
-    shift, wanted = np.uint64(50), np.zeros(2**14, np.bool_)
-    places, new, count = np.full(len(keys), -1), np.empty(len(keys), np.int64), 0
-    for key in keys:
-        wanted[key >> shift] = True
+    shift, count = np.uint64(64 - _LEADING_BITS), 0
+    for i in range(len(keys)):
+        wanted[keys[i] >> shift], places[i] = True, -1
     for place in range(len(known)):
         if wanted[known[place] >> shift]:
             for i in range(len(keys)):
@@ -200,4 +207,4 @@ def _look_up(known: Array, keys: Array) -> tuple[Ints, Ints]:
                     places[j] = len(known) + count
             new[count] = i
             count += 1
-    return new[:count], places
+    return count

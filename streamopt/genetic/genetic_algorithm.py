@@ -8,7 +8,7 @@ every genetic method shares, and `GeneticAlgorithm` adds survival by one objecti
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import attrs
@@ -148,7 +148,7 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
     gene_rate: float | None = checks.field(checks.number, None, low=0, high=1)
     x0: object = attrs.field(default=None, repr=False)
     _operators: list[Operator] = attrs.field(init=False, repr=False)
-    _repairs: list[list[Repair]] = attrs.field(init=False, repr=False)
+    _repairs: list[Repair | None] = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         """Fit the settings to the space, and keep them in the form that the steps use."""
@@ -159,10 +159,7 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
         checks.fits_in_memory(f"a population of {count:,}", count * bytes_each, "use a smaller one")
         kinds = "selection", "crossover", "mutation"
         settings["_operators"] = [resolved(kind, settings[kind], space) for kind in kinds]
-        # Integers take up what the reals cannot of an equality.
-        repair = partial(Repair.of, self.problem, gene_radii(space))
-        whole = repair(whole=True)
-        repairs = [list(filter(None, [repair(edges), whole])) for edges in (False, True)]
+        repairs = [Repair.of(self.problem, gene_radii(space), edges) for edges in (False, True)]
         settings["_repairs"] = repairs if any(repairs) else []
         if self.gene_rate is None:
             settings["gene_rate"] = min(0.5, 1 / space.size)
@@ -218,12 +215,10 @@ class GeneticMethod(PopulationMethod[G], Generic[G]):
         """`pool`, with its new rows moved onto the constraints. Those of `x0` stay as given."""
         genes, members = pool.genes, len(s.genes)
         rows = pool.new if members else pool.new[len(self.x0) :]  # type: ignore[arg-type]
-        repairs, calls = self._repairs[s.iteration % _EDGE_PERIOD == _EDGE_PERIOD - 1], 0
-        if not (repairs and len(rows)):
+        repair = self._repairs[s.iteration % _EDGE_PERIOD == _EDGE_PERIOD - 1]
+        if repair is None or not len(rows):
             return pool
-        for repair in repairs:
-            genes[rows], more = repair(genes[rows], genes[0], scattered=True)
-            calls += more
+        genes[rows], calls = repair(genes[rows], genes[0], scattered=True)
         genes[members:] = genes[pool.firsts[members:]]
         return self._pool(genes, members, calls)
 

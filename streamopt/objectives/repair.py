@@ -2,7 +2,8 @@
 
 The moves are Newton's, with the slopes updated as in Broyden (1965). Keeping to the edges that
 the parent is on follows Arnold (2016), "An active-set evolution strategy for optimization with
-known constraints". Only the constraints are called. One repair moves reals, or integers and bits.
+known constraints". Only the constraints are called. Reals move first. Integers and bits take up
+what they leave of an equality.
 """
 
 import math
@@ -50,6 +51,8 @@ the trail for `_muller`."""
 class Repair:
     """The edges of a problem: its equalities, and if asked its inequalities too."""
 
+    integers: "Repair | None" = None
+
     def __init__(
         self, problem: Problem, box: Box, units: Floats, inequalities: bool, whole: bool
     ) -> None:
@@ -57,7 +60,7 @@ class Repair:
         self.constraints = [
             each for each in problem.constraints if inequalities or np.any(each.lower == each.upper)
         ]
-        moving = np.flatnonzero((box.discrete == whole) & (units > 0))
+        moving = np.flatnonzero((box.discrete == whole) & ~box.categorical & (units > 0))
         # Integers on a log scale move as plain ones: from one rung to the next they have no slope.
         ladders = ((i, ladder_of(box.dimensions[i])) for i in moving.tolist() if whole)
         self.logs = {i: each for i, each in ladders if isinstance(each, LogIntegers)}
@@ -75,11 +78,12 @@ class Repair:
     def of(
         cls, problem: Problem, units: Floats, inequalities: bool = False, whole: bool = False
     ) -> Self | None:
-        """It moves the reals that have `units`, or if `whole` the integers. None if it cannot."""
+        """It moves the genes that have `units`, or if `whole` only integers. None if it cannot."""
         if not (problem.constraints and isinstance(problem.space, Box)):
             return None
         repair = cls(problem, problem.space, units, inequalities, whole)
-        return repair if repair.constraints and repair.free.size else None
+        integers = repair.integers = None if whole else cls.of(problem, units, whole=True)
+        return repair if repair.constraints and repair.free.size else integers
 
     def __call__(
         self,
@@ -93,7 +97,8 @@ class Repair:
         Args:
             genes: The candidates.
             anchor: A point near them, at which slopes are measured.
-            draws: A seed and an iteration. If given, most rows keep to the anchor's edges.
+            draws: A seed and an iteration. If given, most rows keep to the anchor's edges, and
+                the same integers are mended in another way in each iteration.
             scattered: Whether rows may lie far apart. Those that the anchor's slopes do not bring
                 onto the equalities then try again with their own.
 
@@ -112,9 +117,12 @@ class Repair:
         genes, calls, missed = self._approached(genes, anchors, distances, values, edges, draws)
         if scattered and not self.whole and missed.any():
             again = genes[missed]
-            genes[missed], more, _ = self._approached(
+            genes[missed], more, missed[missed] = self._approached(
                 again, again, distances[missed], *self._values(again), None
             )
+            calls += more
+        if self.integers and missed.any():
+            genes[missed], more = self.integers(genes[missed], anchor, draws)
             calls += more
         for i, ladder in self.logs.items():
             genes[:, i] = ladder.genes(genes[:, i])
@@ -140,9 +148,12 @@ class Repair:
         if any(each.shape[1] != values.shape[1] for each in probed):  # A whole batch has failed.
             return genes, calls, missed
         around = probed[0] if len(probed) == 1 else np.concatenate(probed)
-        progress, rows = _begun(genes, anchors, around, distances, edges, free, *draws or (0, -2))
+        seed, iteration = draws or (0, -2)
+        progress, rows = _begun(genes, anchors, around, distances, edges, free, seed, iteration)
         for left in range(_MOST_MOVES, -1, -1):
-            rows, trials = _moved(progress, rows, values, distances, edges, free, left, missed)
+            rows, trials = _moved(
+                progress, rows, values, distances, edges, free, left, missed, iteration
+            )
             if not len(rows):
                 break
             (values, now), calls = self._values(trials), calls + len(rows)
@@ -297,6 +308,7 @@ def _moved(
     free: Floats,
     moves_left: int,
     missed: Bools,
+    iteration: int,
 ) -> tuple[Ints, Floats]:
     """Take in the `values` of the rows' last genes. Returns the rows that move on, and where to."""
     best, violations, genes, moves, excesses, slopes, held, trails = progress
@@ -340,7 +352,7 @@ def _moved(
         if not (used and moves_left):
             continue
         if whole:
-            _whole_steps(normals[:used], gaps, moves[k], genes[k], free)
+            _whole_steps(normals[:used], gaps, moves[k], genes[k], free, iteration)
         elif not _shortest(normals[:used], gaps, moves[k]):
             continue
         stretch = _muller(excesses[k, 0], trails, k) if many == 1 and not whole else 1.0
@@ -430,13 +442,15 @@ def _muller(excess: float, trails: Floats, k: int) -> float:
 
 
 @jitable
-def _whole_steps(normals: Floats, gaps: Floats, move: Floats, genes: Floats, free: Floats) -> None:
+def _whole_steps(
+    normals: Floats, gaps: Floats, move: Floats, genes: Floats, free: Floats, seed: int
+) -> None:
     """`_shortest` for integers: each closes its share of the gaps, and then any that is left.
 
     Often no single step narrows the gaps. So the middle passes round at random, and the genes
-    wander until the gaps close. The genes seed that, which keeps a repair a pure function.
+    wander until the gaps close. The genes join the `seed`, so that rows differ.
     """
-    size, seed = len(move), 0
+    size = len(move)
     for i in range(size):
         move[i], seed = 0.0, (seed * 31 + int(genes[int(free[GENE, i])])) % 1_000_003
     source = new_source(seed, 0, 2)

@@ -84,6 +84,24 @@ def test_a_table_with_given_margins(shape, most, space):
     assert final.best @ costs == pytest.approx(least, rel=0.02)
 
 
+@pytest.mark.parametrize("reals", [0, 2])
+@pytest.mark.parametrize("method", [so.cma_es, so.differential_evolution, so.simulated_annealing])
+def test_other_optimisers_meet_equalities_of_integers_alike(method, reals):
+    rng = np.random.default_rng(0)
+    sums = np.vstack([np.eye(3).repeat(4, axis=1), np.tile(np.eye(4), 3)])
+    margins, costs = sums @ rng.integers(0, 20, 12), rng.random(12)
+    least = milp(costs, constraints=(sums, margins, margins), integrality=1).fun
+    stream = method(
+        lambda x: x[:12] @ costs + x[12:].sum(),
+        [so.Integer(0, 60)] * 12 + [(0, 1)] * reals,
+        constraints=LinearConstraint(np.pad(sums, [(0, 0), (0, reals)]), margins, margins),
+        seed=1,
+    )
+    final = so.solve(stream, so.reached(1.02 * least) | so.max_evaluations(4000))
+    assert (sums @ final.best[:12] == margins).all()
+    assert final.best[:12] @ costs <= 1.02 * least
+
+
 def test_integers_on_a_log_scale_are_moved_onto_an_equality():
     weights = np.arange(1, 7)
     least = np.sort(np.outer(weights, 2 * np.arange(600) + 1), axis=None)[:600].sum()

@@ -145,7 +145,7 @@ def call_python(addresses: tuple[int, ...]) -> tuple[float, float]:
 
     `addresses` are the `id`s of `(genes, decode, function, plain, judge)`. The result is
     `(value, 0.0)` if `type(value) is plain`, and else the two floats of `judge(genes, value)`.
-    An exception passes through the kernel.
+    An exception passes through the kernel, and so does Ctrl-C.
     """
     raise NotImplementedError("only compiled code can call this, after teach_call_python")
 
@@ -153,6 +153,7 @@ def call_python(addresses: tuple[int, ...]) -> tuple[float, float]:
 @functools.cache
 def teach_call_python() -> None:
     """Numba's own `objmode` would cost more than a short function does."""
+    from llvmlite import ir
     from numba import types
     from numba.core import cgutils
     from numba.extending import lower_builtin, type_callable
@@ -174,6 +175,12 @@ def teach_call_python() -> None:
                 context.call_conv.return_exc(builder)
             return result
 
+        # If every callee is written in C, the interpreter never gets to look for signals.
+        signals = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(ir.IntType(32), []), "PyErr_CheckSignals"
+        )
+        with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.call(signals, []))):
+            context.call_conv.return_exc(builder)
         value = call(function, call(decode, genes))
         found = cgutils.alloca_once_value(builder, context.get_constant_null(pair))
         is_plain = builder.icmp_unsigned("==", api.get_type(value), plain)

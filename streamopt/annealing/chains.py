@@ -91,6 +91,8 @@ class Chain(Record):
 class AnnealingSnapshot(SearchSnapshot):
     """The state of an annealing run. `evaluations` counts the moves tried.
 
+    `steer` refuses to set an energy, the number of chains, `acceptance` or tempering's `swaps`.
+
     Attributes:
         temperature: The temperature of the next step.
         acceptance: The share of the last step's moves that were accepted; NaN before any.

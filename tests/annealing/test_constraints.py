@@ -26,11 +26,17 @@ def test_exactly_ten_of_forty_bits():
     assert set(np.flatnonzero(final.best)) == set(np.argsort(values)[-10:])
 
 
-def test_whole_numbers_with_a_fixed_sum_cross_infeasible_ground():
+def test_whole_numbers_with_a_fixed_sum():
     goal, total = np.array([1, 7, 3, 9, 5]), LinearConstraint(np.ones(5), 20, 20)
     space = [so.Integer(0, 20)] * 5
     final = solved(lambda x: np.sum((x - goal) ** 2), space, constraints=total, budget=8000)
     assert final.best.tolist() == (goal - 1).tolist()
+
+
+def test_a_move_of_integers_is_mended_in_more_than_one_way():
+    space, total = [so.Integer(0, 20)] * 3 + [(0, 1)] * 2, LinearConstraint(np.ones(5), 20.5, 20.5)
+    final = solved(lambda x: x @ x, space, constraints=total, budget=2000)
+    assert sorted(final.best[:3]) == [6, 6, 7]
 
 
 def test_a_knapsack_with_five_limits_is_within_a_hundredth_of_branch_and_bound():

@@ -218,9 +218,9 @@ class ObjectiveProposal(SpaceProposal):
 
     def _in_python(self, chain: Chain, gauge: Gauge, start: Any, draws: Floats, *terms: Any) -> Any:
         def repaired(genes: Array, context: Any, draws: Iterator[float]) -> tuple[Array, int]:
-            """No move would meet an equality of real numbers by chance."""
+            """A move seldom meets an equality by chance. The count varies how integers mend it."""
             moved, kind = self.neighbour(genes, context, draws)
-            (moved,), spent = cast(Repair, self.repair)(moved[None], genes)
+            (moved,), spent = cast(Repair, self.repair)(moved[None], genes, (0, gauge.repairs))
             gauge.repairs += spent
             return moved, kind
 

@@ -116,7 +116,7 @@ def first_results(options):
             environment = os.environ | {"NUMBA_CACHE_DIR": cache}
             run = functools.partial(subprocess.run, command, env=environment, check=True)
             cold, warm = least_seconds(run, 1), least_seconds(run, 2)
-        print(f"{name:<20}{duration(cold):>8} cold (target 8 s), {duration(warm)} warm (1.5 s)")
+        print(f"{name:<20}{duration(cold):>8} cold (target 5 s), {duration(warm)} warm (1.5 s)")
 
 
 def checkpoints(options):

@@ -81,11 +81,11 @@ def standing(values: Floats, violations: Floats, sign: float, order: Ints) -> St
     """The `Standing` of a generation that `order` ranks from the best down."""
     best, middle, most = order[0], order[len(order) // 2], order[7 * len(order) // 10]
     if not sign * values[best] < math.inf:
-        flat = _tie(violations[best], violations[most])
+        flat = tie(violations[best], violations[most])
     elif violations[most] > 0:
-        flat = _tie(violations[best], violations[most]) and _tie(values[best], values[most])
+        flat = tie(violations[best], violations[most]) and tie(values[best], values[most])
     else:
-        flat = _tie(values[best], values[most])
+        flat = tie(values[best], values[most])
     return sign * values[middle], violations[middle], flat
 
 
@@ -99,7 +99,8 @@ def resolution(gene: float, first_deviation: float) -> float:
 
 
 @jitable
-def _tie(one: float, other: float) -> bool:
+def tie(one: float, other: float) -> bool:
+    """Whether two numbers differ only by rounding."""
     return one == other or abs(one - other) < RESOLUTION * abs(one)
 
 

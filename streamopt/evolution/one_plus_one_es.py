@@ -9,7 +9,7 @@ from streamopt.core.constructor import optimiser, posed_from_x0
 from streamopt.core.stream import Algorithm
 from streamopt.evolution.bounds import DEVIATION
 from streamopt.evolution.classic import EvolutionStrategy, StrategySnapshot, mutated
-from streamopt.evolution.convergence import standing
+from streamopt.evolution.convergence import standing, tie
 from streamopt.support.arrays import Array, Floats
 from streamopt.support.compilation import kernel
 from streamopt.support.draws import new_source, normal
@@ -82,8 +82,8 @@ class OnePlusOne(EvolutionStrategy):
         changes: dict[str, Any] = {"constraint_calls": extra[-1]}
         if violation[0]:
             changes["walled"] = True
-        if not success and (s.iteration + 1) % genes.size:
-            return changes  # A failure tells nothing until the period ends.
+        if not success and (s.iteration + 1) % genes.size and not tie(value[1], value[0]):
+            return changes  # A clear failure tells nothing until the period ends.
         changes["sigma"] = s.sigma
         if success:
             changes.update(population=genes, values=values, violations=violations)

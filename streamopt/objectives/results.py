@@ -39,7 +39,8 @@ class Result:
 
 @functools.lru_cache(maxsize=256)
 def _is_misspelt(name: str) -> bool:
-    return bool(difflib.get_close_matches(name.lower(), ["constraints"], cutoff=0.9))
+    close = difflib.get_close_matches(name.lower(), ["constraints"], cutoff=0.9)
+    return bool(close) and name[0] in "cC"  # `n_constraints` is a metric.
 
 
 Told: TypeAlias = ArrayLike | Result | Sequence[Result | ArrayLike]

@@ -146,7 +146,7 @@ class Box(Space):
         `columns` gives the coordinate of each gene, unless they are whole rows.
         """
         limits = self.limits if columns is None else read_only(self.limits.take(columns, axis=1))
-        snapped = np.array(genes, float, order="C")
+        snapped = np.array(genes, float, order="C", ndmin=1)
         _snap(snapped if snapped.ndim == 2 else snapped.reshape(-1, snapped.shape[-1]), limits)
         return snapped
 

@@ -207,3 +207,7 @@ def test_a_store_knows_the_violations_of_a_generation_that_never_ended(wrap, tmp
 def test_misspelt_constraints_are_not_taken_for_a_metric(name):
     with pytest.raises(TypeError, match="did you mean constraints="):
         so.Result(1.0, **{name: [0.5]})
+
+
+def test_a_count_of_constraints_is_a_metric():
+    assert so.Result(1.0, n_constraints=3).extras == {"n_constraints": 3}

@@ -115,3 +115,15 @@ def test_each_keyword_changes_the_digest():
 def test_a_bad_dimension_is_refused(bad, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         as_space(SPACE | {"bad": bad})
+
+
+def test_snapped_takes_genes_of_any_layout():
+    space = as_space([(0, 1), so.Integer(-3, 3)])
+    genes, nearest = np.array([[2, -0.6], [np.nan, 9]]), np.array([[1, -1], [np.nan, 3]])
+    for given in (genes, genes.tolist(), genes.astype(np.float32), np.asfortranarray(genes)):
+        np.testing.assert_array_equal(space.snapped(given), nearest)
+    for part in (np.s_[0], np.s_[None], np.s_[:0]):
+        np.testing.assert_array_equal(space.snapped(genes[part]), nearest[part], strict=True)
+    assert as_space([(0, 1)]).snapped(2).tolist() == [1]
+    with pytest.raises(ValueError, match="one gene for each coordinate"):
+        space.snapped(np.ones((2, 3)))

@@ -109,3 +109,10 @@ def test_every_reported_number_can_be_recomputed(method, seed):
         np.testing.assert_allclose([s.best_value, *s.values], list(map(objective, points)))
         broken = (points @ normals.T + 1).clip(min=0).sum(axis=1)
         np.testing.assert_allclose([s.violation, *s.violations], broken, atol=1e-14)
+
+
+def test_one_plus_one_ends_soon_after_its_values_tie():
+    stream = so.one_plus_one(lambda x: 1000 + x @ x, [(-5, 5)] * 20, seed=0)
+    final = so.solve(stream)
+    assert (final.status, final.best_value) == ("converged", pytest.approx(1000, abs=1e-9))
+    assert final.evaluations < 4000  # Waiting for the steps to collapse takes about 6,000.

@@ -1,13 +1,11 @@
 """Files saved in any format must open, whole, in every later release. Never rewrite them."""
 
-import io
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import streamopt as so
-from streamopt.pipeline.files import read, write
 from tests.composition.test_asynchronous import AtOnce
 from tests.long_runs.families import STREAMS
 from tests.processes import python
@@ -60,13 +58,12 @@ FIXTURES += [(2, name) for name in SAVED_AT_ITERATION_9 | SINCE_VERSION_2]
 
 
 @pytest.mark.parametrize(("version", "name"), FIXTURES)
-def test_a_file_opens_whole_and_resumes(version, name):
+def test_a_file_opens_whole_and_resumes(version, name, tmp_path):
     path = FOLDER.with_name(f"version_{version}") / f"{name}.ckpt"
     saved = so.load(path)
     assert (saved.iteration, saved.stopped_by) == (9, ("max_iterations(9): iteration 9",))
-    rewritten = io.BytesIO()
-    write(saved, rewritten, allow_pickle=False)
-    assert read(rewritten, allow_pickle=False) == saved
+    so.save(saved, tmp_path / "again.ckpt")
+    assert so.load(tmp_path / "again.ckpt") == saved
     stream = (SAVED_AT_ITERATION_9 | SINCE_VERSION_2)[name]()
     final = so.solve(so.resume(path)(stream), so.max_iterations(12))
     assert final.evaluations > saved.evaluations

@@ -88,7 +88,7 @@ def test_how_often_it_saves(path, monkeypatch, every_seconds, saving_takes, expe
     def wait(seconds):
         now[0] += seconds
 
-    monkeypatch.setattr(checkpoints.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
     monkeypatch.setattr(
         checkpoints, "save", lambda s, *_: saved.append(s.iteration) or wait(saving_takes)
     )

@@ -13,7 +13,6 @@ from hypothesis import given, strategies as st
 from hypothesis.extra import numpy as arrays
 
 import streamopt as so
-from streamopt.pipeline import files
 from streamopt.testing.laws import through_a_file
 
 KEYS = st.none() | st.booleans() | st.integers() | st.text() | st.binary()
@@ -40,11 +39,11 @@ def path(tmp_path):
     return tmp_path / "run.ckpt"
 
 
-@given(STATES)
-def test_plain_data_survives_without_pickle(state):
-    file = io.BytesIO()
-    files.write(so.Snapshot(best=state), file, allow_pickle=False)
-    loaded = files.read(file, allow_pickle=False)
+@given(state=STATES)
+def test_plain_data_survives_without_pickle(tmp_path_factory, state):
+    file = tmp_path_factory.getbasetemp() / "plain.ckpt"
+    so.save(so.Snapshot(best=state), file)
+    loaded = so.load(file)
     assert loaded == so.Snapshot(best=state)
     assert type(loaded.best) is type(state)
 

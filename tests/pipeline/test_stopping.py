@@ -5,7 +5,6 @@ import attrs
 import pytest
 
 import streamopt as so
-from streamopt.pipeline import stopping
 from tests.toys import Counter, scripted
 
 VALUES = [9, 7, 7, 5, 6, 6, 6, 1]
@@ -49,7 +48,7 @@ def test_rules_pickle():
 
 def test_max_seconds_starts_with_each_pipeline(monkeypatch):
     now = [0]
-    monkeypatch.setattr(stopping.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
     stop = so.until(so.max_seconds(3))
     for _ in range(2):
         now[0] += 100

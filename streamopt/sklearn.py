@@ -63,6 +63,7 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         name: [*_PEER_CONSTRAINTS[name], None] for name in ("reg_covar", "n_init")
     }
     _is_mixed = False  # Whether the table has categories.
+    _start: str | Mixture = ""  # What the `_init` arguments gave for the first batch.
 
     def __init__(
         self,
@@ -104,8 +105,9 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         start = method.start if is_warm else self._given_start(method, seed)
         race = Race(seed, self.n_init, max_iterations(self.max_iter))
         final = race.winner([attrs.evolve(method, start=start)])
-        stepwise = StepwiseEM(iter(()), self.n_components, options)
-        self._online = stepwise.started(stepwise.blank(seed), method, final.best, final.best_value)
+        stepwise = StepwiseEM(self.n_components, options)
+        self._online = stepwise.started(stepwise.blank(seed), method, final)
+        self._start = start
         self.snapshot_: Snapshot = final
         self._publish(final.best)
         self.converged_, self.n_iter_ = final.status == CONVERGED, final.iteration
@@ -124,12 +126,13 @@ class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
         before = getattr(self, "_online", None)
         rows = self._rows(X, reset=before is None, ensure_min_samples=0)
         options = self._options
-        stepwise = StepwiseEM(iter(()), self.n_components, options)
+        stepwise = StepwiseEM(self.n_components, options)
         before = before or stepwise.blank(self._seed())
         if len(rows) and any(each is not None for each in self._inits):
-            start = before.current or self._given_start(
-                methods_for(rows, [self.n_components], options)[0], 0
-            )
+            if before.current is None:
+                (method,) = methods_for(rows, [self.n_components], options)
+                self._start = self._given_start(method, 0)
+            start = self._start or before.current
             stepwise = attrs.evolve(stepwise, options=attrs.evolve(options, start=start))
         stepwise.describe(None).require_like(before.run, "go on")
         final = self._online = stepwise.update(before, rows, sample_weight)

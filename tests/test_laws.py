@@ -18,9 +18,8 @@ EXCUSED = {
     "honest: evaluations": f"{OWN_STATES}|{GAUSSIAN}",
     # These have no bounds, and an open method has no bracket.
     "in_bounds": f"annealing/neighbours|{OPEN}",
-    # An online fit's value is that of recent rows under earlier mixtures, and may fall.
-    "honest: invariant": f"{OPEN}|mixtures/online",
-    # With no reference point, a front has no one value.
+    "honest: invariant": OPEN,
+    # With no reference point, a front has no one value. An online fit's is of rows now gone.
     "honest: best_value": "genetic/nsga2|mixtures/online",
     # Counts and orders have no units, and one scale serves a tour or a sphere.
     "unit_free": "annealing/queens|mixtures/own model.*",

@@ -150,13 +150,6 @@ class Parsed(NamedTuple):
     values: Mapping[str, Sequence[Any]] = FrozenDict()
     layout: Layout = PLAIN
 
-    def plain_values(self) -> dict[str, tuple[Any, ...]]:
-        """`values` as a checkpoint can hold them, with None for every kind of gap."""
-        return {
-            name: tuple(map(dict(zip(own, own, strict=True)).get, self.values[name]))
-            for name, own in self.layout.categories.items()
-        }
-
 
 def categorical_in(data: Any, categorical: Categorical) -> list[str | int]:
     """The columns that `categorical` names, and a frame's own. An empty list means none at all."""

@@ -5,41 +5,54 @@ to those, and takes the M-step. Old rows fade, since they were shared out by a w
 
 Stepwise EM only refines, so it needs a good start. The first rows are held, and fitted in full each
 time that their number doubles. A later stray cannot have a component of its own, so its pull is
-bounded, as by Huber's weights. A whole new cluster still pulls hard enough to be taken in.
+bounded, as by Huber's weights.
+
+Fading is sound only if new rows are like the old. So a uniform sample of all rows stays held, and
+is reviewed as they grow. If it shows an order, as from a sorted file, its full fit takes over.
 """
 
 import contextlib
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable
+from typing import ClassVar, Self
 
 import attrs
 import numpy as np
 
-from streamopt.core.randomness import resolve_seed
+from streamopt.core.randomness import drawing, resolve_seed
 from streamopt.core.snapshot import RUNNING, Failed, Run, Snapshot, Status
 from streamopt.core.stream import Algorithm, Stream
 from streamopt.mixtures.categories import PLAIN, Layout, Parsed, parsed_like
 from streamopt.mixtures.collapse import above_floor
 from streamopt.mixtures.densities import CORRELATED, factorised, stacked
 from streamopt.mixtures.fitting import Race
-from streamopt.mixtures.gaussian import GaussianEM, maximised, methods_for, rows_to_rank
+from streamopt.mixtures.gaussian import (
+    GaussianEM,
+    MixtureSnapshot,
+    maximised,
+    methods_for,
+    rows_to_rank,
+)
 from streamopt.mixtures.inputs import Data, Names, per_row, refuse_infinity
 from streamopt.mixtures.mixture import Mixture, variances_of
 from streamopt.mixtures.options import COLLAPSE, ModelOptions, Options, keywords_of
+from streamopt.mixtures.reservoir import Held, is_ordered, joined, taken
+from streamopt.mixtures.sources import Reader, Sources
 from streamopt.mixtures.summary import check_rows
 from streamopt.mixtures.tables import ABSENT, RowBlock, Table
 from streamopt.pipeline.rules import NEVER
 from streamopt.support import checks
-from streamopt.support.arrays import Floats, read_only
+from streamopt.support.arrays import Floats, Ints, read_only
 from streamopt.support.inputs import aligned
-from streamopt.support.values import FrozenDict, brief, described, frozen
+from streamopt.support.values import brief, described
 
 _SLIVER = 1e-9  # The probability that a new category starts with, since EM never leaves a 0.
 _FADING = 0.6  # Of n rows, about n**0.6 are recalled. Any power from 0.5 to 1 converges.
 _SUDDEN = 1.1  # A variance that grows by this factor in one batch may have met a stray.
 _REMOTE = 25.0  # The remoteness past which a row counts for less: about eight deviations.
+_REVIEW = 1.2  # The growth in rows between reviews. Little fades in so short a time.
+_HELD = 8192  # The least rows to hold. A fit to n rows loses 1 / 2n a row for each parameter.
+_PICKING, _THINNING = 7920, 7921  # Lanes of random numbers, apart from those of the starts.
 
 
 @attrs.frozen(slots=False, kw_only=True)
@@ -58,13 +71,18 @@ class OnlineSnapshot(Snapshot):
         fitted: How many rows the last full fit had.
         peak: The highest `best_value` since that fit, which came at `best_iteration`.
         units: The columns' squared scales, as that fit found them.
-        held: The first batches, until they are enough to start from.
+        held: A sample of the rows so far.
+        share: The chance that each had to be in it.
+        reviewed: `rows` when it was last reviewed, or 0 until it is enough to start from.
+        drawn: How many rows have been drawn, refused ones included.
+        sources: What they came from, for a resume to recognise. Equality ignores it.
         columns: The names of the numeric columns.
         layout: The other columns, and their categories so far.
     """
 
     saved_as: ClassVar[str] = "online_mixture"
     readouts: ClassVar[tuple[str, ...]] = ("batches",)
+    keeps_best: ClassVar[bool] = False
 
     best: Mixture = None  # type: ignore[assignment]
     current: Mixture = attrs.field(default=None, repr=False)
@@ -74,9 +92,16 @@ class OnlineSnapshot(Snapshot):
     fitted: float = attrs.field(default=0.0, repr=False)
     peak: float = attrs.field(default=-np.inf, repr=False)
     units: Floats = attrs.field(default=ABSENT, repr=False)
-    held: tuple[Any, ...] = attrs.field(default=(), repr=False)
+    held: tuple[Held, ...] = attrs.field(default=(), repr=False)
+    share: float = attrs.field(default=1.0, repr=False)
+    reviewed: float = attrs.field(default=0.0, repr=False)
+    drawn: int = attrs.field(default=0, repr=False)
+    sources: Sources = attrs.field(default=(), repr=False)
     columns: Names = attrs.field(default=(), repr=False)
     layout: Layout = attrs.field(default=PLAIN, repr=False)
+
+    def __eq__(self, other: object) -> bool:
+        return Snapshot.__eq__(self.changed(sources=getattr(other, "sources", ())), other)
 
     def default_rule(self) -> Callable[[Self], bool]:
         return NEVER  # The source ends the run.
@@ -89,15 +114,14 @@ class OnlineSnapshot(Snapshot):
 
 @attrs.frozen(eq=False)
 class StepwiseEM(Algorithm[OnlineSnapshot]):
-    """The settings of `online_mixture`. Only `source` and `_drawn` change, as `step` reads."""
+    """The settings of `online_mixture`. Only `reader` changes, as `step` reads."""
 
     name = "online_mixture"
     snapshot_type = OnlineSnapshot
 
-    source: Iterator[Any]
     k: int
     options: Options
-    _drawn: list[None] = attrs.field(factory=list, init=False)  # Batches that no snapshot counts.
+    reader: Reader = attrs.Factory(lambda: Reader(iter(())))
 
     def describe(self, seed: int | None) -> Run:
         own = {"k": str(self.k), "covariance": self.options.covariance_type}
@@ -116,15 +140,20 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
         return saved.changed(status=RUNNING) if has_ended else saved
 
     def step(self, snapshot: OnlineSnapshot) -> OnlineSnapshot:
-        for batch in self.source:
-            self._drawn.append(None)
+        reader = self.reader
+        for batch in reader.unseen(snapshot.sources, snapshot.drawn):
             if (s := self.update(snapshot, batch)).iteration > snapshot.iteration:
                 break
         else:
             s = snapshot.changed(iteration=snapshot.iteration + 1, status=Status.EXHAUSTED)
-            s = self._refitted(s) if s.held and s.rows > s.fitted else s
-        s = s.changed(batches=snapshot.batches + len(self._drawn))
-        self._drawn.clear()
+            if s.held and s.rows > s.fitted and (not s.reviewed or _has_order(s)):
+                s = self._refitted(s)
+        s = s.changed(
+            batches=snapshot.batches + reader.batches,
+            drawn=snapshot.drawn + reader.rows,
+            sources=reader.sources,
+        )
+        reader.batches = reader.rows = 0
         return s
 
     def update(
@@ -143,33 +172,65 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
             refuse_infinity(block.rows, 0, table.names)
         if not (weight := float(weights.sum() if len(weights) else len(block.rows))):
             return s
-        is_opening = bool(s.held) or s.current is None
+        if s.current is not None and not s.held:
+            s = self._imagined(s, weight / len(block.rows))
+        with drawing(s.run.seed or 0, s.evaluations, _PICKING) as rng:
+            places = _places(rng, len(block.rows), rng.binomial(len(block.rows), s.share))
         s = s.changed(
-            iteration=s.iteration + 1, evaluations=s.evaluations + 1, rows=s.rows + weight
+            iteration=s.iteration + 1,
+            evaluations=s.evaluations + 1,
+            rows=s.rows + weight,
+            columns=table.names,
+            layout=table.layout,
+            held=(*s.held, taken(table._replace(rows=block.rows), block.weights, places)),
         )
-        s = s.changed(columns=table.names, layout=table.layout)
-        if is_opening:
-            values = FrozenDict(table.plain_values())
-            own = block.weights if len(weights) else np.ones(len(block.rows))
-            s = s.changed(held=(*s.held, frozen((block.rows, own, values))))
-            d, is_correlated = block.rows.shape[1], self.options.covariance_type in CORRELATED
-            enough = rows_to_rank(self.k, d, d if is_correlated else 1)
-            if sum(len(rows) for rows, *_ in s.held) >= enough:
-                return self._refitted(s).changed(held=())
+        if not s.reviewed:
+            if sum(len(rows) for rows, *_ in s.held) >= self._enough(s):
+                return self._thinned(self._refitted(s))
             if s.current is None or s.rows >= 2 * s.fitted:
                 with contextlib.suppress(ValueError, Failed):  # More rows may mend it.
                     return self._refitted(s)
-        return s if s.current is None else self._blended(s, block, weight, has_missing)
+        if s.current is None:
+            return s
+        s, is_sudden = self._blended(s, block, weight, has_missing)
+        if s.reviewed and (is_sudden or s.rows >= _REVIEW * s.reviewed) and s.status == RUNNING:
+            s = self._thinned(s)
+            with contextlib.suppress(ValueError, Failed):  # The end of the source tries again.
+                return self._refitted(s) if _has_order(s) else s
+        return s
 
     def started(
-        self, s: OnlineSnapshot, method: GaussianEM, fit: Mixture, value: float
+        self, s: OnlineSnapshot, method: GaussianEM, fit: MixtureSnapshot
     ) -> OnlineSnapshot:
-        """`s`, going on from a full fit by `method` whose log-likelihood is `value`."""
-        rows = method.summary.weight
+        """`s`, going on from a full `fit` by `method` to its rows, or to a sample of them."""
+        rows, value = s.rows or method.summary.weight, fit.best_value / method.summary.weight
         s = s.changed(
             rows=rows, recalled=rows, fitted=rows, peak=-np.inf, units=method.units.copy()
         )
-        return _showing(s.changed(columns=fit.columns, layout=fit.layout), fit, value / rows)
+        return _showing(
+            s.changed(columns=fit.best.columns, layout=fit.best.layout), fit.best, value
+        )
+
+    def _enough(self, s: OnlineSnapshot) -> int:
+        """How many rows it takes to start from."""
+        d = s.held[0][0].shape[1] if s.current is None else len(s.units)
+        return rows_to_rank(self.k, d, d if self.options.covariance_type in CORRELATED else 1)
+
+    def _thinned(self, s: OnlineSnapshot) -> OnlineSnapshot:
+        """`s` with its sample in one piece, and no larger than need be."""
+        rows, weights, values = joined(s.held)
+        size = min(len(rows), max(_HELD, 2 * self._enough(s)))
+        with drawing(s.run.seed or 0, s.evaluations, _THINNING) as rng:
+            places = _places(rng, len(rows), size)
+        held = taken(Parsed(rows, s.columns, values, s.layout), weights, places)
+        return s.changed(held=(held,), share=s.share * size / len(rows), reviewed=s.rows)
+
+    def _imagined(self, s: OnlineSnapshot, each: float) -> OnlineSnapshot:
+        """After a fit that held no rows, draws from it stand for them. Each weighs `each`."""
+        size = max(1, round(min(s.rows / each, _HELD)))
+        table = self._read(s, s.current.sample(size, s.run.seed)[0])
+        held = taken(table, np.full(size, each), np.arange(size))
+        return s.changed(held=(held,), share=min(size * each / s.rows, 1.0), reviewed=s.rows)
 
     def _read(self, s: OnlineSnapshot, batch: Data) -> Parsed:
         if not s.rows:
@@ -183,23 +244,19 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
         return table._replace(layout=s.layout.including(table.values))
 
     def _refitted(self, s: OnlineSnapshot) -> OnlineSnapshot:
-        rows, weights, values = zip(*s.held, strict=True)
-        joined = {
-            name: list(itertools.chain(*(each[name] for each in values))) for name in values[0]
-        }
-        table = Parsed(np.concatenate(rows), s.columns, joined, s.layout)
-        options = attrs.evolve(self.options, weights=np.concatenate(weights))
+        rows, weights, values = joined(s.held)
+        table = Parsed(rows, s.columns, values, s.layout)
+        options = attrs.evolve(self.options, weights=weights)
         try:
             (method,) = methods_for(table, [self.k], options, sample_share=1)
         except ValueError as error:
             raise ValueError(f"in the first {len(table.rows):,} rows, {error}") from None
-        final = Race(s.run.seed or 0).winner([method])
-        return self.started(s, method, final.best, final.best_value)
+        return self.started(s, method, Race(s.run.seed or 0).winner([method]))
 
     def _blended(
         self, s: OnlineSnapshot, block: RowBlock, weight: float, has_missing: bool
-    ) -> OnlineSnapshot:
-        """One step of EM on the rows that are recalled and the batch together."""
+    ) -> tuple[OnlineSnapshot, bool]:
+        """One step of EM on the recalled rows and the batch, and whether a variance leapt."""
         old, layout = s.current, s.layout
         if old.layout.size < layout.size:
             frequencies = layout.widened(old.frequencies, old.layout)
@@ -208,15 +265,17 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
             )
         block = block.weighty()
         value, new = self._stepped(s, old, block, has_missing)
-        if (variances_of(new) > _SUDDEN * variances_of(old) + COLLAPSE * s.units).any():
+        is_sudden = (variances_of(new) > _SUDDEN * variances_of(old) + COLLAPSE * s.units).any()
+        if is_sudden:
             weights = _bounded_weights(old, block, s.units, has_missing)
             value, new = self._stepped(s, old, block._replace(weights=weights), has_missing)
         free = np.zeros((3, self.k), bool)
         new, is_regular, _ = above_floor(new, s.units, self.options.regularization, free, False)
         if not is_regular:
-            return s.changed(status=Status.DEGENERATE)
+            return s.changed(status=Status.DEGENERATE), False
         mean = (s.recalled * s.best_value + value) / (s.recalled + weight)
-        return _showing(s.changed(recalled=s.fitted * (s.rows / s.fitted) ** _FADING), new, mean)
+        s = s.changed(recalled=s.fitted * (s.rows / s.fitted) ** _FADING)
+        return _showing(s, new, mean), bool(is_sudden)
 
     def _stepped(
         self, s: OnlineSnapshot, old: Mixture, block: RowBlock, has_missing: bool
@@ -232,6 +291,14 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
         if old.layout.size:
             counts[:, :-1] += past[:, None] * old.frequencies
         return value, maximised(old, moments, counts, np.zeros((3, self.k), bool))
+
+
+def _places(rng: np.random.Generator, count: int, size: int) -> Ints:
+    return np.sort(rng.choice(count, size, replace=False, shuffle=False))
+
+
+def _has_order(s: OnlineSnapshot) -> bool:
+    return is_ordered(joined(s.held), s.current, s.units)
 
 
 def _bounded_weights(mixture: Mixture, block: RowBlock, units: Floats, missing: bool) -> Floats:
@@ -260,7 +327,7 @@ def online_mixture(
 
     Args:
         batches: Any iterable of tables, as `gaussian_mixture` takes them, with the same columns.
-            Their rows should come in no particular order. On a resume, the batches that follow.
+            On a resume, the batches that follow, or the whole source again.
         k: The number of components.
 
     Returns:
@@ -273,5 +340,5 @@ def online_mixture(
     own = Options(**attrs.asdict(options, recurse=False))
     if not isinstance(own.start, Mixture):
         own.checked_start([k], 0, PLAIN)
-    method = StepwiseEM(iter(batches), checks.whole("k", k, least=1), own)
+    method = StepwiseEM(checks.whole("k", k, least=1), own, Reader(iter(batches)))
     return method.stream(resolve_seed(options.seed))

@@ -26,7 +26,8 @@ def test_one_pass_comes_close_to_the_full_fit(covariance, size, missing):
     rows = with_missing(ROWS, missing)
     final = so.solve(online(iter(np.split(rows, len(rows) // size)), covariance=covariance))
     full = so.fit_mixture(rows, 3, covariance=covariance, seed=0).best_value / len(rows)
-    assert (final.status, final.rows, final.held) == ("exhausted", len(rows), ())
+    assert (final.status, final.rows) == ("exhausted", len(rows))
+    assert final.fitted <= 5000  # No order was seen, so each later batch cost one E-step.
     assert final.best.score_samples(rows).mean() == pytest.approx(full, abs=0.002)
     assert final.best_value == pytest.approx(full, abs=0.1)
 
@@ -71,8 +72,8 @@ def test_a_category_may_turn_up_late():
 
 
 def test_an_endless_source_takes_constant_memory():
-    snapshots = list(itertools.islice(online(itertools.cycle(BATCHES)), 100))
-    assert len(pickle.dumps(snapshots[-1])) < 1.1 * len(pickle.dumps(snapshots[10])) < 4000
+    snapshots = itertools.islice(online(itertools.cycle(BATCHES)), 0, 400, 7)
+    assert max(len(pickle.dumps(each)) for each in snapshots) < 1.4 * ROWS[:8192].nbytes * 4 / 3
 
 
 def test_too_little_or_the_wrong_source_is_named():
@@ -151,3 +152,63 @@ def test_batches_is_the_place_in_the_source_even_past_a_refusal():
         so.solve(stream)
     saved = so.solve(stream, so.max_iterations(8))
     assert so.pipe(online(source[saved.batches :]), so.resume(saved), so.solve).rows == 6000
+
+
+@pytest.mark.parametrize("size", [7, 500])
+@pytest.mark.parametrize("at", [0, 8, 1000])
+def test_a_script_that_is_run_again_counts_no_row_twice(size, at, tmp_path):
+    text = survey(12 * size)[0].to_csv(index=False)
+
+    def script(*rules):
+        stream = online(pd.read_csv(io.StringIO(text), chunksize=size), 2)
+        stages = so.resume(tmp_path / "run", missing_ok=True), so.checkpoint(tmp_path / "run")
+        return so.solve(so.pipe(stream, *stages), *rules)
+
+    script(so.max_iterations(at))
+    again, whole = script(), so.solve(online(pd.read_csv(io.StringIO(text), chunksize=size), 2))
+    assert (again.best, again.rows, again.batches) == (whole.best, 12 * size, 12)
+
+
+def test_a_source_is_recognised_in_other_chunks_after_growing_and_as_the_latest_of_several():
+    def going_on(saved, rows, parts, *rules):
+        return so.solve(so.resume(saved)(online(np.array_split(rows, parts))), *rules)
+
+    monday = going_on(so.solve(online(BATCHES[:5])), ROWS[:6000], 70)
+    assert monday.rows == 6000
+    broken = going_on(monday, ROWS[6000:9000], 6, so.max_iterations(monday.iteration + 2))
+    assert (broken.rows, going_on(broken, ROWS[6000:9000], 6).rows) == (7000, 9000)
+
+
+def test_rows_that_recur_by_chance_or_for_ever_are_no_replay():
+    answers = list(np.random.default_rng(0).integers(2, size=(300, 1, 1)))
+    saved = so.solve(online(answers, 1, categorical=0))
+    later = online([*answers[:9], 1 - answers[9]], 1, categorical=0)
+    assert so.solve(so.resume(saved)(later)).rows == 310
+    saved = so.solve(online(itertools.repeat(BATCHES[0])), so.max_iterations(3))
+    final = so.solve(so.resume(saved)(online(itertools.repeat(BATCHES[0]))), so.max_iterations(9))
+    assert final == so.solve(online(itertools.repeat(BATCHES[0])), so.max_iterations(9))
+
+
+@pytest.mark.parametrize("by", ["column", "cluster", "text"])
+def test_sorted_batches_give_the_fit_of_all_their_rows(by):
+    rows, clusters = blobs(20_000, 2, 3, apart=4, seed=1)
+    frame = pd.DataFrame(with_missing(rows, 0.02), columns=["x", "y"]).assign(
+        shop=np.tile(["a", "b"], 10_000)
+    )
+    frame = frame.iloc[np.argsort({"column": rows[:, 0], "cluster": clusters}.get(by, frame.shop))]
+    batches, full = (
+        [frame[at : at + 1000] for at in range(0, 20_000, 1000)],
+        so.fit_mixture(frame, 3, seed=0),
+    )
+    model = GaussianMixture(3, random_state=0).fit(batches[0])
+    fits = [functools.reduce(GaussianMixture.partial_fit, batches[1:], model).mixture_]
+    fits += [so.solve(online(batches, start=start)).best for start in ("k-means++", full.best)]
+    losses = [(full.best_value - fit.log_likelihood(frame)) / 20_000 for fit in fits]
+    assert np.all(np.array(losses) < [0.03, 0.003, 0.003])
+
+
+def test_a_chain_ends_on_the_latest_mixture_though_an_early_one_scored_higher():
+    batches = [BATCHES[0] / 100, *BATCHES]
+    chain = so.pipe(online(batches), so.then(lambda s: online(BATCHES[:4], start=s.best)))
+    final = so.solve(chain)
+    assert final.best == final.current.best

@@ -49,6 +49,12 @@ def online(rows, k, **options):
     return so.online_mixture(itertools.repeat(rows), k, **options)
 
 
+def takes_one_batch(before, after):
+    """The overall mean of a mixture that EM has fitted is that of its rows."""
+    means = [s.best.weights @ s.best.means for s in (before, after)]
+    return after.rows == before.rows + 600 and np.allclose(*means)
+
+
 def poisson(*stages):
     def build(trial):
         e_step = trial.spy(poisson_mixture.e_step)
@@ -84,7 +90,7 @@ SUBJECTS = {
     "accelerated": gaussian(ROWS, so.accelerated()),
     "many blocks": gaussian(blobs(20_000, 3, 3)[0], steps=2),
     "online": attrs.evolve(
-        gaussian(blobs(600, 3, 3)[0], stream_of=online), value_of=None, invariant=None
+        gaussian(blobs(600, 3, 3)[0], stream_of=online), value_of=None, invariant=takes_one_batch
     ),
     "own model": poisson(),
     "own model, accelerated": poisson(so.accelerated()),

@@ -38,6 +38,7 @@ from streamopt.support.values import FrozenDict, brief, described
 
 _NEGLIGIBLE_GAIN = 0.01  # Of `tol`, for each row.
 _CRAWL = 0.3  # Likewise: the gain at which a run asks whether it has a component to spare.
+_LARGE_CRAWL = 0.03  # A start from a sample has yet to part faint clusters that all the rows show.
 # The iterations at which it does. They thin out, since asking costs a pass for each of a few pairs.
 _ASKS_AT, _PAIRS = frozenset(base << power for base in (8, 12) for power in range(32)), 5
 _SLIGHT = 3e-4  # For each row: a loss from a merger that is no more than an unfinished fit's own.
@@ -169,7 +170,8 @@ class GaussianEM(EM[MixtureSnapshot]):
         s = EM.step(self, snapshot)
         if s.iteration in _ASKS_AT and s.status == RUNNING and s.distance**2 >= self.tol:
             gain = (s.current_value - snapshot.current_value) / self.summary.weight
-            if 0 < gain < _CRAWL * self.tol and self.has_surplus(s):
+            crawl = _LARGE_CRAWL if self.summary.is_sampled else _CRAWL
+            if 0 < gain < crawl * self.tol and self.has_surplus(s):
                 return s.changed(status=self.verdict(s))
         return s
 

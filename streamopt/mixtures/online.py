@@ -51,7 +51,7 @@ _FADING = 0.6  # Of n rows, about n**0.6 are recalled. Any power from 0.5 to 1 c
 _SUDDEN = 1.1  # A variance that grows by this factor in one batch may have met a stray.
 _REMOTE = 25.0  # The remoteness past which a row counts for less: about eight deviations.
 _REVIEW = 1.2  # The growth in rows between reviews. Little fades in so short a time.
-_HELD = 8192  # The least rows to hold. A fit to n rows loses 1 / 2n a row for each parameter.
+_HELD = 8192  # Rows to hold, at least. A fit to n rows loses 1 / 2n a row for each parameter.
 _PICKING, _THINNING = 7920, 7921  # Lanes of random numbers, apart from those of the starts.
 
 
@@ -174,8 +174,7 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
             return s
         if s.current is not None and not s.held:
             s = self._imagined(s, weight / len(block.rows))
-        with drawing(s.run.seed or 0, s.evaluations, _PICKING) as rng:
-            places = _places(rng, len(block.rows), rng.binomial(len(block.rows), s.share))
+        places = _picked(s, _PICKING, len(block.rows), s.share)
         s = s.changed(
             iteration=s.iteration + 1,
             evaluations=s.evaluations + 1,
@@ -219,11 +218,10 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
     def _thinned(self, s: OnlineSnapshot) -> OnlineSnapshot:
         """`s` with its sample in one piece, and no larger than need be."""
         rows, weights, values = joined(s.held)
-        size = min(len(rows), max(_HELD, 2 * self._enough(s)))
-        with drawing(s.run.seed or 0, s.evaluations, _THINNING) as rng:
-            places = _places(rng, len(rows), size)
+        chance = min(max(_HELD, 2 * self._enough(s)) / len(rows), 1.0)
+        places = _picked(s, _THINNING, len(rows), chance)
         held = taken(Parsed(rows, s.columns, values, s.layout), weights, places)
-        return s.changed(held=(held,), share=s.share * size / len(rows), reviewed=s.rows)
+        return s.changed(held=(held,), share=s.share * chance, reviewed=s.rows)
 
     def _imagined(self, s: OnlineSnapshot, each: float) -> OnlineSnapshot:
         """After a fit that held no rows, draws from it stand for them. Each weighs `each`."""
@@ -293,8 +291,11 @@ class StepwiseEM(Algorithm[OnlineSnapshot]):
         return value, maximised(old, moments, counts, np.zeros((3, self.k), bool))
 
 
-def _places(rng: np.random.Generator, count: int, size: int) -> Ints:
-    return np.sort(rng.choice(count, size, replace=False, shuffle=False))
+def _picked(s: OnlineSnapshot, lane: int, count: int, chance: float) -> Ints:
+    """Each place below `count`, with that `chance`. Drawing only the gaps is quicker."""
+    with drawing(s.run.seed or 0, s.evaluations, lane) as rng:
+        places: Ints = rng.geometric(chance, int(2 * chance * count) + 20).cumsum() - 1
+    return places[places < count]
 
 
 def _has_order(s: OnlineSnapshot) -> bool:

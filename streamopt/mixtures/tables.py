@@ -71,10 +71,10 @@ def block_size(columns: int) -> int:
 
 
 class Table:
-    """A small table, held as a private copy."""
+    """Rows in memory, which are `clean` and which no one else will change."""
 
     def __init__(self, all_rows: RowBlock) -> None:
-        self.blocks = all_rows.clean(copy=True).split(block_size(all_rows.rows.shape[1]))
+        self.blocks = all_rows.split(block_size(all_rows.rows.shape[1]))
 
     def total(self, work: Work) -> tuple[Any, ...]:
         """The sum over blocks of the tuples that `work` returns. Lists add by joining."""
@@ -87,9 +87,6 @@ class BorrowedTable(Table):
     """A table too large to copy. Each pass checks that its owner has not changed it."""
 
     _checksum: int | None = None
-
-    def __init__(self, all_rows: RowBlock) -> None:
-        self.blocks = all_rows.split(block_size(all_rows.rows.shape[1]))
 
     def total(self, work: Work) -> tuple[Any, ...]:
         *total, checksum = self._summed(functools.partial(_with_checksum, work))
@@ -142,7 +139,7 @@ def table_of(all_rows: RowBlock) -> Table:
         return DaskTable(all_rows)
     all_rows = RowBlock(all_rows.start, *map(np.asarray, all_rows[1:]))
     is_small = sum(each.size for each in all_rows[1:4]) <= _COPIED_UP_TO
-    return Table(all_rows) if is_small else BorrowedTable(all_rows)
+    return Table(all_rows.clean(copy=True)) if is_small else BorrowedTable(all_rows)
 
 
 def _clean(array: Array, copy: bool | None) -> Floats:

@@ -164,6 +164,14 @@ def test_the_candidates_are_listed_and_drawn():
     assert ring.get_xydata().tolist() == [[2, table.bic.min()]]
 
 
+def test_faint_components_that_have_not_yet_parted_are_not_surplus():
+    truth = so.Mixture([0.3, 0.7], [[0, 0], [0.8, 0.3]], np.eye(2), "tied")
+    for seed in (1, 3, 4):
+        rows = truth.sample(200_000, seed=seed)[0]
+        final = so.fit_mixture(rows, 2, covariance="tied", seed=1)
+        assert final.best_value > truth.log_likelihood(rows) - 3
+
+
 def test_surplus_components_end_early_and_lose_nothing_that_counts():
     truth = so.Mixture([0.5, 0.5], [[0, 0], [6, 0]], [1, 1])
     rows = truth.sample(20_000, seed=0)[0]

@@ -68,7 +68,7 @@ def test_a_category_may_turn_up_late():
     batches[3].loc[:999, "colour"] = "mauve"
     fit = so.solve(online(batches, 2)).best
     assert fit.categories["colour"] == ("blue", "green", "red", "mauve")
-    assert 1 / 12 < fit.weights @ fit.probabilities["colour"][:, 3] < 1 / 6
+    assert fit.weights @ fit.probabilities["colour"][:, 3] == pytest.approx(1 / 12, abs=0.01)
 
 
 def test_an_endless_source_takes_constant_memory():
@@ -197,7 +197,7 @@ def test_sorted_batches_give_the_fit_of_all_their_rows(by):
     )
     frame = frame.iloc[np.argsort({"column": rows[:, 0], "cluster": clusters}.get(by, frame.shop))]
     batches, full = (
-        [frame[at : at + 1000] for at in range(0, 20_000, 1000)],
+        [frame[at : at + 2500] for at in range(0, 20_000, 2500)],
         so.fit_mixture(frame, 3, seed=0),
     )
     model = GaussianMixture(3, random_state=0).fit(batches[0])

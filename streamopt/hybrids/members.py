@@ -95,6 +95,7 @@ class Local(Member):
     SHARE = 0.3  # With no constraints, CMA-ES is the better global search. Tuned on BBOB.
     HEAD_START = 500  # Evaluations for each coordinate: under constraints no other comes close.
     LEAP_CHANCE = 0.2  # In a mixed space, of a start anywhere and not beside the best.
+    IN_SIGHT = 0.75  # Of its violation: more than a relaxed restoration can promise to remove.
     HOP_CHANCE = 0.5  # Under constraints, which bar `Lines`: of a start with few reals redrawn.
     LAST_MOVE_CHANCE = 0.6  # After each gene that is moved: so mostly one or two are.
 
@@ -118,7 +119,7 @@ class Local(Member):
 
     def is_over(self, s: PortfolioSnapshot) -> bool:
         run = s.current
-        if run.restoring and not s.violation and -run.slope < run.violation / 2:
+        if run.restoring and not s.violation and -run.slope < self.IN_SIGHT * run.violation:
             return True  # No feasible point is in its sight, and another run has one.
         return crawling().holds(run) or bool(max(run.gain, -run.slope) < HOPELESS * s.lag)
 

@@ -14,7 +14,6 @@ import numpy as np
 from streamopt.core.snapshot import Run
 from streamopt.evolution.cma import CMAES, CMASnapshot
 from streamopt.evolution.surrogate_model import Model, term_count
-from streamopt.objectives.repair import Repair
 from streamopt.support import checks
 from streamopt.support.arrays import Array, Floats
 
@@ -58,11 +57,6 @@ class SurrogateCMAES(CMAES):
 
     name: ClassVar[str] = "cma_es with a surrogate"
     snapshot_type: ClassVar[type[CMASnapshot]] = SurrogateSnapshot
-
-    def __attrs_post_init__(self) -> None:
-        super().__attrs_post_init__()
-        integers = Repair.of(self.problem, self.origin.deviations, whole=True)
-        vars(self).update(repair=self.repair or integers)
 
     def initial(self, run: Run) -> SurrogateSnapshot:
         plain = super().initial(run).__getstate__()

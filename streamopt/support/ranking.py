@@ -61,8 +61,10 @@ def best_first(values: Floats, violations: Floats, sign: float) -> Ints:
     return order
 
 
-ranked = kernel(best_first)
-"""`best_first`, to call from Python."""
+@kernel
+def ranked(values: Floats, violations: Floats, sign: float) -> Ints:
+    """`best_first`, to call from Python. It shares the compiled jitable with other kernels."""
+    return best_first(values, violations, sign)
 
 
 @kernel

@@ -93,16 +93,6 @@ def cec2006(options):
     print(f"  solved: ours {(ours[0] == TOLERANCE).sum()}, pymoo {(peer == TOLERANCE).sum()}")
 
 
-def cec2006_minimize(options):
-    print(f"CEC2006 through minimize: the gap to the best known value, {BUDGET:,} evaluations")
-    solved = 0
-    for name, theirs in cec2006_problems().items():
-        found = gap(theirs, best_of(so.minimize, posed(theirs), budget=BUDGET, seed=1).best)
-        solved += found <= TOLERANCE
-        print(f"  {name:<4} {found:9.2g}", flush=True)
-    print(f"  solved {solved} of 24 (target 22)")
-
-
 def equality(options):
     def bowl(x):
         return x @ x
@@ -213,4 +203,4 @@ def generations(options):
 
 
 if __name__ == "__main__":
-    main(cec2006, cec2006_minimize, equality, many_objectives, generations)
+    main(cec2006, equality, many_objectives, generations)

@@ -284,8 +284,9 @@ class levelled(Rule):
         count = self.GENERATIONS * snapshot.offspring
         costs = snapshot.archive[-count:, -1]
         is_known = len(costs) == count and snapshot.violation == 0
-        is_near = is_known and abs(costs[0] - costs[-1]) < self.spread  # Quick, and mostly enough.
-        return bool(is_near and costs.max() - costs.min() < self.spread)
+        # The first test is quick, and mostly enough. Python's floats overflow without a warning.
+        is_near = is_known and abs(costs.item(0) - costs.item(-1)) < self.spread
+        return bool(is_near and costs.max().item() - costs.min().item() < self.spread)
 
 
 class Genetic(Member):

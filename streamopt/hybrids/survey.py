@@ -23,8 +23,8 @@ HAIR, _STEEPEST = 1e-14, 1e4
 """Over a move of so many units, a value that changes by more than so many times its size for each
 unit has jumped: by noise, or at a cliff."""
 
-_OUTLIERS = 4
-"""So many of the largest values, or a tenth of all, may be penalties."""
+_OUTLIERS = 10
+"""So many of the largest distinct values, or a tenth of all, may be penalties."""
 
 _SHORT = 100
 """Under this budget, a line search in a mixed space would not finish."""
@@ -108,11 +108,14 @@ def noise_found(task: Task, s: PortfolioSnapshot) -> dict[str, bool]:
         distances = np.nanmax(abs(rows[:, :-2] - point) / extents(box, point), axis=1)
     nearest = np.where(distances > 0, distances, math.inf).argmin()
     # Near a zero the value itself gives no size.
-    sizes = np.sort(abs(values[np.isfinite(values)]))[::-1]
+    sizes = np.unique(abs(values[np.isfinite(values)]))[::-1]
     scale = max(abs(value), sizes[: max(_OUTLIERS, len(sizes) // 10) + 1].item(-1))
     rough = abs(value - rows.item(nearest, -2)) > _STEEPEST * distances.item(nearest) * scale
     stepped = s.stepped or (not _is_surveyed(task) and has_ties(s))
-    return {"surveyed": s.surveyed or not rough, "rough": rough, "stepped": stepped}
+    # On steps the best value is a common one, so the point that jumped is the one to repeat.
+    # The very last evaluation is kept for the best.
+    repeat_now = rough and (not s.surveyed or (stepped and task.left(s) > 1))
+    return {"surveyed": not repeat_now, "rough": rough, "stepped": stepped}
 
 
 def differs(s: PortfolioSnapshot, genes: Array, value: float) -> bool:

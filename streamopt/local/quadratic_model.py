@@ -73,7 +73,7 @@ def solve_subproblem(gradient: Floats, normals: Floats, slack: Floats) -> Soluti
         dual = np.concatenate((-rows.T / lengths, distances[None] / scale))
         if not np.isfinite(dual).all():  # A broken limit that no step affects.
             return None
-        target, most = np.concatenate((0 * z, [1.0])), _PIVOTS_PER_LIMIT * len(slack)
+        target, most = np.concatenate((np.zeros(len(z)), [1.0])), _PIVOTS_PER_LIMIT * len(slack)
         weights, residual = nnls(dual, target, maxiter=most)
         if residual < _CONTRADICTION:
             return None

@@ -104,6 +104,30 @@ def test_noise_is_found_in_a_small_budget_though_poor_points_have_none(space):
     assert (final.noisy, seen[-3:]) == (True, [tuple(final.best)] * 3)
 
 
+@pytest.mark.parametrize("space", [BOX, [*BOX, so.Integer(0, 3)]])
+def test_a_huge_penalty_hides_no_noise(space):
+    rng = np.random.default_rng(0)
+
+    def penalised(x):
+        return 1e10 if x[0] > 1.6 else x[1] + 0.01 * rng.normal()
+
+    assert all(so.minimize(penalised, space, budget=60, seed=seed).noisy for seed in range(4))
+
+
+def test_one_rare_failure_in_the_last_checks_shows_noise():
+    outcomes = iter([1] * 297 + [0, 1, 1])
+    assert so.minimize(lambda x: next(outcomes), BOX, budget=300, maximize=True, seed=1).noisy
+
+
+def test_values_near_the_largest_float_under_a_constraint():
+    def cliffs(x):
+        return so.Result(1.7e308 * float(np.tanh(9 * np.sin(3 * x.sum()))), [np.sin(5 * x[0])])
+
+    for seed in range(4):
+        final = so.minimize(cliffs, BOX[:2], budget=150, seed=seed)
+        assert final.best_value == cliffs(final.best).value < -1.6e308
+
+
 def test_a_conditional_space_that_is_used_up_ends_the_run():
     space = {"on": so.Choice([False, True]), "n": so.Integer(1, 20, when={"on": [True]})}
     for budget in (30, 50):

@@ -41,7 +41,9 @@ def trials(
     if isinstance(snapshots, str | os.PathLike):
         entries = read_store(snapshots)
         return _table([*map(_trial, entries)], [each.iteration for each in entries])
-    if observed := getattr(snapshots, "observations", ()):
+    if isinstance(snapshots, Snapshot) and hasattr(snapshots, "observations"):
+        if len(observed := snapshots.observations) < snapshots.evaluations:
+            raise ValueError("an asynchronous run keeps no table: end its pipeline with so.trials")
         return _table([Trial(*each[:-1]) for each in observed], [each[-1] for each in observed])
     flow, snapshot = finite_flow("trials", snapshots), None  # type: ignore[arg-type]
     rows: list[Trial] = []

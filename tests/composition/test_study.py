@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -163,3 +165,16 @@ def test_a_space_whose_results_were_all_lost_is_exhausted():
     study = so.Study(so.Portfolio(so.Problem(None, [so.Integer(0, 2)])))
     snapshot = study.observe(*study.suggest(study.start(1), 3), [np.nan] * 3)
     assert study.suggest(snapshot)[0].status != "running"
+
+
+def test_a_study_with_no_results_has_an_empty_table():
+    study = so.Study(so.CMAES(so.Problem(None, [(0, 1)] * 2)))
+    assert so.trials(study.start(seed=0))["value"] == []
+
+
+def test_an_asynchronous_snapshot_says_where_its_trials_are():
+    with ThreadPoolExecutor(2) as pool:
+        stream = so.asynchronous(so.cma_es(sum, [(0, 1)] * 2, seed=0), pool, 2)
+        final = so.solve(stream, so.max_evaluations(4))
+    with pytest.raises(ValueError, match="end its pipeline"):
+        so.trials(final)

@@ -18,6 +18,7 @@ from streamopt.local.regression import regression_optimum
 from streamopt.spaces.box import Box
 from streamopt.spaces.space import Space
 from streamopt.support.arrays import Floats
+from streamopt.support.blas import one_blas_thread
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -62,6 +63,7 @@ def is_small_box(space: Space) -> bool:
     return isinstance(space, Box) and bool(0 < (space.low < space.high).sum() <= _MOST_COORDINATES)
 
 
+@one_blas_thread()
 def most_promising(
     box: Box,
     known: Population,

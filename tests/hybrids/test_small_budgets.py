@@ -1,8 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import LinearConstraint, rosen
 from scipy.spatial.distance import cdist, pdist
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import streamopt as so
 from streamopt.hybrids.gaussian_process import fitted
@@ -247,3 +250,14 @@ def test_suggestions_learn_in_every_space(space, x0):
         values += np.sum((batch - goal) ** 2, axis=1).tolist()
         s = study.observe(s, batch, values[-8:])
     assert s.best_value < min(values[:8]) / 2  # Random points come nowhere near.
+
+
+def test_models_on_several_threads_leave_blas_as_it_was():
+    def tuned(seed):
+        return so.minimize(lambda x: round(x @ x), [(-5, 4)] * 3, budget=25, seed=seed).spent
+
+    tuned(0)
+    with threadpool_limits(2, user_api="blas"), ThreadPoolExecutor(3) as pool:
+        before = threadpool_info()
+        assert all(spent["model"] for spent in pool.map(tuned, range(6)))
+        assert threadpool_info() == before

@@ -55,6 +55,8 @@ SINCE_VERSION_2 = {
 }
 FIXTURES = [(1, name) for name in SAVED_AT_ITERATION_9]
 FIXTURES += [(2, name) for name in SAVED_AT_ITERATION_9 | SINCE_VERSION_2]
+# Records that gained fields within version 2, as 0.2.0 writes them.
+FIXTURES += [("2_final", each.stem) for each in sorted(FOLDER.parent.glob("version_2_final/*"))]
 
 
 @pytest.mark.parametrize(("version", "name"), FIXTURES)

@@ -52,14 +52,13 @@ class Asynchronous(Algorithm[StudySnapshot]):
     def step(self, snapshot: StudySnapshot) -> StudySnapshot:
         stop = any_of(self._rules)
         left = stop.limits.get("evaluations", math.inf) - snapshot.evaluations
-        if (
-            wanted := min(self.workers, left)
-        ) <= 0:  # A stage such as `every` has held the stop back.
+        if left <= 0:  # A stage such as `every` has held the stop back.
             return snapshot.changed(iteration=snapshot.iteration + 1)
-        s, _ = self.study.suggest(snapshot, max(int(wanted) - len(snapshot.pending), 0))
+        wanted = int(min(self.workers, left))
+        s, _ = self.study.suggest(snapshot, max(wanted - len(snapshot.pending), 0))
         if not s.pending:
             return s.changed(iteration=s.iteration + 1)
-        self._flights.launch(s.pending_genes[: int(wanted)])
+        self._flights.launch(s.pending_genes[:wanted])
         while (arrival := self._flights.landed(_POLL_SECONDS)) is None:
             if not stop.replayable and stop.holds(s):
                 return s

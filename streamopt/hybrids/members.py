@@ -266,7 +266,7 @@ class Gaussian(Member):
         factor = np.ascontiguousarray(root * np.copysign(1.0, root.diagonal()) / widths[:, None])
         return run.changed(
             sigma=min(run.sigma, float(widths.max())),
-            scales=self.method.bounds.filled(run.scales.copy(), widths / widths.max()),
+            scales=self.method.bounds.filled(run.scales, widths / widths.max()),
             factor=factor,
             condition=condition_of(factor),
         )

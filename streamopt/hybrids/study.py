@@ -19,7 +19,7 @@ from streamopt.core.randomness import Seed, child_seed
 from streamopt.core.search import record_best
 from streamopt.core.snapshot import RUNNING, Run, Status
 from streamopt.hybrids.nesting import NestedSnapshot, absorb
-from streamopt.objectives.recording import recording
+from streamopt.objectives.recording import with_trials
 from streamopt.objectives.results import Evaluation, Result, Told
 from streamopt.pipeline.rules import Rule
 from streamopt.pipeline.stopping import DefaultRule
@@ -179,9 +179,7 @@ class Study:
         genes, answered = self._matched(s, self.space.genes_of(points, "candidates"))
         values, violations = _by_position(candidates, values=values, violations=violations)
         found = self.method.problem.told(genes, values, violations, self.method.several_objectives)
-        rows: list[Any] = []
-        with recording(rows):
-            self.method.problem.record(genes, found)
+        _, rows = with_trials(lambda: self.method.problem.record(genes, found))
         noted = ((*row[:3], dict(row.extras), s.iteration + 1) for row in rows)
         return self.observed(s, genes, found, answered).changed(
             observations=(*s.observations, *noted)

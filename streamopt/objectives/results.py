@@ -1,6 +1,5 @@
 """What an objective may return besides numbers, and what an evaluation gives an algorithm."""
 
-import difflib
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -39,6 +38,8 @@ class Result:
 
 @functools.lru_cache(maxsize=256)
 def _is_misspelt(name: str) -> bool:
+    import difflib
+
     close = difflib.get_close_matches(name.lower(), ["constraints"], cutoff=0.9)
     return bool(close) and name[0] in "cC"  # `n_constraints` is a metric.
 

@@ -146,29 +146,24 @@ def test_integers_keep_to_an_equality():
     assert final.best_value == weights @ counts**2
 
 
+def least_above_a_limit(known):
+    def simulate(p):
+        return so.Result(p["x"], [0.05 - p["x"]])
+
+    return so.minimize(simulate, {"x": (0, 1)}, known=known, budget=20, seed=0)
+
+
 def test_a_fresh_result_replaces_known_ones_from_before_a_limit_was_tightened():
     known = {"x": [0.01, 0.02, 0.03, 0.5], "value": [0.01, 0.02, 0.03, 0.5]}
     with pytest.warns(UserWarning, match="set aside"):
-        final = so.minimize(
-            lambda p: so.Result(p["x"], [0.05 - p["x"]]),
-            {"x": (0, 1)},
-            known=known,
-            budget=20,
-            seed=0,
-        )
+        final = least_above_a_limit(known)
     assert final.best["x"] == pytest.approx(0.05)
 
 
 def test_a_fresh_result_replaces_a_known_value():
     known = {"x": [0.3, 0.9], "value": [-5, 0.9]}
     with pytest.warns(UserWarning, match="replaces it"):
-        final = so.minimize(
-            lambda p: so.Result(p["x"], [0.05 - p["x"]]),
-            {"x": (0, 1)},
-            known=known,
-            budget=20,
-            seed=0,
-        )
+        final = least_above_a_limit(known)
     assert final.best_value == pytest.approx(0.05)
 
 
